@@ -1,0 +1,1 @@
+"""Frames and messages that Perdure's processes exchange."""

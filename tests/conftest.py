@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.lab import Lab
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+for name in list(os.environ):
+    if name.startswith(("ANTHROPIC_", "PERDURE_", "OTEL_")):
+        del os.environ[name]
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    lab = Lab(tmp_path)
+    monkeypatch.setenv(lab.MARK, lab.env[lab.MARK])  # Marks what this process starts, too.
+    yield lab
+    lab.close()
