@@ -1,0 +1,109 @@
+"""Where an actor's code lives: finding that out in a client, and loading it in a spawner."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from actors._errors import UsageError
+from actors._journal.records import App, Code
+from actors._text import suggest
+
+if TYPE_CHECKING:
+    from actors._actor import Actor
+
+loading = False
+"""True while a spawner imports an app, which must not start runs then."""
+
+
+def parse_target(target: str) -> Code:
+    place, _, attribute = target.rpartition(":")
+    if not place or not attribute.isidentifier():
+        raise UsageError(f"a target is file.py:name or package.module:name, not {target!r}")
+    if not place.endswith(".py") and os.sep not in place:
+        return Code(_app(module=place, first=os.getcwd()), attribute)
+    file = os.path.abspath(os.path.expanduser(place))
+    if not os.path.isfile(file):
+        raise UsageError(f"no such file: {place}")
+    return Code(_app(file=file, first=os.path.dirname(file)), attribute)
+
+
+def locate(actor: Actor[Any]) -> tuple[str, Code]:
+    """An actor's identity, and what another process needs to import it."""
+    module = sys.modules.get(actor.__module__)
+    attribute = _attribute(actor, module)
+    if attribute is None and (attribute := _attribute(actor, sys.modules["__main__"])):
+        module = sys.modules["__main__"]
+    file = getattr(module, "__file__", None)
+    if module is None or attribute is None or not file or not os.path.isfile(file):
+        raise UsageError(
+            f"actor {getattr(actor, '__name__', '')} runs in its own process, which must be able "
+            "to import it: bind it to a name at the top level of a .py file"
+        )
+    name = module.__spec__.name if module.__spec__ else ""
+    app = _app(module="" if name == "__main__" else name, file=os.path.abspath(file))
+    return actor._name or attribute, Code(app, attribute)
+
+
+def _attribute(actor: Actor[Any], module: ModuleType | None) -> str | None:
+    names = getattr(module, "__dict__", {})
+    own = getattr(actor, "__name__", "")
+    if names.get(own) is actor:
+        return own
+    return next((name for name, value in list(names.items()) if value is actor), None)
+
+
+def _app(module: str = "", file: str = "", first: str = "") -> App:
+    path = dict.fromkeys(os.path.abspath(entry) for entry in [first] * bool(first) + sys.path)
+    return App(sys.executable, tuple(path), os.getcwd(), module, file)
+
+
+def load(app: App) -> ModuleType:
+    global loading
+    loading = True
+    try:
+        if app.module and (not app.file or _importable(app.module)):
+            return importlib.import_module(app.module)
+        return _load_file(app.file)
+    finally:
+        loading = False
+
+
+def _importable(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False
+
+
+def _load_file(file: str) -> ModuleType:
+    name = os.path.splitext(os.path.basename(file))[0]
+    if name in sys.modules or name in sys.stdlib_module_names or not name.isidentifier():
+        name = "_perdure_app"
+    loader = importlib.machinery.SourceFileLoader(name, file)
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    if spec is None:
+        raise ImportError(f"cannot load {file}")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def find(module: ModuleType, attribute: str) -> tuple[str, Actor[Any]]:
+    """The actor that a target names, and its identity."""
+    from actors._actor import Actor
+
+    found = getattr(module, attribute, None)
+    if isinstance(found, Actor):
+        return found._name or _attribute(found, module) or attribute, found
+    where = getattr(module, "__file__", module.__name__)
+    if found is not None:
+        raise UsageError(f"{attribute} in {where} is not an actor; mark it with @actor")
+    names = [name for name, value in vars(module).items() if isinstance(value, Actor)]
+    hint = suggest(attribute, names) or f"; it has: {', '.join(names) or 'none'}"
+    raise UsageError(f"{where} has no actor named {attribute!r}{hint}")

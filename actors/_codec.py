@@ -1,0 +1,174 @@
+"""Users' values to bytes and back: MessagePack, with extensions for what it cannot hold."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import datetime as dt
+import enum
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from pathlib import Path, PurePath
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from msgspec.msgpack import Ext
+
+from actors import _limits as limits
+from actors._errors import UsageError
+
+# The codes are part of the store's format. A subclass stands before its base.
+_EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] = [
+    (1, int, hex, lambda text: int(text, 16)),
+    (2, str, str, str),
+    (3, dt.datetime, dt.datetime.isoformat, dt.datetime.fromisoformat),
+    (4, dt.date, dt.date.isoformat, dt.date.fromisoformat),
+    (5, dt.time, dt.time.isoformat, dt.time.fromisoformat),
+    (6, dt.timedelta, lambda span: str(span // dt.timedelta.resolution),
+     lambda text: dt.timedelta(microseconds=int(text))),
+    (7, UUID, str, UUID),
+    (8, Decimal, str, Decimal),
+    (9, PurePath, str, Path),
+]  # fmt: skip
+_BASES: tuple[Any, ...] = (int, float, bytes, list, tuple)
+_PARSERS = {code: parse for code, _, _, parse in _EXTENSIONS}
+
+
+def _from_extension(code: int, data: memoryview) -> Any:
+    return _PARSERS[code](bytes(data).decode(errors="surrogatepass"))
+
+
+class _ExtensionKey:
+    """Ext is not hashable, so it cannot be a dict's key by itself."""
+
+    def __init__(self, extension: Ext) -> None:
+        self.extension = extension
+
+
+_pack = msgspec.msgpack.Encoder(enc_hook=lambda key: key.extension).encode
+decode = msgspec.msgpack.Decoder(ext_hook=_from_extension).decode
+
+
+def encode(value: object) -> bytes:
+    data = _pack(_plain(value, 0, False))
+    if len(data) > limits.VALUE_BYTES:
+        raise UsageError(
+            f"a value of {len(data):,} bytes is over the limit of "
+            f"{limits.VALUE_BYTES // limits.MIB} MiB; keep it in a file and pass the path"
+        )
+    return data
+
+
+def digest(value: object) -> int:
+    """A 64-bit fingerprint, the same whatever the order of a dict's keys."""
+    data = _pack(_plain(value, 0, True))
+    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
+
+
+def _plain(value: Any, depth: int, ordered: bool) -> Any:
+    kind = type(value)
+    if kind is str:
+        return value if value.isascii() or _is_utf8(value) else _extension(value)
+    if kind is int:
+        return value if -(1 << 63) <= value < (1 << 64) else _extension(value)
+    if value is None or kind is float or kind is bool or kind is bytes:
+        return value
+    if kind is not list and kind is not tuple and kind is not dict:
+        simpler = _simplify(value)
+        return simpler if type(simpler) is Ext else _plain(simpler, depth, ordered)
+    if depth >= limits.NESTING:
+        raise UsageError(f"a value is over the nesting limit of {limits.NESTING}, or holds itself")
+    depth += 1
+    if kind is not dict:
+        return [_plain(item, depth, ordered) for item in value]
+    pairs = [(_key(key, depth), _plain(item, depth, ordered)) for key, item in value.items()]
+    if ordered:
+        pairs.sort(key=lambda pair: _pack(pair[0]))
+    return dict(pairs)
+
+
+def _key(key: object, depth: int) -> object:
+    plain = _plain(key, depth, False)
+    if isinstance(plain, list):
+        return tuple(_key(part, depth) for part in plain)
+    if isinstance(plain, dict):
+        raise UsageError(f"a dict with {type(key).__name__} keys cannot be stored")
+    return _ExtensionKey(plain) if isinstance(plain, Ext) else plain
+
+
+def _simplify(value: Any) -> Any:
+    """One step towards the built-in types."""
+    if isinstance(value, Ext):
+        return value
+    if isinstance(value, enum.Enum):
+        return value.value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=encode)
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    for base in _BASES:
+        if isinstance(value, base):
+            return base(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, type):
+        return _extension(value)
+    if hasattr(value, "model_dump"):
+        return _dump_model(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, msgspec.Struct):
+        kept = (bytes, dt.datetime, dt.date, dt.time, dt.timedelta, UUID, Decimal)
+        return msgspec.to_builtins(value, builtin_types=kept, enc_hook=_simplify)
+    return _extension(value)
+
+
+def _dump_model(model: Any) -> Any:
+    fields = model.model_dump(by_alias=True, round_trip=True)
+    try:
+        return decode(encode(fields))
+    except UsageError:  # A field of one of pydantic's own types, such as a URL.
+        return model.model_dump(mode="json", by_alias=True, round_trip=True)
+
+
+def _extension(value: object) -> Ext:
+    for code, kind, spell, _ in _EXTENSIONS:
+        if isinstance(value, kind):
+            return Ext(code, spell(value).encode(errors="surrogatepass"))
+    raise UsageError(
+        f"a value of type {type(value).__qualname__} cannot be stored; "
+        "use built-in types, dataclasses or pydantic models"
+    )
+
+
+def _is_utf8(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def jsonable(value: Any) -> Any:
+    """A decoded value as JSON can hold it: bytes in base64, NaN as null, keys as strings."""
+    if isinstance(value, dict):
+        return {
+            key if isinstance(key, str) else str(jsonable(key)): jsonable(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, int):  # Python refuses to spell more than 4,300 decimal digits.
+        return value if value.bit_length() < 14_000 else hex(value)
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return msgspec.to_builtins(value, enc_hook=str)

@@ -1,0 +1,239 @@
+"""``Context``: an actor's only way to time, chance and the outside world."""
+
+from __future__ import annotations
+
+import datetime as dt
+import functools
+import hashlib
+import inspect
+import math
+import random
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, ParamSpec, TypeVar, overload
+
+import trio
+
+from actors import _codec as codec
+from actors import _limits as limits
+from actors._errors import UsageError
+from actors._journal.records import Event, info
+from actors._runtime import branching, iterating
+from actors._runtime.call import Call
+from actors._runtime.engine import OWN_SCOPE, Engine
+from actors._runtime.turns import Body, Branch, Stopped
+from actors._text import check_name, storable
+from actors._tool import Done, Tool, current_key
+
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
+T = TypeVar("T")
+
+
+class Context:
+    """Given to an actor, and afresh to each branch and each iteration. Do not make one yourself."""
+
+    def __init__(self, engine: Engine, branch: Branch, prefix: str = "") -> None:
+        self._engine = engine
+        self._branch = branch
+        self._prefix = prefix
+        self._position = 0
+        self._uuids = 0
+        self._random: random.Random | None = None
+        self._logs = (0, 0)
+        self._lent = False  # An iteration has the branch, or this was an iteration that is over.
+
+    @property
+    def id(self) -> str:
+        """The id of this run."""
+        return self._engine.run.id
+
+    @overload
+    async def call(
+        self, tool: Tool[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
+    @overload
+    async def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    async def call(self, tool: Tool[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a tool as one durable step."""
+        return await Call(self._engine, tool, args, kwargs).run(self._branch, self._next())
+
+    @overload
+    async def map(
+        self, tool: Tool[..., Awaitable[R]], items: Iterable[Any], limit: int | None = None
+    ) -> list[R]: ...
+    @overload
+    async def map(
+        self, tool: Tool[..., R], items: Iterable[Any], limit: int | None = None
+    ) -> list[R]: ...
+    async def map(
+        self, tool: Tool[..., Any], items: Iterable[Any], limit: int | None = None
+    ) -> list[Any]:
+        """One step for each item, ``limit`` at a time. The results keep the items' order."""
+        if limit is not None and (not isinstance(limit, int) or limit < 1):
+            raise UsageError(f"ctx.map's limit must be a whole number from 1, not {limit!r}")
+        calls = [Call(self._engine, tool, (item,), {}) for item in items]
+        width = limit or limits.MAP_WIDTH
+        return await branching.map_calls(self._engine, self._branch, self._next(), calls, width)
+
+    async def gather(self, *branches: Callable[[Context], Awaitable[T]]) -> list[T]:
+        """Run each ``async def (ctx)`` in parallel, and return all their results."""
+        _check_branches("gather", branches)
+        bodies = self._bodies(self._next(), branches)
+        return await branching.gather(self._engine, self._branch, bodies)
+
+    async def race(self, *branches: Callable[[Context], Awaitable[T]]) -> T:
+        """Run each ``async def (ctx)`` in parallel. The first to return or raise decides."""
+        _check_branches("race", branches)
+        if not branches:
+            raise UsageError("ctx.race needs at least one branch")
+        key = self._next()
+        result: T = await branching.race(
+            self._engine, self._branch, key, self._bodies(key, branches)
+        )
+        return result
+
+    async def iterate(self, fn: Callable[[Context, S], Awaitable[S | Done[R]]], state: S) -> R:
+        """Repeat ``state = await fn(ctx, state)`` until it returns ``Done(result)``."""
+        _check_branches("iterate", [fn])
+        key = self._next()
+
+        async def once(index: int, state: Any) -> Any:
+            inner = self._child(self._branch, f"{key}.i{index}.")
+            try:
+                return await fn(inner, state)
+            finally:
+                inner._lent = True
+
+        self._lent = True
+        try:
+            result: R = await iterating.iterate(self._engine, self._branch, key, fn, state, once)
+        finally:
+            self._lent = False
+        return result
+
+    async def sleep(self, seconds: float | dt.timedelta) -> None:
+        """Wait until a recorded deadline. A long wait holds no process."""
+        engine, span_s, key = self._engine, to_seconds("ctx.sleep", seconds), self._next()
+
+        async def perform(events: list[Event]) -> None:
+            await engine.turns.wait_open(self._branch)
+            deadline = engine.deadline(key, "ctx.sleep", events, span_s)
+            fire = functools.partial(engine.conclude, Event("step_completed", key, "ctx.sleep"))
+            engine.waits.add(key, deadline, fire)
+
+        await engine.step(self._branch, key, "ctx.sleep", 0, perform)
+
+    async def now(self) -> dt.datetime:
+        """The time in UTC when the run first came here."""
+        engine, key = self._engine, self._next()
+
+        async def perform(_: list[Event]) -> None:
+            await engine.turns.wait_open(self._branch)
+            moment = codec.encode(dt.datetime.fromtimestamp(time.time(), dt.UTC))
+            engine.conclude(Event("step_completed", key, "ctx.now", value=moment))
+
+        event = await engine.step(self._branch, key, "ctx.now", 0, perform)
+        moment: dt.datetime = codec.decode(event.value or b"")
+        return moment
+
+    @property
+    def random(self) -> random.Random:
+        """A generator that gives the same numbers in every replay. It is not for secrets."""
+        self._check_owner()
+        if self._random is None:
+            self._random = random.Random(self._entropy("random"))
+        return self._random
+
+    def uuid(self) -> uuid.UUID:
+        """A new UUID, the same in every replay."""
+        self._check_owner()
+        self._uuids += 1
+        return uuid.UUID(bytes=self._entropy(f"uuid{self._uuids}")[:16], version=4)
+
+    async def patched(self, name: str) -> bool:
+        """False when replaying history from before the change ``name``, and otherwise true."""
+        self._check_owner()
+        history = self._engine.history
+        mark = f"{self._prefix}{self._position}#patched:{check_name('a patch name', name)}"
+        if mark not in history.marks:
+            history.head()
+            if not history.consumed:
+                return False
+            history.marks.add(mark)
+            self._engine.note(Event("patched", mark, name))
+        return True
+
+    def log(self, text: object) -> None:
+        """Add a line to the run's log, once however often the run is replayed."""
+        position, count = self._logs
+        self._logs = (self._position, count + 1 if position == self._position else 1)
+        mark = f"{self._prefix}{self._position}#log{self._logs[1]}"
+        engine = self._engine
+        if current_key.get(None):
+            raise UsageError("ctx.log belongs in the actor; what a tool prints is captured")
+        if (
+            mark not in engine.history.marks
+            and len(engine.journal.pending) < limits.UNSENT_LOG_LINES
+        ):
+            line = storable(str(text))
+            engine.note(Event("log", mark, info=info(text=line)))
+            engine.notify("log", line)
+
+    def _next(self) -> str:
+        """The key of the step that begins now."""
+        self._check_owner()
+        if self._branch.stopped:
+            raise Stopped
+        if trio.current_effective_deadline() != math.inf:
+            raise UsageError(OWN_SCOPE)
+        self._position += 1
+        return f"{self._prefix}{self._position}"
+
+    def _check_owner(self) -> None:
+        if current_key.get(None):
+            raise UsageError("a tool cannot use ctx; take that step in the actor")
+        if (
+            not trio.lowlevel.in_trio_task()
+            or trio.lowlevel.current_task() is not self._branch.task
+        ):
+            raise UsageError(
+                "one context is used from two tasks; run parallel work with ctx.gather or "
+                "ctx.race, and in each branch use the context that the branch was given"
+            )
+        if self._lent:
+            raise UsageError("in ctx.iterate, use the context that each iteration is given")
+
+    def _child(self, branch: Branch, prefix: str) -> Context:
+        return Context(self._engine, branch, prefix)
+
+    def _bodies(self, key: str, branches: Iterable[Callable[[Context], Any]]) -> list[Body]:
+        async def body(function: Callable[[Context], Any], prefix: str, branch: Branch) -> Any:
+            return await function(self._child(branch, prefix))
+
+        return [functools.partial(body, fn, f"{key}.{i}.") for i, fn in enumerate(branches)]
+
+    def _entropy(self, purpose: str) -> bytes:
+        return hashlib.sha256(f"{self._engine.run.seed}/{self._prefix}/{purpose}".encode()).digest()
+
+
+def _check_branches(verb: str, branches: Iterable[object]) -> None:
+    wrong = [branch for branch in branches if not callable(branch) or isinstance(branch, Tool)]
+    for branch in wrong:
+        if inspect.iscoroutine(branch):
+            branch.close()
+    if wrong:
+        raise UsageError(
+            f"ctx.{verb} takes functions of a context, such as "
+            f"'lambda ctx: ctx.call(fetch, url)', and found {wrong[0]!r}"
+        )
+
+
+def to_seconds(what: str, span: float | dt.timedelta) -> float:
+    if isinstance(span, dt.timedelta):
+        span = span.total_seconds()
+    if not isinstance(span, int | float) or not 0 <= span < math.inf:
+        raise UsageError(f"{what} takes a finite number of seconds from 0, not {span!r}")
+    return span

@@ -1,0 +1,85 @@
+"""A trio process's side of the journal. It keeps each request until it is answered, and sends it
+again down the next pipe if the journal dies."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+import trio
+
+from actors._journal.commands import Changed, Command, FromJournal, Health, Reply, Request
+from actors._journal.rules import Refused
+from actors._wire.link import Link
+
+OnReply = Callable[[Reply], None]
+
+
+def new_op() -> int:
+    """A request id that no other process will use, with room to count up from it."""
+    return int.from_bytes(os.urandom(8)) >> 2
+
+
+class JournalClient:
+    def __init__(self, on_news: Callable[[Changed | Health], None] | None = None) -> None:
+        self.link: Link[FromJournal] | None = None
+        self.pending: dict[int, tuple[Request, OnReply]] = {}
+        self.floor = 0  # Any event that a request writes from now on has a seq above this.
+        self._on_news = on_news
+        self._op = new_op()
+
+    def send(self, command: Command, on_reply: OnReply, op: int = 0, resent: bool = False) -> None:
+        self._op += 1
+        request = Request(op or self._op, command, resent, self.floor)
+        if earlier := self.pending.get(op):  # A client came back with a request still on its way.
+            self.pending[op] = (earlier[0], _both(earlier[1], on_reply))
+            return
+        self.pending[request.op] = (request, on_reply)
+        if self.link:
+            self.link.post(request)
+
+    async def ask(self, command: Command, op: int = 0, resent: bool = False) -> Reply:
+        answered = trio.Event()
+        replies: list[Reply] = []
+        self.send(command, _both(replies.append, lambda _: answered.set()), op, resent)
+        await answered.wait()
+        if refusal := replies[0].refusal:
+            raise Refused(*refusal)
+        return replies[0]
+
+    async def serve(self, link: Link[FromJournal]) -> None:
+        """Use one pipe until it closes."""
+        self.link = link
+        resent = set(self.pending)
+        held: list[Reply] = []
+        for request, _ in self.pending.values():
+            request.resent = True
+            link.post(request)
+        try:
+            async for message in link:
+                if not isinstance(message, Reply):
+                    if self._on_news:
+                        self._on_news(message)
+                elif not resent:
+                    self._hand_over(message)
+                else:
+                    # Some answers name old events and some new ones; hand them on in log order.
+                    held.append(message)
+                    resent.discard(message.op)
+                    if not resent:
+                        for reply in sorted(held, key=lambda reply: reply.seq):
+                            self._hand_over(reply)
+        finally:
+            self.link = None
+            link.close()
+
+    def _hand_over(self, reply: Reply) -> None:
+        self.pending.pop(reply.op)[1](reply)
+
+
+def _both(first: OnReply, second: OnReply) -> OnReply:
+    def on_reply(reply: Reply) -> None:
+        first(reply)
+        second(reply)
+
+    return on_reply

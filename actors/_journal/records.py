@@ -1,0 +1,95 @@
+"""What a store holds. These names and fields are its format."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+FORMAT = 1
+
+Status = Literal["queued", "running", "waiting", "parked", "completed", "failed", "cancelled"]
+FINISHED = frozenset({"completed", "failed", "cancelled"})
+TERMINAL = frozenset({"run_completed", "run_failed", "run_cancelled"})
+OUTCOMES = frozenset({"step_completed", "step_failed", "checkpoint"})
+
+
+class App(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A module, and the interpreter, import path and folder with which to import it."""
+
+    python: str
+    path: tuple[str, ...]
+    cwd: str
+    module: str = ""
+    file: str = ""
+
+
+class Code(msgspec.Struct, frozen=True):
+    app: App
+    attribute: str
+
+    def __str__(self) -> str:
+        return f"{self.app.module or self.app.file}:{self.attribute}"
+
+
+class ProcessId(msgspec.Struct, frozen=True):
+    """Enough to tell a process from a later one with the same number."""
+
+    pid: int
+    started: int
+    boot: str
+    session: str = ""
+    store: str = ""
+
+
+class Event(msgspec.Struct, array_like=True, gc=False):
+    """One row of a run's log. The journal fills in ``seq`` and ``time``."""
+
+    kind: str
+    step: str = ""
+    name: str = ""
+    digest: int = 0
+    value: bytes | None = None  # A user's value, in the codec's form.
+    info: str | None = None  # Perdure's own details, as a JSON object.
+    seq: int = 0
+    time: float = 0.0
+
+    def details(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.info, type=dict[str, Any]) if self.info else {}
+
+
+def info(**details: object) -> str:
+    return msgspec.json.encode(details).decode()
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The details of ``run_started``."""
+
+    user: str
+    id: str
+    actor: str
+    code: Code
+    seed: str  # Of ctx.random and ctx.uuid.
+    nonce: str  # Of idempotency keys.
+
+
+class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
+    """The sum of a run's log, kept beside it."""
+
+    number: int = 0
+    input_digest: int = 0
+    status: Status = "queued"
+    reason: str | None = None
+    detail: str = ""
+    attempt: int = 0  # The epoch.
+    deaths: int = 0  # In a row, with no progress between them.
+    cancelling: bool = False
+    wake_at: float | None = None
+    unsettled: dict[
+        str, int
+    ] = {}  # At-most-once steps with no outcome, and the seq of each intent.
+    ended: int = 0  # The seq of the terminal event.
+    created: float = 0.0
+    updated: float = 0.0
+    # The latest attempt's process, until it and its descendants are known to be dead.
+    process: ProcessId | None = None

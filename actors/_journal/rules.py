@@ -1,0 +1,139 @@
+"""Which events a run may take, and what each makes of it. No I/O, clock or randomness."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from actors import _limits as limits
+from actors._journal.records import FINISHED, OUTCOMES, Code, Event, ProcessId, Run, info
+
+_SETTLING = OUTCOMES | {"step_released", "step_resolved"}
+_PROGRESS = OUTCOMES | {"timer_started", "step_retrying", "step_timed_out"}
+_ENDS_ATTEMPT = frozenset({"run_completed", "run_failed", "run_parked", "run_suspended"})
+_UNFINISHED = ("queued", "running", "waiting", "parked")
+
+
+class Refused(Exception):
+    """A request that the rules do not allow. Nothing of it is stored."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def backoff_s(failures: int) -> float:
+    """The pause before the next start of something that has died ``failures`` times in a row."""
+    return 0.0 if failures <= 1 else min(0.02 * 2.0 ** min(failures - 2, 20), 2.0)
+
+
+def begin(number: int, event: Event) -> Run:
+    run = msgspec.json.decode(event.info or "", type=Run)
+    at = event.time
+    return replace(
+        run, number=number, input_digest=event.digest, wake_at=at, created=at, updated=at
+    )
+
+
+def advance(run: Run, event: Event) -> Run:
+    """The run after one more event: the same object if nothing changes, as for most steps."""
+    if run.status in FINISHED:
+        raise Refused("finished", f"run {run.id!r} is already {run.status}")
+    if (transition := _TRANSITIONS.get(event.kind)) is None:
+        return _advance_step(run, event)
+    allowed, change = transition
+    if run.status not in allowed:
+        raise Refused("state", f"run {run.id!r} is {run.status}, which rules out {event.kind}")
+    return replace(run, updated=event.time, **change(run, event))
+
+
+def _advance_step(run: Run, event: Event) -> Run:
+    if run.deaths and event.kind in _PROGRESS:
+        run = replace(run, deaths=0)
+    if event.kind in ("step_started", "step_in_doubt"):
+        return replace(run, unsettled={**run.unsettled, event.step: event.seq})
+    if event.step in run.unsettled and event.kind in _SETTLING:
+        return replace(run, unsettled={k: v for k, v in run.unsettled.items() if k != event.step})
+    return run
+
+
+def _status(status: str, **more: object) -> dict[str, Any]:
+    return {"status": status, "reason": None, "detail": "", "wake_at": None, **more}
+
+
+def _attempt_started(run: Run, event: Event) -> dict[str, Any]:
+    process = msgspec.convert(event.details()["process"], ProcessId)
+    return _status("running", attempt=run.attempt + 1, process=process)
+
+
+def _attempt_ended(run: Run, event: Event) -> dict[str, Any]:
+    if not event.details().get("died"):
+        return _status("queued", wake_at=event.time)
+    deaths = run.deaths + 1
+    return _status("queued", deaths=deaths, wake_at=event.time + backoff_s(deaths))
+
+
+def _parked(run: Run, event: Event) -> dict[str, Any]:
+    details = event.details()
+    return _status("parked", reason=details["reason"], detail=details["detail"])
+
+
+def _ended(status: str) -> Callable[[Run, Event], dict[str, Any]]:
+    return lambda run, event: _status(status, ended=event.seq, cancelling=False)
+
+
+_TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, Any]]]] = {
+    "run_started": ((), lambda run, event: {}),
+    "attempt_started": (("queued", "waiting"), _attempt_started),
+    "attempt_ended": (("running",), _attempt_ended),
+    "run_suspended": (
+        ("running",),
+        lambda run, event: _status("waiting", deaths=0, wake_at=event.details().get("wake_at")),
+    ),
+    "run_parked": (("queued", "running", "waiting"), _parked),
+    "run_resumed": (
+        ("parked", "waiting"),
+        lambda run, event: _status("queued", deaths=0, wake_at=event.time),
+    ),
+    "code_moved": (
+        _UNFINISHED,
+        lambda run, event: {"code": msgspec.convert(event.details()["code"], Code)},
+    ),
+    "cancel_requested": (("running",), lambda run, event: {"cancelling": True}),
+    "run_completed": (("running",), _ended("completed")),
+    "run_failed": (_UNFINISHED, _ended("failed")),
+    "run_cancelled": (_UNFINISHED, _ended("cancelled")),
+}
+
+
+def admit(run: Run, attempt: int, event: Event) -> Event:
+    """What to store for an event from the actor of ``attempt``."""
+    if run.attempt != attempt or run.status != "running":
+        raise Refused("stale", f"attempt {attempt} of run {run.id!r} is over")
+    if run.cancelling:
+        if event.kind == "step_started":
+            raise Refused("cancelled", f"run {run.id!r} is being cancelled")
+        if event.kind in _ENDS_ATTEMPT:  # The cancel was acknowledged first, so it wins.
+            return Event("run_cancelled")
+    return event
+
+
+def is_due(run: Run, now: float) -> bool:
+    return run.process is None and run.wake_at is not None and run.wake_at <= now
+
+
+def after_death(run: Run, cause: str) -> Event | None:
+    """What follows the ``attempt_ended`` that led to ``run``."""
+    if run.cancelling:
+        return Event("run_cancelled")
+    if run.deaths >= limits.DEATHS:
+        detail = f"its process died {run.deaths} times in a row with no progress (last: {cause})."
+        return parking("crash_loop", detail)
+    return None
+
+
+def parking(reason: str, detail: str) -> Event:
+    return Event("run_parked", info=info(reason=reason, detail=detail))

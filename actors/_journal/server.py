@@ -1,0 +1,201 @@
+"""The journal process: the one writer of a store.
+
+Each turn of its loop reads what every pipe holds, applies it all in one transaction, and replies
+only once that is on disk. It is a plain loop because trio would halve its throughput.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import selectors
+import signal
+import sys
+import time
+import traceback
+
+from actors import _crashpoints as crashpoints
+from actors import _sweep
+from actors._errors import StoreError
+from actors._journal import operations
+from actors._journal.address import Address
+from actors._journal.commands import Adopt, Health, Reply, Request
+from actors._journal.rules import Refused
+from actors._journal.store import Store, Unavailable
+from actors._journal.transaction import Transaction
+from actors._wire.channel import Channel, Closed
+
+Peer = Channel[Request]
+Work = list[tuple[Peer, Request]]
+
+_RETRY_S = 0.1
+_OPEN_S = 60.0
+_BACKLOG = 20_000
+
+
+class _Spoiled(Exception):
+    """A request failed after it had written, so its batch must be done again without it."""
+
+
+class Server:
+    def __init__(self, store: Store, supervisor: Peer) -> None:
+        self._store = store
+        self._supervisor = supervisor
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(supervisor, selectors.EVENT_READ, supervisor)
+        self._writes: Work = []
+        self._reads: Work = []
+        self._trouble = ""
+
+    def serve(self) -> None:
+        """Returns when the supervisor is gone."""
+        while self._supervisor.fileno() >= 0:
+            stalled = len(self._writes) + len(self._reads)
+            if stalled > _BACKLOG and not self._supervisor.hung_up():
+                time.sleep(_RETRY_S)
+            else:
+                ready = self._selector.select(_RETRY_S if stalled else None)
+                # The supervisor goes last: what an actor sent before it died still counts.
+                for key, _ in sorted(ready, key=lambda item: item[0].data is self._supervisor):
+                    self._attend(key.data)
+            self._work()
+
+    def _attend(self, peer: Peer) -> None:
+        if peer.unsent:
+            peer.flush()
+            if not peer.unsent:
+                self._selector.modify(peer, selectors.EVENT_READ, peer)
+        try:
+            requests = peer.pull()
+        except Closed:
+            self._selector.unregister(peer)
+            peer.close()
+            return
+        for request in requests:
+            if isinstance(request.command, operations.READS):
+                self._reads.append((peer, request))
+            elif not isinstance(request.command, Adopt):
+                self._writes.append((peer, request))
+            elif peer.fds:
+                actor: Peer = Channel(peer.fds.popleft(), Request)
+                self._selector.register(actor, selectors.EVENT_READ, actor)
+
+    def _work(self) -> None:
+        trouble = ""
+        if self._writes:
+            self._writes, trouble = self._write(self._writes)
+        if self._reads:
+            try:
+                self._transact(self._reads, write=False)
+                self._reads = []
+            except Unavailable as error:
+                trouble = str(error)
+        if trouble != self._trouble:
+            self._trouble = trouble
+            self._post(self._supervisor, Health(trouble))
+
+    def _write(self, work: Work) -> tuple[Work, str]:
+        """Returns what must be tried again, and why."""
+        try:
+            self._transact(work, write=True)
+        except Unavailable as error:
+            for _, request in work:
+                request.resent = True  # A commit that reported failure may yet have happened.
+            peers = list(dict.fromkeys(peer for peer, _ in work))
+            if len(peers) == 1 or "locked" in str(error):
+                return work, str(error)
+            # One run's large value may be all that does not fit, and must not hold up the rest.
+            tried = [self._write([item for item in work if item[0] is peer]) for peer in peers]
+            return [item for left, _ in tried for item in left], max(why for _, why in tried)
+        return [], ""
+
+    def _transact(self, work: Work, *, write: bool) -> None:
+        refused: dict[int, Reply] = {}
+        while True:  # Each turn but the last puts one more request in `refused`.
+            txn = Transaction(self._store, time.time())
+            with contextlib.suppress(_Spoiled):
+                with self._store.transaction(write=write):
+                    replies = [self._apply(txn, request, refused) for _, request in work]
+                    if crashpoints.ARMED:
+                        _reach("journal.before_commit", txn)
+                break
+        if crashpoints.ARMED:
+            _reach("journal.after_commit", txn)
+        for change in txn.changed.values():
+            self._post(self._supervisor, change)
+        for (peer, _), reply in zip(work, replies, strict=True):
+            self._post(peer, reply)
+
+    def _apply(self, txn: Transaction, request: Request, refused: dict[int, Reply]) -> Reply:
+        if refused and id(request) in refused:
+            return refused[id(request)]
+        written = len(txn.written)
+        try:
+            return operations.apply(txn, request)
+        except Refused as refusal:
+            reply = Reply(request.op, refusal=(refusal.code, str(refusal)))
+            if len(txn.written) == written:
+                return reply
+        except (ValueError, LookupError, TypeError, OverflowError) as error:
+            traceback.print_exc()  # One malformed request must not take the journal from all.
+            reply = Reply(request.op, refusal=("malformed", f"the journal refused: {error!r}"))
+        refused[id(request)] = reply
+        raise _Spoiled
+
+    def _post(self, peer: Peer, message: object) -> None:
+        if peer.fileno() >= 0:
+            peer.post(message)
+            if peer.unsent:
+                self._selector.modify(peer, selectors.EVENT_READ | selectors.EVENT_WRITE, peer)
+
+
+def _reach(point: str, txn: Transaction) -> None:
+    if txn.written:
+        events = [
+            {"run": run.id, "kind": event.kind, "step": event.step, "name": event.name}
+            for run, event in txn.written
+        ]
+        crashpoints.reach(point, events=events)
+
+
+def _open(address: Address, supervisor: Peer) -> Store:
+    """The lock is held until this process ends. The journal before it may still be closing."""
+    deadline = time.monotonic() + _OPEN_S
+    while address.try_lock("journal") is None:
+        if time.monotonic() > deadline:
+            raise StoreError(f"another journal process holds {address.file('journal.lock')}")
+        time.sleep(0.005)
+    while True:
+        try:
+            return address.open(write=True)
+        except Unavailable as error:
+            if "readonly" in str(error) or "unable to open" in str(error):
+                raise StoreError(f"cannot write the store {address.path}: {error}") from None
+            supervisor.post(Health(str(error)))
+            if supervisor.hung_up():
+                raise StoreError(str(error)) from None
+            time.sleep(_RETRY_S)
+
+
+def _sweep_after_supervisor(address: Address, store: Store) -> None:
+    """Actors die with the supervisor, but what they started in other sessions does not."""
+    with contextlib.suppress(Unavailable):
+        with store.transaction(write=False):
+            held = store.held()
+        for _ in range(200):
+            if not _sweep.sweep(address.path, held):
+                break
+            time.sleep(0.005)
+
+
+def main() -> None:
+    for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signum, signal.SIG_IGN)  # It must outlast the drain that these begin.
+    address = Address(sys.argv[1])
+    supervisor: Peer = Channel(int(sys.argv[2]), Request)
+    try:
+        with contextlib.closing(_open(address, supervisor)) as store:
+            supervisor.post(Health())
+            Server(store, supervisor).serve()
+            _sweep_after_supervisor(address, store)
+    except StoreError as error:
+        supervisor.post(Health(str(error), fatal=True))

@@ -1,0 +1,163 @@
+"""The SQLite store."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from actors._errors import StoreError
+from actors._journal.records import FORMAT
+from actors._journal.store import Store, Unavailable
+
+_APPLICATION_ID = int.from_bytes(b"PRDR")
+_SCHEMA = f"""
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    tenant TEXT NOT NULL, id TEXT NOT NULL, actor TEXT NOT NULL, created REAL NOT NULL,
+    status TEXT NOT NULL, due_at REAL, held INTEGER NOT NULL, state TEXT NOT NULL,
+    UNIQUE (tenant, id)
+);
+CREATE INDEX runs_due ON runs (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX runs_held ON runs (held) WHERE held = 1;
+CREATE TABLE events (
+    pos INTEGER PRIMARY KEY, op INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL,
+    step TEXT NOT NULL, name TEXT NOT NULL, digest INTEGER NOT NULL, info TEXT, value BLOB
+);
+CREATE TABLE outputs (run INTEGER PRIMARY KEY, data BLOB NOT NULL);
+"""
+
+
+class SqliteStore(Store):
+    def __init__(self, path: str, *, write: bool) -> None:
+        """A writer must hold the store's journal lock."""
+        self._path = path
+        with _translated():
+            if write:
+                _prepare(path)
+            quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
+            self._db = sqlite3.connect(
+                f"file:{quoted}?mode={'rw' if write else 'ro'}",
+                uri=True,
+                isolation_level=None,
+                timeout=0.2 if write else 15,
+            )
+            try:
+                self._configure(write)
+            except BaseException:
+                self._db.close()
+                raise
+
+    def _configure(self, write: bool) -> None:
+        (application,) = self._one("PRAGMA application_id")
+        (version,) = self._one("PRAGMA user_version")
+        _check_identity(self._path, application, version)
+        if write:
+            self._one("PRAGMA journal_mode = WAL")
+            self._one("PRAGMA synchronous = FULL")
+            self._one("PRAGMA fullfsync = ON")  # On macOS, fsync alone does not reach the disk.
+            self._one(f"PRAGMA journal_size_limit = {16 << 20}")
+
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> Iterable[Any]:
+        return self._db.execute(sql, parameters)
+
+    @contextlib.contextmanager
+    def transaction(self, *, write: bool) -> Iterator[None]:
+        with _translated():
+            self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+            try:
+                yield
+                self._db.execute("COMMIT")
+            finally:
+                if self._db.in_transaction:
+                    self._db.execute("ROLLBACK")
+
+    def integrity(self) -> list[str]:
+        return [line for (line,) in self._db.execute("PRAGMA integrity_check") if line != "ok"]
+
+    def close(self) -> None:
+        self._db.close()
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        hint = "; is the disk full?" if "I/O" in str(error) else ""
+        raise Unavailable(f"{error}{hint}") from error
+    except sqlite3.DatabaseError as error:
+        if type(error) is not sqlite3.DatabaseError:
+            raise
+        raise StoreError(f"the store is damaged: {error}; restore it from a backup") from error
+
+
+def check_file(path: str) -> bool:
+    """Whether a store exists at ``path``. Anything else there is refused, and left as it is.
+
+    Closing the file drops this process's SQLite locks on it, so call this before connecting.
+    """
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise StoreError(f"{path} is not a file; a store is a path such as journal.db")
+        with open(path, "rb") as file:
+            header = file.read(100)
+    except FileNotFoundError:
+        return False
+    except OSError as error:
+        raise StoreError(f"cannot open the store {path}: {error.strerror}") from None
+    if not header:
+        return False
+    if not header.startswith(b"SQLite format 3\0"):
+        raise StoreError(f"{path} is not a database, so not a Perdure store; it was left as it is")
+    _check_identity(path, int.from_bytes(header[68:72]), int.from_bytes(header[60:64]))
+    return True
+
+
+def _check_identity(path: str, application: int, version: int) -> None:
+    if application != _APPLICATION_ID:
+        raise StoreError(f"{path} is another program's database, not a Perdure store")
+    if version > FORMAT:
+        raise StoreError(
+            f"{path} has the newer format {version}, and this Perdure reads up to {FORMAT}; "
+            "upgrade Perdure"
+        )
+
+
+def _prepare(path: str) -> None:
+    if not check_file(path):
+        _create(path)
+    # A journal killed between its write and its fsync leaves a commit that is readable but not yet
+    # on disk. This one would take it for done and acknowledge it.
+    for name in (f"{path}-wal", os.path.dirname(path)):
+        with contextlib.suppress(FileNotFoundError):
+            _sync(name)
+
+
+def _create(path: str) -> None:
+    """Build the store under another name, so that nobody ever sees half of one."""
+    draft = f"{path}.run/new.db"
+    for leftover in (draft, f"{path}-wal", f"{path}-shm"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(leftover)
+    os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
+    with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        db.executescript(
+            "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;"
+            f"{_SCHEMA} PRAGMA journal_mode = WAL;"
+        )
+    _sync(draft)
+    os.rename(draft, path)
+
+
+def _sync(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,153 @@
+"""The store interface, in SQL that any engine can run. It keeps rows and applies no rules."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from actors._journal.records import Event, Run
+
+# An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
+_SEQ_BITS = 32
+_SEQ_MASK = (1 << _SEQ_BITS) - 1
+_EVENT = f"SELECT kind, step, name, digest, value, info, pos & {_SEQ_MASK}, time FROM events"
+_RUN = "SELECT number, state FROM runs"
+
+_decode_run = msgspec.json.Decoder(Run).decode
+
+
+class Unavailable(Exception):
+    """The store cannot do this now, but may later: a full disk, a lock, an I/O error."""
+
+
+class Store(abc.ABC):
+    @abc.abstractmethod
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> Iterable[Any]: ...
+
+    @abc.abstractmethod
+    def transaction(self, *, write: bool) -> contextlib.AbstractContextManager[None]:
+        """All or nothing, and on disk when the block ends. It may raise ``Unavailable``."""
+
+    @abc.abstractmethod
+    def integrity(self) -> list[str]:
+        """What the engine finds wrong with its own files."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def _one(self, sql: str, *parameters: object) -> Any:
+        rows = list(self.execute(sql, parameters))
+        return rows[0] if rows else None
+
+    def _runs(self, where: str, *parameters: object) -> list[Run]:
+        rows = self.execute(f"{_RUN} WHERE {where}", parameters)
+        return [replace(_decode_run(state), number=number) for number, state in rows]
+
+    # Runs.
+
+    def run(self, number: int) -> Run | None:
+        return next(iter(self._runs("number = ?", number)), None)
+
+    def find(self, user: str, id: str) -> Run | None:
+        return next(iter(self._runs("tenant = ? AND id = ?", user, id)), None)
+
+    def runs(self, user: str | None, before: int = 0, limit: int = 1000) -> list[Run]:
+        """A page of one user's runs, or of everyone's, newest first."""
+        terms: dict[str, object] = {"number < ?": before or 1 << 62, "+tenant = ?": user}
+        given = {term: value for term, value in terms.items() if value is not None}
+        where = " AND ".join(given)
+        return self._runs(f"{where} ORDER BY number DESC LIMIT ?", *given.values(), limit)
+
+    def due(
+        self, now: float, limit: int, among: list[int] | None
+    ) -> tuple[list[Run], float | None]:
+        """Runs that can start, longest overdue first, and when the next one can."""
+        scope = "" if among is None else f" AND number IN ({', '.join(map(str, [0, *among]))})"
+        runs = self._runs(f"due_at <= ?{scope} ORDER BY due_at, number LIMIT ?", now, limit)
+        return runs, self._one(f"SELECT min(due_at) FROM runs WHERE due_at > ?{scope}", now)[0]
+
+    def held(self) -> list[Run]:
+        return self._runs("held = 1")
+
+    def insert(self, run: Run) -> Run:
+        row = self._one(
+            "INSERT INTO runs (tenant, id, actor, created, status, due_at, held, state)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+            *(run.user, run.id, run.actor, run.created, *_indexed(run), _state(run)),
+        )
+        return replace(run, number=row[0])
+
+    def update(self, before: Run, run: Run) -> None:
+        if _indexed(before) == _indexed(run):  # Naming an indexed column rewrites its index page.
+            self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
+        else:
+            self.execute(
+                "UPDATE runs SET status = ?, due_at = ?, held = ?, state = ? WHERE number = ?",
+                (*_indexed(run), _state(run), run.number),
+            )
+
+    # Events.
+
+    def last_seq(self, number: int) -> int:
+        row = self._one(
+            "SELECT pos FROM events WHERE pos > ? AND pos < ? ORDER BY pos DESC LIMIT 1",
+            *_span(number),
+        )
+        return int(row[0]) & _SEQ_MASK if row else 0
+
+    def append(self, number: int, event: Event, op: int) -> None:
+        e, pos = event, number << _SEQ_BITS | event.seq
+        self.execute(
+            "INSERT INTO events (pos, op, time, kind, step, name, digest, info, value)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (pos, op, e.time, e.kind, e.step, e.name, e.digest, e.info, e.value),
+        )
+
+    def event(self, number: int, seq: int) -> Event:
+        return Event(*self._one(f"{_EVENT} WHERE pos = ?", number << _SEQ_BITS | seq))
+
+    def written_by(self, number: int, op: int, after: int) -> Event | None:
+        where = "pos > ? AND pos < ? AND op = ? ORDER BY pos DESC LIMIT 1"
+        row = self._one(f"{_EVENT} WHERE {where}", *_span(number, after), op)
+        return Event(*row) if row else None
+
+    def events_after(self, number: int, seq: int, limit: int, kind: str = "") -> Iterator[Event]:
+        where = "pos > ? AND pos < ? AND ? IN ('', kind) ORDER BY pos LIMIT ?"
+        rows = self.execute(f"{_EVENT} WHERE {where}", (*_span(number, seq), kind, limit))
+        return (Event(*row) for row in rows)
+
+    def events_before(self, number: int, seq: int, limit: int) -> Iterator[Event]:
+        where = "pos > ? AND pos < ? ORDER BY pos DESC LIMIT ?"
+        rows = self.execute(f"{_EVENT} WHERE {where}", (*_span(number, 0, seq), limit))
+        return (Event(*row) for row in rows)
+
+    # Captured output.
+
+    def output(self, number: int) -> bytes:
+        row = self._one("SELECT data FROM outputs WHERE run = ?", number)
+        return bytes(row[0]) if row else b""
+
+    def set_output(self, number: int, data: bytes) -> None:
+        self.execute(
+            "INSERT INTO outputs (run, data) VALUES (?, ?)"
+            " ON CONFLICT (run) DO UPDATE SET data = excluded.data",
+            (number, data),
+        )
+
+
+def _span(number: int, after: int = 0, before: int = 0) -> tuple[int, int]:
+    base = number << _SEQ_BITS
+    return base + after, base + (before or 1 << _SEQ_BITS)
+
+
+def _indexed(run: Run) -> tuple[str, float | None, int]:
+    return run.status, None if run.process else run.wake_at, int(run.process is not None)
+
+
+def _state(run: Run) -> str:
+    return msgspec.json.encode(run).decode()

@@ -1,0 +1,51 @@
+"""One transaction's view of a store: each event goes through the rules on its way in."""
+
+from __future__ import annotations
+
+from actors._journal import rules
+from actors._journal.commands import Changed, Named
+from actors._journal.records import TERMINAL, Event, Run
+from actors._journal.rules import Refused
+from actors._journal.store import Store
+
+
+class Transaction:
+    def __init__(self, store: Store, now: float) -> None:
+        self.store = store
+        self.now = now
+        self.written: list[tuple[Run, Event]] = []
+        self.changed: dict[int, Changed] = {}
+
+    def numbered(self, number: int) -> Run:
+        if (run := self.store.run(number)) is None:
+            raise Refused("stale", f"run number {number} no longer exists")
+        return run
+
+    def named(self, name: Named) -> Run:
+        if (run := self.store.find(name.user, name.id)) is None:
+            raise Refused("unknown", no_such_run(name.user, name.id))
+        return run
+
+    def begin(self, event: Event) -> Run:
+        event.seq, event.time = 1, self.now
+        run = self.store.insert(rules.begin(0, event))
+        self.store.append(run.number, event, 0)
+        self.written.append((run, event))
+        self.changed[run.number] = Changed(run)
+        return run
+
+    def add(self, run: Run, event: Event, op: int = 0) -> Run:
+        event.seq, event.time = self.store.last_seq(run.number) + 1, self.now
+        after = rules.advance(run, event)
+        self.store.append(run.number, event, op)
+        self.written.append((after, event))
+        if after is not run:
+            self.store.update(run, after)
+            if after.status != run.status or after.cancelling != run.cancelling:
+                self.changed[run.number] = Changed(after, event if event.kind in TERMINAL else None)
+        return after
+
+
+def no_such_run(user: str, id: str) -> str:
+    owner = f" for user {user!r}" if user else ""
+    return f"there is no run {id!r}{owner} in this store; 'perdure list' shows what is there"

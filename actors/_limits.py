@@ -1,0 +1,25 @@
+"""Every limit. The table in docs/reference.md lists the same."""
+
+MIB = 1 << 20
+
+VALUE_BYTES = 64 * MIB
+FRAME_BYTES = VALUE_BYTES + 16 * MIB
+NESTING = 200
+NAME_CHARS = 256
+TEXT_CHARS = 16_384  # A log line, an error message or a traceback; longer ones are cut.
+OUTPUT_BYTES = MIB // 4  # The tail of a run's captured output that is kept.
+UNSENT_LOG_LINES = 10_000
+
+MAP_WIDTH = 64  # The default of ctx.map's limit.
+TOOL_THREADS = 512
+UNKNOWN_RERUNS = 3  # Reruns of a call whose reconcile hook keeps finding no effect.
+DEATHS = 10
+
+IDLE_S = 2.0
+IMPORT_S = 120.0
+RECONCILE_S = 60.0  # For a tool with no timeout of its own.
+STUCK_REPLAY_S = 10.0
+TIMEOUT_GRACE_S = 0.25
+DRAIN_S = 30.0
+UNRESPONSIVE_S = 5.0
+SETTLE_S = 600.0

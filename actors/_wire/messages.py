@@ -1,0 +1,112 @@
+"""What the supervisor says to spawners and actors, and they to it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from actors._journal.records import App, Event, Run
+
+
+class Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
+    pass
+
+
+# The supervisor and a spawner.
+
+
+class Load(Message, frozen=True):
+    app: App
+
+
+class Loaded(Message, frozen=True):
+    error: str = ""
+
+
+class Fork(Message, frozen=True):
+    """Comes with the control socket, the lifeline and the output pipe of the new process."""
+
+
+class Describe(Message, frozen=True):
+    """Comes with the socket on which to answer with ``Described``."""
+
+    attribute: str
+    input: bytes | None
+
+
+class Exited(Message, frozen=True):
+    pid: int
+    code: int
+
+
+ToSpawner = Load | Fork | Describe
+FromSpawner = Loaded | Exited
+
+# A spawner's answers, on the socket that came with the request.
+
+
+class Forked(Message, frozen=True):
+    pid: int
+
+
+class Described(Message, frozen=True):
+    actor: str = ""
+    error: str = ""
+
+
+class Outdated(Message, frozen=True):
+    """The app's source has changed since this spawner imported it."""
+
+
+# The supervisor and an actor.
+
+
+class Start(Message, frozen=True):
+    """Comes with a pipe to the journal."""
+
+    run: Run
+    tag: str
+    watched: bool
+
+
+class Pipe(Message, frozen=True):
+    """Comes with a new pipe to the journal."""
+
+
+class Stop(Message, frozen=True):
+    why: Literal["cancel", "drain"]
+
+
+class Watch(Message, frozen=True):
+    watched: bool
+
+
+class NeedPipe(Message, frozen=True):
+    pass
+
+
+class Stopping(Message, frozen=True):
+    """The actor has heard ``Stop``, so it is not hung."""
+
+
+class Deadline(Message, frozen=True):
+    """Kill this process in ``after_s`` and record ``event``; with None, that is called off."""
+
+    event: Event
+    after_s: float | None
+
+
+NoticeKind = Literal["replayed", "started", "finished", "failed", "checkpoint", "log", "status"]
+
+
+class Notice(Message, frozen=True):
+    """Progress, for whoever watches the run. It may be dropped."""
+
+    kind: NoticeKind
+    text: str = ""
+    step: str = ""
+
+
+ToActor = Start | Pipe | Stop | Watch
+FromActor = Forked | Described | Outdated | NeedPipe | Stopping | Deadline | Notice
