@@ -1,0 +1,237 @@
+"""One call of a tool: its intent, tries, timeout, reconciliation and outcome."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from actors import _codec as codec
+from actors import _crashpoints as crashpoints
+from actors import _limits as limits
+from actors._errors import OutcomeUnknown, UsageError
+from actors._failure import Failure, describe, sole
+from actors._journal.records import Event, info
+from actors._runtime.engine import Engine, failure_info, failure_of
+from actors._runtime.invoke import invoke
+from actors._runtime.tries import Tries
+from actors._runtime.turns import Branch
+from actors._text import storable
+from actors._tool import Done, Tool, current_key
+from actors._types import convert
+from actors._wire.messages import Deadline
+
+_NOTHING: Any = object()
+
+
+class Call:
+    def __init__(
+        self, engine: Engine, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        if not isinstance(tool, Tool):
+            if hasattr(tool, "cr_frame"):
+                tool.close()
+            raise UsageError(
+                f"expected a tool and found {tool!r}; mark the function with @tool, "
+                "and pass it uncalled: ctx.call(fetch, url)"
+            )
+        self._engine = engine
+        self._tool = tool
+        self._settings = tool._settings
+        self._args, self._kwargs = args, kwargs
+        self._value = _NOTHING
+        canonical = tool._canonical(args, kwargs)
+        try:
+            self._digest = codec.digest(canonical)
+        except UsageError as error:
+            raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
+
+    async def run(self, branch: Branch, key: str) -> Any:
+        self._branch, self._key = branch, key
+        name = self._settings.name
+        event = await self._engine.step(branch, key, name, self._digest, self._perform)
+        if crashpoints.ARMED and event.time == 0:
+            self._reach("actor.after_record")
+        if event.kind == "step_failed":
+            raise failure_of(event).as_error()
+        if self._value is not _NOTHING:
+            return self._value
+        try:
+            return convert(codec.decode(event.value or b""), self._tool._returns)
+        except UsageError as error:
+            how = f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
+            await self._engine.diverge(branch, how)
+
+    async def _perform(self, events: list[Event]) -> None:
+        engine, settings = self._engine, self._settings
+        self._tries = tries = Tries(events)
+        outcome = None
+        while outcome is None:
+            if tries.answer or (tries.unknown and not settings.idempotent):
+                await engine.turns.wait_replayed(self._branch, settling=True)
+                with engine.flight(protected=True):
+                    outcome = self._answered(tries.answer) if tries.answer else await self._settle()
+                if outcome is None and tries.unknown:
+                    await engine.freeze(self._branch)
+            elif tries.last_failure and tries.exhausted(settings.retries, settings.idempotent):
+                await engine.turns.wait_replayed(self._branch)
+                outcome = self._failed(failure_of(tries.last_failure))
+            else:
+                await engine.turns.wait_open(self._branch)
+                with engine.flight(protected=not settings.idempotent):
+                    outcome = await self._try()
+        engine.conclude(outcome)
+        engine.notify("failed" if outcome.info else "finished", settings.name, self._key)
+
+    async def _try(self) -> Event | None:
+        if not self._settings.idempotent and not await self._declare_intent():
+            return None
+        self._engine.notify("started", self._settings.name, self._key)
+        if crashpoints.ARMED:
+            self._reach("actor.before_tool")
+        value, error = await self._timed()
+        if crashpoints.ARMED:
+            self._reach("actor.after_tool")
+        if error is not None:
+            return await self._raised(error)
+        if value is _NOTHING:
+            self._note(self._timeout_event())
+            return None
+        return self._returned(value)
+
+    async def _declare_intent(self) -> bool:
+        if crashpoints.ARMED:
+            self._reach("actor.before_intent")
+        try:
+            intent = self._event("step_started", self._arguments())
+        except UsageError as error:
+            raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
+        if stored := await self._engine.record(intent):
+            self._tries.note(intent)
+        return stored
+
+    async def _timed(self) -> tuple[Any, BaseException | None]:
+        """What the tool returned or raised; neither if it gave way at its timeout."""
+        timeout_s, tell = self._settings.timeout, self._engine.supervisor.tell
+        abandon = self._settings.idempotent
+        if timeout_s is None:
+            return await self._capture(self._tool._function, abandon)
+        event = self._timeout_event()
+        tell(Deadline(event, timeout_s + limits.TIMEOUT_GRACE_S))
+        try:
+            return await self._capture(self._tool._function, abandon, timeout_s)
+        finally:
+            tell(Deadline(event, None))
+
+    async def _capture(
+        self, function: Callable[..., Any], abandon: bool, timeout_s: float = math.inf
+    ) -> tuple[Any, BaseException | None]:
+        token = current_key.set(self._idempotency_key)
+        call = functools.partial(function, *self._args, **self._kwargs)
+        try:
+            return await invoke(call, self._settings.asyncio, abandon, timeout_s, _NOTHING), None
+        except BaseException as error:
+            if isinstance(sole(error), trio.Cancelled):
+                raise sole(error) from None
+            return _NOTHING, error
+        finally:
+            current_key.reset(token)
+
+    async def _raised(self, error: BaseException) -> Event | None:
+        failure = _explained(describe(error))
+        cut_short = isinstance(sole(error), OutcomeUnknown) and not self._settings.idempotent
+        if not cut_short and self._tries.failures >= self._settings.retries:
+            return self._failed(failure)
+        self._note(self._event("step_retrying", None, failure_info(failure, cut_short=cut_short)))
+        if self._settings.idempotent or self._settings.reconcile:
+            await trio.sleep(self._tries.backoff_s())
+        return None
+
+    def _returned(self, value: object) -> Event:
+        try:
+            return self._completed(codec.encode(value))
+        except Exception as error:  # It ran and did not fail, so it is not retried.
+            text = f"{self._settings.name} ran, but its result cannot be recorded: {error}"
+            return self._failed(Failure("UsageError", storable(text), self._definition()))
+
+    async def _settle(self) -> Event | None:
+        """Learn whether the effect happened, or park the run."""
+        if self._settings.reconcile is None:
+            last = self._tries.last_failure
+            return self._doubt(f"It ended in {failure_of(last)}" if last else "")
+        verdict: Any = _NOTHING
+        error: BaseException | None = TimeoutError("it did not answer in time")
+        with trio.move_on_after(self._settings.timeout or limits.RECONCILE_S):
+            verdict, error = await self._capture(self._settings.reconcile, abandon=True)
+        if error is not None:
+            failure = describe(error)
+            return self._doubt(f"Its reconcile hook raised {failure}\n{failure.traceback}")
+        if isinstance(verdict, Done):
+            return self._returned(verdict.value)
+        if verdict is not None:
+            return self._doubt(f"Its reconcile hook returned {verdict!r}, not Done(value) or None.")
+        self._note(self._event("step_released"))
+        return None
+
+    def _answered(self, answer: Event) -> Event | None:
+        if answer.details()["answer"] == "fail":
+            return self._failed(Failure("Resolved", storable(codec.decode(answer.value or b""))))
+        try:
+            return self._completed(answer.value or b"")
+        except UsageError as error:
+            return self._doubt(f"The value given to resolve does not fit: {error}")
+
+    def _doubt(self, why: str) -> Event | None:
+        why = storable(why).rstrip()
+        self._note(self._event("step_in_doubt", self._arguments(), info(why=why)))
+        what = f"{self._settings.name} (step {self._key}) may or may not have taken effect."
+        self._engine.park("in_doubt", f"{what} {why}".rstrip())
+        return None
+
+    def _completed(self, data: bytes) -> Event:
+        self._value = convert(codec.decode(data), self._tool._returns)
+        return self._event("step_completed", data)
+
+    def _failed(self, failure: Failure) -> Event:
+        return self._event("step_failed", None, failure_info(failure))
+
+    def _timeout_event(self) -> Event:
+        text = f"{self._settings.name} did not finish within {self._settings.timeout:g} s"
+        failure = Failure("TimeoutError", text, self._definition())
+        return self._event("step_timed_out", None, failure_info(failure, cut_short=True))
+
+    def _event(self, kind: str, value: bytes | None = None, details: str | None = None) -> Event:
+        return Event(kind, self._key, self._settings.name, self._digest, value, details)
+
+    def _note(self, event: Event) -> None:
+        self._tries.note(event)
+        self._engine.note(event)
+
+    def _arguments(self) -> bytes:
+        return codec.encode(self._tool._bind(self._args, self._kwargs).arguments)
+
+    def _idempotency_key(self) -> str:
+        return hashlib.sha256(f"{self._engine.run.nonce}/{self._key}".encode()).hexdigest()[:32]
+
+    def _definition(self) -> str:
+        code = getattr(self._tool._function, "__code__", None)
+        if code is None:
+            return ""
+        return storable(
+            f'  File "{code.co_filename}", line {code.co_firstlineno}, in {code.co_name}\n'
+        )
+
+    def _reach(self, point: str) -> None:
+        crashpoints.reach(point, run=self._engine.run.id, step=self._key, name=self._settings.name)
+
+
+def _explained(failure: Failure) -> Failure:
+    signs = ("no running event loop", "no current event loop", "trio.run received unrecognized")
+    if any(sign in failure.message for sign in signs):
+        return replace(failure, message=f"{failure.message} (use @tool(asyncio=True) for asyncio)")
+    return failure

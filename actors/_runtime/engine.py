@@ -1,0 +1,272 @@
+"""One attempt of a run: it replays, records new steps, and decides how the attempt ends."""
+
+from __future__ import annotations
+
+import contextlib
+import enum
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NoReturn, Protocol
+
+import msgspec
+import trio
+
+from actors import _codec as codec
+from actors import _limits as limits
+from actors._errors import UsageError
+from actors._failure import Failure, describe, here
+from actors._journal import rules
+from actors._journal.client import JournalClient
+from actors._journal.commands import Append, Command, Reply
+from actors._journal.records import Event, Run, info
+from actors._runtime.history import Diverged, History
+from actors._runtime.turns import Body, Branch, Stopped, Turns
+from actors._runtime.waits import Waits
+from actors._text import storable
+from actors._wire.messages import Deadline, Notice, NoticeKind
+
+OWN_SCOPE = (
+    "a ctx call must not be interrupted by your own cancel scope, which replay cannot repeat; "
+    "use ctx.race with ctx.sleep, or the tool's timeout, and ctx.gather for parallel work"
+)
+_REVERT = "Revert the change, or put it behind ctx.patched."
+
+
+class Supervisor(Protocol):
+    watched: bool
+
+    def tell(self, message: Notice | Deadline) -> None: ...
+
+
+class Halt(enum.IntEnum):
+    """Why an attempt ends. Of two reasons the higher holds."""
+
+    NONE = 0
+    DRAIN = 1
+    SUSPEND = 2
+    PARK = 3
+    END = 4
+    CANCEL = 5
+
+
+# How long idempotent steps in flight may take to finish. The others are always waited for.
+_PATIENCE_S = {Halt.DRAIN: math.inf, Halt.PARK: limits.IDLE_S}
+
+
+class Engine:
+    def __init__(
+        self,
+        run: Run,
+        history: History,
+        journal: JournalClient,
+        supervisor: Supervisor,
+        nursery: trio.Nursery,
+    ) -> None:
+        self.run = run
+        self.history = history
+        self.journal = journal
+        self.supervisor = supervisor
+        self.nursery = nursery
+        self.turns = Turns(history, nursery, self._on_live, self._on_stuck)
+        self.waits = Waits()
+        self.root = Branch()
+        self._halt = Halt.NONE
+        self._halted = trio.Event()
+        self._last: Event | None = None
+        self._in_flight = {True: 0, False: 0}
+        self._active_at = time.monotonic()
+
+    async def play(self, body: Body) -> Event | None:
+        """Run the actor. Returns the event that ends the attempt, or None for a drain."""
+        self.turns.start(self.root, body, self._on_end)
+        trio.lowlevel.add_instrument(self.turns)
+        self.nursery.start_soon(self._keep_time)
+        await self._halted.wait()
+        began = time.monotonic()
+        while (
+            self._in_flight[True]
+            or not self.turns.quiet
+            or (
+                self._in_flight[False] and time.monotonic() < began + _PATIENCE_S.get(self._halt, 0)
+            )
+        ):
+            await trio.sleep(0.005)
+        return self._last
+
+    # Ending.
+
+    def halt(self, why: Halt, last: Event | None = None) -> None:
+        if why > self._halt:
+            self._halt, self._last = why, last
+        self.turns.shut = True
+        self._halted.set()
+
+    def park(self, reason: str, detail: str) -> None:
+        self.halt(Halt.PARK, rules.parking(reason, storable(detail)))
+
+    def cancel(self) -> None:
+        self.halt(Halt.CANCEL, Event("run_cancelled"))
+
+    async def freeze(self, branch: Branch) -> NoReturn:
+        """Leave a branch where it is for good, without running its ``finally`` blocks."""
+        await self.turns.wait_forever(branch)
+        raise Stopped
+
+    async def diverge(self, branch: Branch, how: str) -> NoReturn:
+        self.park("diverged", f"{how}. {_REVERT}")
+        await self.freeze(branch)
+
+    def _on_end(self, root: Branch) -> None:
+        if root.error is not None:
+            self._fail(describe(root.error))
+        elif not self._left_history("returned"):
+            try:
+                self.halt(Halt.END, Event("run_completed", value=codec.encode(root.value)))
+            except UsageError as error:
+                self._fail(Failure("UsageError", f"the actor's result cannot be stored: {error}"))
+
+    def _fail(self, failure: Failure) -> None:
+        if not self._left_history(f"raised {failure}", failure.traceback):
+            self.halt(Halt.END, Event("run_failed", info=failure_info(failure)))
+
+    def _left_history(self, how: str, where: str = "") -> bool:
+        self.history.head()
+        if not self.history.consumed:
+            detail = f"the code {how} before it reached the recorded {self.history.leftover()}."
+            self.park("diverged", f"{detail} {_REVERT}\n{where}".rstrip())
+        return not self.history.consumed
+
+    def _on_stuck(self) -> None:
+        if not self._halt:
+            self._left_history("took other steps")
+
+    def _on_live(self) -> None:
+        if self.run.attempt > 1:
+            self.notify("replayed", str(self.history.size))
+
+    # Steps.
+
+    async def step(
+        self,
+        branch: Branch,
+        key: str,
+        name: str,
+        digest: int,
+        perform: Callable[[list[Event]], Awaitable[None]],
+    ) -> Event:
+        """A step's outcome. If none is recorded, ``perform`` gets its events so far, and sees to it
+        that one will be."""
+        try:
+            known = self.history.claim(key, name, digest)
+        except Diverged as how:
+            await self.diverge(branch, str(how))
+        try:
+            if isinstance(known, list):
+                await perform(known)
+            return await self.turns.wait_outcome(branch, key)
+        except trio.Cancelled:
+            await self.interrupted(branch)
+            raise
+        finally:
+            self.waits.discard(key)
+
+    async def interrupted(self, branch: Branch) -> None:
+        """A wait was cancelled. Only a lost race may do that."""
+        if not branch.stopped:
+            self._fail(Failure("UsageError", OWN_SCOPE, here()))
+            await self.freeze(branch)
+
+    @contextlib.contextmanager
+    def flight(self, *, protected: bool) -> Iterator[None]:
+        """Work that a halt waits for. A lost race does not cut ``protected`` work short."""
+        self._in_flight[protected] += 1
+        try:
+            with trio.CancelScope(shield=True) if protected else contextlib.nullcontext():
+                yield
+        finally:
+            self._in_flight[protected] -= 1
+
+    # Recording. One pipe keeps the order, so an event is on disk before any that is sent after it.
+
+    def send(self, command: Command, on_reply: Callable[[Reply], None]) -> None:
+        def received(reply: Reply) -> None:
+            self.journal.floor = max(self.journal.floor, reply.seq)
+            self._active_at = time.monotonic()
+            if reply.refusal and reply.refusal[0] == "cancelled":
+                self.cancel()
+            elif reply.refusal:
+                raise rules.Refused(*reply.refusal)
+            on_reply(reply)
+
+        self.journal.send(command, received)
+
+    def note(self, event: Event, on_reply: Callable[[Reply], None] = lambda reply: None) -> None:
+        self.send(Append(self.run.number, self.run.attempt, event), on_reply)
+
+    def conclude(self, event: Event) -> None:
+        """Record an outcome. Its branch gets it once it is on disk."""
+
+        def stored(reply: Reply) -> None:
+            event.seq = reply.seq
+            self.history.outcomes.append(event)
+
+        self.note(event, stored)
+
+    async def record(self, event: Event) -> bool:
+        """Wait until an event is on disk. False means that the run was cancelled instead."""
+        answered = trio.Event()
+        replies: list[Reply] = []
+
+        def on_reply(reply: Reply) -> None:
+            replies.append(reply)
+            answered.set()
+
+        self.note(event, on_reply)
+        await answered.wait()
+        return replies[0].refusal is None
+
+    def notify(self, kind: NoticeKind, text: str = "", step: str = "") -> None:
+        if self.supervisor.watched:
+            self.supervisor.tell(Notice(kind, text, step))
+
+    # Time.
+
+    def deadline(self, key: str, name: str, events: list[Event], span_s: float) -> float:
+        """A waiting step's deadline, which is set once and then holds across restarts."""
+        if not events:
+            events = [Event("timer_started", key, name, info=info(deadline=time.time() + span_s))]
+            self.note(events[0])
+        return float(events[0].details()["deadline"])
+
+    async def _keep_time(self) -> None:
+        progress = (-1, 0.0)
+        while True:
+            await self.waits.wait_change(1.0 if not self.turns.live else math.inf)
+            if self._halt:
+                return
+            if self.turns.live:
+                self.waits.fire_due(time.time())
+                self._suspend_if_idle()
+            elif progress[0] != len(self.history.recorded):
+                progress = (len(self.history.recorded), time.monotonic())
+            elif time.monotonic() > progress[1] + limits.STUCK_REPLAY_S and _nothing_can_wake():
+                self._left_history("began to wait for something outside ctx")
+
+    def _suspend_if_idle(self) -> None:
+        idle = self.waits and not self.turns.busy and self.turns.quiet and not self.journal.pending
+        if idle and time.monotonic() > self._active_at + limits.IDLE_S:
+            self.halt(Halt.SUSPEND, Event("run_suspended", info=info(wake_at=self.waits.next_at())))
+
+
+def _nothing_can_wake() -> bool:
+    threads = trio.to_thread.current_default_thread_limiter().borrowed_tokens
+    return not threads and trio.lowlevel.current_statistics().seconds_to_next_deadline == math.inf
+
+
+def failure_info(failure: Failure, **more: Any) -> str:
+    return info(**msgspec.structs.asdict(failure), **more)
+
+
+def failure_of(event: Event) -> Failure:
+    return msgspec.json.decode(event.info or "", type=Failure)

@@ -1,0 +1,103 @@
+"""What a run's log means for replay. No I/O, clock or randomness."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+
+from actors._journal.records import OUTCOMES, Event
+
+_MARKS = frozenset({"log", "patched"})
+
+
+class Diverged(Exception):
+    """The code no longer takes the steps that the log records."""
+
+
+class History:
+    """The recorded steps that the code has yet to take again."""
+
+    def __init__(self, newest_first: Iterable[Event]) -> None:
+        self.input = b""
+        self.outcomes: deque[Event] = deque()  # In journal order; live ones join at the end.
+        self.recorded: dict[str, Event] = {}
+        self.unfinished: dict[str, list[Event]] = {}  # The events so far of steps with no outcome.
+        self.marks: set[str] = set()
+        self._lost: set[str] = set()  # Branches that lost a race.
+        self._load(newest_first)
+        self.size = len(self.recorded)
+
+    def _load(self, newest_first: Iterable[Event]) -> None:
+        checkpointed: set[str] = set()
+        decided: set[str] = set()
+        recorded = self.recorded
+        for event in newest_first:
+            step, kind = event.step, event.kind
+            if kind == "run_started":
+                self.input = event.value or b""
+            elif not step or step in recorded or (checkpointed and _under(step, checkpointed)):
+                continue
+            elif kind in OUTCOMES:
+                recorded[step] = event
+                self.unfinished.pop(step, None)  # A timeout's kill can come just too late.
+                self.outcomes.appendleft(event)
+                if kind == "checkpoint":
+                    checkpointed.add(step)
+                elif event.name == "ctx.race":
+                    decided.add(step)
+            elif kind in _MARKS:
+                self.marks.add(step)
+            elif not _under(step, decided):
+                self.unfinished.setdefault(step, []).insert(0, event)
+
+    @property
+    def consumed(self) -> bool:
+        return not self.recorded and not self.unfinished
+
+    def claim(self, step: str, name: str, digest: int) -> Event | list[Event]:
+        """The step's outcome if it has one, and otherwise its events so far."""
+        outcome = self.recorded.get(step)
+        begun = [] if outcome else self.unfinished.get(step, [])
+        if (known := outcome or (begun[0] if begun else None)) is None:
+            return begun
+        if known.name != name:
+            raise Diverged(
+                f"step {step} was recorded as {known.name}, but the code now calls {name}"
+            )
+        if known.digest != digest:
+            raise Diverged(f"{name} (step {step}) was recorded with other arguments")
+        return outcome or self.unfinished.pop(step)
+
+    def head(self) -> Event | None:
+        """The outcome to release next."""
+        while self._lost and self.outcomes and _under(self.outcomes[0].step, self._lost):
+            self.release()
+        return self.outcomes[0] if self.outcomes else None
+
+    def release(self) -> Event:
+        event = self.outcomes.popleft()
+        self.recorded.pop(event.step, None)
+        return event
+
+    def lose(self, branches: set[str]) -> None:
+        """Nobody will ask for what these branches recorded, or are about to."""
+        self._lost |= branches
+        for step in [step for step in self.unfinished if _under(step, branches)]:
+            del self.unfinished[step]
+
+    def forget(self, branches: set[str]) -> None:
+        """The race is recorded as over, so no more can come from these branches."""
+        self._lost -= branches
+
+    def leftover(self) -> str:
+        """Names the first recorded step that the code has not taken."""
+        event = next((e for e in self.outcomes if e.step in self.recorded), None)
+        event = event or next(iter(self.unfinished.values()))[0]
+        return f"{event.name} (step {event.step})"
+
+
+def _under(step: str, ancestors: set[str]) -> bool:
+    while step := step.rpartition(".")[0]:
+        if step in ancestors:
+            return True
+    return False

@@ -1,0 +1,154 @@
+"""The life of an actor's process, from the fork to its last event."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+import traceback
+from types import ModuleType
+from typing import Any, NoReturn
+
+import trio
+
+from actors import _code, _os
+from actors import _codec as codec
+from actors._context import Context
+from actors._errors import UsageError
+from actors._journal.client import JournalClient
+from actors._journal.commands import Append, FromJournal, Read
+from actors._journal.records import Event, Run
+from actors._journal.rules import parking
+from actors._runtime.engine import Engine, Halt
+from actors._runtime.history import History
+from actors._runtime.turns import Branch
+from actors._wire import messages as m
+from actors._wire.channel import Channel
+from actors._wire.link import Link
+
+
+def main(module: ModuleType, control_fd: int, lifeline: int, output: int) -> NoReturn:
+    try:
+        os.setsid()
+        _os.die_with(lifeline)
+        _capture_output(output)
+        control: Channel[m.ToActor] = Channel(control_fd, m.ToActor)
+        control.post(m.Forked(os.getpid()))
+        start = control.receive()
+        if isinstance(start, m.Start):
+            _os.wear_tag(start.tag)
+            trio.run(_Attempt(module, control, start).main)
+    except BaseException:
+        traceback.print_exc()
+    _exit(1)
+
+
+def _capture_output(output: int) -> None:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _exit(code: int) -> NoReturn:
+    """Leave at once: the user's ``finally`` blocks belong to the run, which is not over."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(code)
+
+
+class _Attempt:
+    def __init__(self, module: ModuleType, control: Channel[m.ToActor], start: m.Start) -> None:
+        self.watched = start.watched
+        self._module = module
+        self._run = start.run
+        self._control = Link(control)
+        self._journal = JournalClient()
+        self._first_pipe = control.fds.popleft()
+        self._pipes, self._new_pipes = trio.open_memory_channel[int](1)
+
+    def tell(self, message: m.Notice | m.Deadline) -> None:
+        if isinstance(message, m.Deadline) or len(self._control.channel.unsent) < 100:
+            self._control.post(message)
+
+    async def main(self) -> None:
+        self._engine_made = trio.Event()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_vital, self._keep_journal)
+            nursery.start_soon(_vital, self._obey)
+            await _vital(self._play, nursery)
+
+    async def _play(self, nursery: trio.Nursery) -> None:
+        run = self._run
+        history = History(await read_history(self._journal, run))
+        self._engine = Engine(run, history, self._journal, self, nursery)
+        self._engine_made.set()
+        last = await self._last_event(history)
+        if last is not None:
+            await self._journal.ask(Append(run.number, run.attempt, last))
+        while self._journal.pending:
+            await trio.sleep(0.001)
+        _exit(0)
+
+    async def _last_event(self, history: History) -> Event | None:
+        run, engine = self._run, self._engine
+        try:
+            name, actor = _code.find(self._module, run.code.attribute)
+            if name != run.actor:
+                raise UsageError(f"{run.code} is now the actor {name!r}, not {run.actor!r}")
+        except UsageError as error:
+            return parking("blocked", str(error))
+
+        async def body(branch: Branch) -> Any:
+            return await actor(Context(engine, branch), **actor._bind(codec.decode(history.input)))
+
+        return await engine.play(body)
+
+    async def _keep_journal(self) -> None:
+        pipe = self._first_pipe
+        while True:
+            await self._journal.serve(Link(Channel(pipe, FromJournal)))
+            self._control.post(m.NeedPipe())
+            pipe = await self._new_pipes.receive()
+
+    async def _obey(self) -> None:
+        async with trio.open_nursery() as nursery:
+            async for message in self._control:
+                match message:
+                    case m.Pipe():
+                        self._pipes.send_nowait(self._control.channel.fds.popleft())
+                    case m.Watch():
+                        self.watched = message.watched
+                    case m.Stop():
+                        self._control.post(m.Stopping())
+                        nursery.start_soon(self._stop, message)
+            _exit(1)
+
+    async def _stop(self, message: m.Stop) -> None:
+        await self._engine_made.wait()
+        if message.why == "cancel":
+            self._engine.cancel()
+        else:
+            self._engine.halt(Halt.DRAIN)
+
+
+async def read_history(journal: JournalClient, run: Run) -> list[Event]:
+    events: list[Event] = []
+    before = 0
+    while True:
+        page = await journal.ask(Read(run.number, before))
+        events += page.events
+        if not (before := page.seq):
+            journal.floor = events[0].seq
+            return events
+
+
+async def _vital(task: Any, *args: Any) -> None:
+    """An error here must end the process, not cancel the user's code, which would carry on."""
+    try:
+        await task(*args)
+    except BaseException:
+        traceback.print_exc()
+        _exit(1)

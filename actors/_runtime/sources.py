@@ -1,0 +1,52 @@
+"""Noticing that the code which a spawner imported has been edited since."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_INSTALLED = ("site-packages", "dist-packages")
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+class Sources:
+    def __init__(self) -> None:
+        self._stamps: dict[str, tuple[int, int, int] | None] = {}
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Note each of the user's files before it is read, and compile it from source.
+
+        Cached bytecode is checked by size and whole seconds, so it misses a quick swap of two lines.
+        An installed package is watched through its folder, which an upgrade changes.
+        """
+        original = SourceFileLoader.path_stats
+
+        def path_stats(loader: SourceFileLoader, path: str) -> Any:
+            if path.startswith((_OURS, _STANDARD)) or any(part in path for part in _INSTALLED):
+                return original(loader, path)
+            self._stamps[path] = _stamp(path)
+            raise OSError("do not use the bytecode cache")
+
+        self._stamps |= {entry: _stamp(entry) for entry in sys.path if entry.endswith(_INSTALLED)}
+        SourceFileLoader.path_stats = path_stats  # type: ignore[method-assign, assignment]
+        try:
+            yield
+        finally:
+            SourceFileLoader.path_stats = original  # type: ignore[method-assign]
+
+    def changed(self) -> bool:
+        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())

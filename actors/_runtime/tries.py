@@ -1,0 +1,41 @@
+"""Where a tool call stands, from its events so far. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from actors import _limits as limits
+from actors._journal.records import Event
+
+
+class Tries:
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.unknown = False  # The effect may or may not have happened.
+        self.failures = 0
+        self.last_failure: Event | None = None
+        self.answer: Event | None = None  # A person's word on the outcome.
+        for event in events:
+            self.note(event)
+
+    def note(self, event: Event) -> None:
+        match event.kind:
+            case "step_started" | "step_in_doubt":
+                self.unknown, self.answer = True, None
+            case "step_released":
+                self.unknown = False
+            case "step_retrying" | "step_timed_out":
+                self.failures += 1
+                self.last_failure = event
+            case "step_resolved":
+                self.unknown, self.failures, self.last_failure = False, 0, None
+                self.answer = None if event.details()["answer"] == "retry" else event
+
+    def exhausted(self, retries: int, idempotent: bool) -> bool:
+        """A try that was cut short and then found to have had no effect is owed another."""
+        if self.last_failure is None:
+            return False
+        cut_short = not idempotent and self.last_failure.details().get("cut_short")
+        return self.failures > (max(retries, limits.UNKNOWN_RERUNS) if cut_short else retries)
+
+    def backoff_s(self) -> float:
+        return min(0.05 * 2.0 ** min(self.failures - 1, 20), 10.0)
