@@ -1,0 +1,129 @@
+"""The commands that only read."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from argparse import Namespace
+from typing import Any
+
+from actors._text import inert, one_line
+from supervisor._cli import io
+from supervisor._client import explain, views
+from supervisor._client.client import Client
+
+_TABLE_ROWS = 50
+_OUTPUT_LINES = 20
+
+
+def _when(moment: str) -> str:
+    return moment[:19].replace("T", " ")
+
+
+def _status(run: dict[str, Any]) -> str:
+    return str(run["status"] + (f" ({run['reason']})" if run["reason"] else ""))
+
+
+def list_runs(arguments: Namespace) -> None:
+    limit = arguments.limit or (None if arguments.json else _TABLE_ROWS)
+    with Client(arguments.store, arguments.user) as client:
+        runs = client.list(limit=limit, all_users=arguments.all_users)
+    if arguments.json:
+        io.print_json(runs)
+        return
+    header = ["ID", "ACTOR", "STATUS", "ATTEMPT", "STARTED (UTC)"] + ["USER"] * arguments.all_users
+    rows = [
+        [r["id"], r["actor"], _status(r), r["attempt"], _when(r["created"]), r["user"]]
+        for r in runs
+    ]
+    io.print_table(header, [row[: len(header)] for row in rows])
+    if len(runs) == limit and not arguments.limit:
+        io.say(f"these are the newest {limit}; --limit shows more")
+
+
+def show(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        view = client.show(arguments.id)
+        if arguments.json:
+            io.print_json(view)
+            return
+        with client._reader.reading_run(arguments.id) as (_, run):
+            why = explain.parked(run, client._address) if run.status == "parked" else ""
+    doubts = [
+        f"{call['name']} (step {call['step']}) with {json.dumps(call['arguments'])}"
+        for call in view["in_doubt"]
+    ]
+    fields = {
+        "id": view["id"],
+        "user": view["user"],
+        "actor": f"{view['actor']} ({view['target']})",
+        "status": _status(view),
+        "stalled": view["stalled"],
+        "attempt": view["attempt"],
+        "pid": view["pid"],
+        "started": f"{_when(view['created'])} UTC",
+        "wakes": view["wake_at"] and f"{_when(view['wake_at'])} UTC",
+        "input": io.brief(view["input"], 300),
+        "result": view["status"] == "completed" and io.brief(view["result"], 300),
+        "error": view["error"] and f"{view['error']}\n{view['traceback']}".rstrip(),
+        "in doubt": "\n".join(doubts),
+        "output": "\n".join(line[:300] for line in view["output"].splitlines()[-_OUTPUT_LINES:]),
+    }
+    for label, value in fields.items():
+        if value:
+            print(f"{label:<10}{textwrap.indent(inert(str(value)), ' ' * 10).lstrip()}")
+    if why:
+        print(f"\n{why}")
+
+
+def log(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        for event in client._reader.events(arguments.id, follow=arguments.follow):
+            view = views.event(event)
+            print(json.dumps(view) if arguments.json else _log_line(view), flush=arguments.follow)
+
+
+def _log_line(event: dict[str, Any]) -> str:
+    words = [event["name"], event["step"] and f"(step {event['step']})"]
+    if event["value"] is not None:
+        words.append(io.brief(event["value"]))
+    telling = ("text", "type", "message", "reason", "detail", "cause", "answer")
+    words += [one_line(str(event["info"][key])) for key in telling if key in event["info"]]
+    text = " ".join(word for word in words if word)
+    return inert(f"{event['seq']:>4}  {_when(event['time'])}  {event['kind']:<16} {text}".rstrip())
+
+
+def checkpoints(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        found = client.checkpoints(arguments.id)
+    if arguments.json:
+        io.print_json(found)
+        return
+    rows = [
+        [c["seq"], _when(c["time"]), c["step"], c["iteration"], io.brief(c["state"])] for c in found
+    ]
+    io.print_table(["SEQ", "TIME (UTC)", "STEP", "ITERATION", "STATE"], rows)
+
+
+def ps(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        rows = client.ps()
+    if arguments.json:
+        io.print_json(rows)
+    else:
+        io.print_table(["ROLE", "PID", "RUN"], [[r["role"], r["pid"], r["run"]] for r in rows])
+
+
+def verify(arguments: Namespace) -> int:
+    with Client(arguments.store, arguments.user) as client:
+        report = client.verify()
+    if arguments.json:
+        io.print_json(report)
+    else:
+        verdict = "ok" if report["ok"] else "damaged"
+        lines = [
+            *report["problems"],
+            f"{verdict}: {report['runs']} runs, {report['events']} events",
+        ]
+        print(inert("\n".join(lines)))
+    return 0 if report["ok"] else 1

@@ -1,0 +1,81 @@
+"""What commands read and print. Results go to stdout, and all else to stderr."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from actors import _codec as codec
+from actors._errors import UsageError
+from actors._text import inert, one_line
+
+
+def say(text: str) -> None:
+    print(inert(text), file=sys.stderr, flush=True)
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
+
+
+def print_result(result: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(codec.jsonable(result))
+    elif isinstance(result, str):
+        print(inert(result))
+    elif result is not None:
+        print(inert(json.dumps(codec.jsonable(result), indent=2, ensure_ascii=False)))
+
+
+def brief(value: object, width: int = 60) -> str:
+    return one_line(json.dumps(value, ensure_ascii=False), width)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = [header, *(["" if cell is None else inert(str(cell)) for cell in row] for row in rows)]
+    widths = [max(len(cell) for cell in column) for column in zip(*table, strict=True)]
+    for row in table:
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+
+
+def read_json(flag: str, text: str) -> Any:
+    """JSON given in place, or in a file as @FILE; @- is stdin."""
+    source: str | bytes = text
+    if text == "@-":
+        source = sys.stdin.buffer.read()
+    elif text.startswith("@"):
+        try:
+            with open(os.path.expanduser(text[1:]), "rb") as file:
+                source, flag = file.read(), text[1:]
+        except OSError as error:
+            raise UsageError(f"{flag}: cannot read {text[1:]}: {error.strerror}") from None
+    try:
+        return json.loads(source)  # Given bytes, it knows UTF-8, UTF-16 and their BOMs.
+    except UnicodeDecodeError:
+        raise UsageError(f"{flag} is not in UTF-8 or UTF-16; save it as UTF-8") from None
+    except RecursionError:
+        raise UsageError(f"{flag} is over the nesting limit") from None
+    except ValueError as error:
+        hint = """; a string needs quotes, as in '"text"'""" if text[:1].isalpha() else ""
+        raise UsageError(f"{flag} is not valid JSON: {error}{hint}") from None
+
+
+def write_id(path: str, id: str) -> None:
+    """A reader finds the whole id in the file, or no file."""
+    draft = f"{path}.{os.getpid()}.tmp"
+    try:
+        with open(draft, "w", encoding="utf-8") as file:
+            file.write(f"{id}\n")
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise UsageError(f"cannot write the id {id!r} to {path}: {error.strerror}") from None

@@ -1,0 +1,35 @@
+"""The entry point: it parses, imports the one command that it needs, and maps errors to exit codes."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+from typing import NoReturn
+
+from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
+from actors._text import inert
+from supervisor._cli import parser
+
+_EXIT_CODES: dict[type, int] = {RunFailed: 1, RunParked: 3, RunCancelled: 4}
+
+
+def main() -> NoReturn:
+    arguments = parser.build().parse_args()
+    module, _, function = arguments.handler.partition(":")
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        code = getattr(importlib.import_module(f"supervisor._cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except PerdureError as error:
+        code = _EXIT_CODES.get(type(error), 2)
+        print(("perdure: " if code == 2 else "") + inert(str(error)), file=sys.stderr)
+    except KeyboardInterrupt:
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    sys.exit(code or 0)

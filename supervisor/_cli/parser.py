@@ -1,0 +1,86 @@
+"""Every command and flag. It is argparse because a CLI library would double the start-up time."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
+
+_TARGET = "file.py:name or package.module:name"
+_EXIT_CODES = "exit codes: 0 done, 1 failed, 2 bad usage, 3 parked, 4 cancelled, 130 interrupted"
+
+
+def build() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="perdure",
+        description="Run agents that outlive crashes, deploys and reboots.",
+        epilog=_EXIT_CODES,
+        allow_abbrev=False,
+    )
+    _common(parser, None)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for group in (_running, _steering, _inspecting):
+        group(commands)
+    return parser
+
+
+def add(
+    commands: Commands, name: str, handler: str, summary: str, *, id: bool = False
+) -> argparse.ArgumentParser:
+    """``handler`` is module:function, in this package."""
+    parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    parser.set_defaults(handler=handler)
+    if id:
+        parser.add_argument("id", metavar="ID")
+    _common(parser, argparse.SUPPRESS)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    return parser
+
+
+def _common(parser: argparse.ArgumentParser, default: object) -> None:
+    option = functools.partial(parser.add_argument, default=default)
+    option("--store", help="a path, a URL or memory (default: $PERDURE_STORE, .perdure/journal.db)")
+    option("--user", help="the namespace of run ids")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, found {text!r}")
+    return int(text)
+
+
+def _running(commands: Commands) -> None:
+    run = add(commands, "run", "running:run", "start, attach to or resume a run; print its result")
+    run.add_argument("target", metavar="TARGET", help=_TARGET)
+    run.add_argument("--id", help="the run's id, and so its idempotency key (default: a new one)")
+    run.add_argument("--input", metavar="JSON|@FILE", help="an object of the actor's arguments")
+    run.add_argument("--idfile", metavar="F", help="write the id here before any tool runs")
+
+    resume = add(commands, "resume", "running:resume", "let a run go on; print its result", id=True)
+    resume.add_argument("--target", help=f"where its code is now: {_TARGET}")
+
+
+def _steering(commands: Commands) -> None:
+    add(commands, "cancel", "steering:cancel", "cancel a run", id=True)
+
+    resolve = add(commands, "resolve", "steering:resolve", "settle a call in doubt", id=True)
+    answer = resolve.add_mutually_exclusive_group(required=True)
+    answer.add_argument("--done", metavar="JSON", help="it took effect, with this result")
+    answer.add_argument("--retry", action="store_true", help="it did not; run it again")
+    answer.add_argument("--fail", metavar="TEXT", help="raise a ToolError in the actor")
+    resolve.add_argument("--step", help="which step, if several are in doubt")
+
+
+def _inspecting(commands: Commands) -> None:
+    runs = add(commands, "list", "inspecting:list_runs", "list runs")
+    runs.add_argument("--limit", type=positive, help="the newest N (default: 50; with --json, all)")
+    runs.add_argument("--all-users", action="store_true", help="in every namespace")
+    add(commands, "show", "inspecting:show", "say where a run is, and why", id=True)
+    log = add(commands, "log", "inspecting:log", "print a run's events", id=True)
+    log.add_argument("--follow", "-f", action="store_true", help="until it finishes or parks")
+    add(commands, "checkpoints", "inspecting:checkpoints", "list a run's checkpoints", id=True)
+    add(commands, "ps", "inspecting:ps", "list the store's processes")
+    add(commands, "verify", "inspecting:verify", "check the store and every run's log")

@@ -1,0 +1,77 @@
+"""What a waiting command shows on stderr: a live line on a terminal, and only notes elsewhere."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Self
+
+from actors._text import inert, one_line
+from actors._wire.messages import Notice
+
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.spinner import Spinner
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._live: Live | None = None
+        self._running: dict[str, str] = {}
+        self._steps = 0
+        self._last = "starting"
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.live import Live
+            from rich.spinner import Spinner
+
+            self._spinner: Spinner = Spinner("dots")
+            self._live = Live(
+                console=Console(stderr=True),
+                get_renderable=self._render,
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=10,
+            )
+            self._live.start(refresh=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def __call__(self, notice: Notice) -> None:
+        match notice.kind:
+            case "replayed":
+                self._running.clear()
+                self._steps = int(notice.text)
+                self.say(f"resumed: replayed {_steps(self._steps)} from the journal")
+            case "started":
+                self._running[notice.step] = notice.text
+            case "finished" | "failed":
+                self._running.pop(notice.step, None)
+                self._steps += 1
+                self._last = f"{notice.text} {notice.kind}"
+            case "checkpoint":
+                self._last = f"checkpoint {notice.text}"
+            case _:
+                self.say(notice.text)
+
+    def say(self, text: str) -> None:
+        if self._live:
+            self._live.console.out(inert(text), highlight=False)
+        else:
+            print(inert(text), file=sys.stderr, flush=True)
+
+    def _render(self) -> Spinner:
+        from rich.text import Text
+
+        now = ", ".join(list(self._running.values())) or self._last
+        self._spinner.update(text=Text(one_line(f"{_steps(self._steps)} done | {now}", 76)))
+        return self._spinner
+
+
+def _steps(count: int) -> str:
+    return f"{count} step{'' if count == 1 else 's'}"

@@ -1,0 +1,49 @@
+"""The commands that wait for a run."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
+
+from supervisor._cli import io
+from supervisor._cli.progress import Progress
+from supervisor._client.client import Client
+from supervisor._client.verbs import Verb
+
+
+def attend(client: Client, verb: Callable[[Progress], Verb[Any]]) -> Any:
+    """Wait for a run's result, and show its progress meanwhile."""
+    try:
+        with Progress() as progress:
+            return client._drive(verb(progress), progress)
+    except KeyboardInterrupt:
+        io.say(
+            "interrupted: steps in flight may finish first (Ctrl-C again not to wait). "
+            "The run is kept; 'perdure resume ID' goes on."
+        )
+        raise
+
+
+def run(arguments: Namespace) -> None:
+    input = None if arguments.input is None else io.read_json("--input", arguments.input)
+
+    def verb(progress: Progress) -> Verb[Any]:
+        def on_start(id: str) -> None:
+            if arguments.idfile:
+                io.write_id(arguments.idfile, id)
+            if arguments.id is None:
+                progress.say(f"run {id}")
+
+        return client._verbs.run(arguments.target, input, arguments.id, on_start)
+
+    with Client(arguments.store, arguments.user) as client:
+        result = attend(client, verb)
+    io.print_result(result, arguments.json)
+
+
+def resume(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        client.show(arguments.id)  # An unknown id should create no store.
+        result = attend(client, lambda _: client._verbs.resume(arguments.id, arguments.target))
+    io.print_result(result, arguments.json)

@@ -1,0 +1,1 @@
+"""What runs in a client: reaching a supervisor, and reading a store."""

@@ -1,0 +1,158 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+import builtins
+import itertools
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from msgspec.structs import replace
+
+from actors import _code
+from actors._errors import UsageError
+from actors._journal import address
+from actors._text import check_name
+from supervisor import _protocol as p
+from supervisor._client import views
+from supervisor._client.dial import Dialer
+from supervisor._client.reader import Reader
+from supervisor._client.session import OnNotice, Session
+from supervisor._client.verbs import MISSING, Verb, Verbs
+
+if TYPE_CHECKING:
+    from actors._actor import Actor
+
+R = TypeVar("R")
+StoreName = str | os.PathLike[str] | None
+Input = Mapping[str, Any] | None
+
+
+class Client:
+    """A handle on one store. Threads may share it. Close it, or use it in a ``with`` block."""
+
+    def __init__(self, store: StoreName = None, user: str | None = None) -> None:
+        user = check_name("a user", user) if user else ""
+        place = address.parse(store)
+        self._folder = None if place else os.path.realpath(tempfile.mkdtemp(prefix="perdure-"))
+        self._address = place or address.Address(f"{self._folder}/journal.db")
+        self._reader = Reader(self._address, user)
+        self._verbs = Verbs(self._address, user)
+        self._lock = threading.Lock()
+        self._session: Session | None = None
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Without a daemon, runs that only this client waited for drain, and stay resumable."""
+        with self._lock:
+            self._closed = True
+        if self._session:
+            self._session.close()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    @overload
+    def run(self, actor: Actor[R], input: Input = None, *, id: str | None = None) -> R: ...
+    @overload
+    def run(self, actor: str, input: Input = None, *, id: str | None = None) -> Any: ...
+    def run(self, actor: Actor[Any] | str, input: Input = None, *, id: str | None = None) -> Any:
+        """Start the run, attach to it, resume it or fetch its stored result, whichever applies."""
+        return self._drive(self._verbs.run(actor, input, id))
+
+    def start(self, actor: Actor[Any] | str, input: Input = None, *, id: str | None = None) -> str:
+        """Record a run and return its id. Without a daemon it runs once someone waits for it."""
+        return self._drive(self._verbs.start(actor, input, id))
+
+    def wait(self, id: str, *, timeout: float | None = None) -> Any:
+        """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
+        return self._drive(self._verbs.wait(id), timeout_s=timeout)
+
+    def resume(self, id: str, *, target: Actor[Any] | str | None = None) -> Any:
+        """Let a parked or interrupted run go on, and wait for its result."""
+        return self._drive(self._verbs.resume(id, target))
+
+    def cancel(self, id: str) -> None:
+        self._drive(self._verbs.cancel(id))
+
+    def resolve(
+        self,
+        id: str,
+        *,
+        done: Any = MISSING,
+        retry: bool = False,
+        fail: str | None = None,
+        step: str | None = None,
+    ) -> None:
+        """Say what became of a call that is in doubt."""
+        self._drive(self._verbs.resolve(id, done, retry, fail, step))
+
+    def show(self, id: str) -> dict[str, Any]:
+        return self._reader.show(id)
+
+    def list(
+        self, *, limit: int | None = None, all_users: bool = False
+    ) -> builtins.list[dict[str, Any]]:
+        """The runs, or the newest ``limit`` of them, oldest first."""
+        return [*itertools.islice(self._reader.runs(all_users=all_users), limit)][::-1]
+
+    def log(self, id: str) -> builtins.list[dict[str, Any]]:
+        return [views.event(event) for event in self._reader.events(id)]
+
+    def follow(self, id: str) -> Iterator[dict[str, Any]]:
+        """The run's events, past and future, until it finishes or parks."""
+        return (views.event(event) for event in self._reader.events(id, follow=True))
+
+    def checkpoints(self, id: str) -> builtins.list[dict[str, Any]]:
+        return [views.checkpoint(event) for event in self._reader.events(id, kind="checkpoint")]
+
+    def ps(self) -> builtins.list[dict[str, Any]]:
+        return self._reader.ps()
+
+    def verify(self) -> dict[str, Any]:
+        return self._reader.verify()
+
+    def _ask(self, question: p.Question, on_notice: OnNotice | None = None) -> Future[p.Answer]:
+        if _code.loading:
+            raise UsageError(
+                "a run was started while the app was being imported; "
+                'put that call under if __name__ == "__main__":'
+            )
+        with self._lock:
+            if self._closed:
+                raise UsageError("this client is closed")
+            if self._session is None:
+                self._session = Session(Dialer(self._address, temporary=bool(self._folder)))
+        if on_notice and isinstance(question, p.Wait):
+            question = replace(question, watch=True)
+        return self._session.ask(question, on_notice)
+
+    def _drive(
+        self, verb: Verb[R], on_notice: OnNotice | None = None, timeout_s: float | None = None
+    ) -> R:
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        answer: Any = None
+        while True:
+            try:
+                question = verb.send(answer)
+            except StopIteration as end:
+                result: R = end.value
+                return result
+            future = self._ask(question, on_notice)
+            try:
+                answer = future.result(deadline and max(deadline - time.monotonic(), 0))
+            except TimeoutError:
+                raise TimeoutError(f"the run has not finished after {timeout_s:g} s") from None
+            finally:
+                future.cancel()

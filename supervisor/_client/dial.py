@@ -1,0 +1,118 @@
+"""Reaching a store's supervisor, and starting one if none is up."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import threading
+import time
+
+import msgspec
+
+from actors import _limits as limits
+from actors import _os
+from actors._errors import StoreError
+from actors._journal.address import Address
+from actors._wire.channel import Channel, Closed
+from supervisor import _launch
+from supervisor._protocol import SOCKET, Answer, Ask, Options, Survey, ToClient, Welcome
+
+_PATIENCE_S = limits.DRAIN_S + 60
+_LOG_BYTES = 4 * limits.MIB
+
+
+def connect(address: Address) -> Channel[ToClient] | None:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(1)
+    try:
+        with _os.socket_address(address.file(SOCKET)) as path:
+            connection.connect(path)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, PermissionError):
+            raise StoreError(f"only the owner of {address.path} can use it") from None
+        return None
+    return Channel(connection, ToClient)
+
+
+def survey(address: Address, timeout_s: float) -> Answer | None:
+    """Ask the supervisor how things stand, if one is up and answers."""
+    if (channel := connect(address)) is None:
+        return None
+    with contextlib.closing(channel), contextlib.suppress(Closed, TimeoutError):
+        channel.post(Ask(1, Survey()))
+        while not isinstance(message := channel.receive(timeout_s), Answer):
+            pass
+        return message
+    return None
+
+
+class Dialer:
+    def __init__(self, address: Address, *, temporary: bool) -> None:
+        self._address = address
+        self._temporary = temporary
+        self._reaper: threading.Thread | None = None
+
+    def dial(self) -> tuple[Channel[ToClient], Welcome]:
+        self._address.prepare()
+        deadline, starts = time.monotonic() + _PATIENCE_S, 0
+        while time.monotonic() < deadline and starts < limits.DEATHS:
+            channel = connect(self._address)
+            if channel is None and (lock := self._address.try_lock("supervisor")) is not None:
+                channel, starts = self._start(lock), starts + 1
+            if channel is not None and (welcome := _greeting(channel, deadline)):
+                return channel, welcome
+            time.sleep(0.01)
+        raise StoreError(
+            f"no supervisor for {self._address.path} answers or can be started; "
+            f"see {self._address.file('supervisor.log')}"
+        )
+
+    def _start(self, lock: int) -> Channel[ToClient]:
+        """The lock passes to the new process, so of many clients only one starts a supervisor."""
+        ours, theirs = socket.socketpair()
+        options = Options(
+            store=self._address.path, lock=lock, founder=theirs.fileno(), temporary=self._temporary
+        )
+        with contextlib.ExitStack() as stack:
+            stack.callback(os.close, lock)
+            stack.enter_context(theirs)
+            log = self._open_log(stack)
+            process = _launch.python(
+                "supervisor._server.boot", msgspec.json.encode(options).decode(),
+                fds=[lock, theirs.fileno()], stdout=log, stderr=log, cwd="/", start_new_session=True,
+            )  # fmt: skip
+        self._reaper = threading.Thread(target=process.wait, name="perdure reaper", daemon=True)
+        self._reaper.start()
+        return Channel(ours, ToClient)
+
+    def _open_log(self, stack: contextlib.ExitStack) -> int:
+        path = self._address.file("supervisor.log")
+        try:
+            if os.path.exists(path) and os.path.getsize(path) > _LOG_BYTES:
+                os.replace(path, f"{path}.old")
+            fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        except OSError:
+            return subprocess.DEVNULL
+        stack.callback(os.close, fd)
+        return fd
+
+    def reap(self) -> None:
+        """Wait for the supervisor that this client started, which has said that it is leaving."""
+        if self._reaper:
+            self._reaper.join(10)
+
+
+def _greeting(channel: Channel[ToClient], deadline: float) -> Welcome | None:
+    try:
+        welcome = channel.receive(max(deadline - time.monotonic(), 0))
+    except (Closed, TimeoutError):
+        welcome = None
+    if isinstance(welcome, Welcome) and not welcome.error:
+        return welcome
+    channel.close()
+    if isinstance(welcome, Welcome):
+        raise StoreError(welcome.error)
+    return None

@@ -1,0 +1,53 @@
+"""Why a run is where it is, and the command that goes on."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
+from actors._journal.address import DEFAULT, Address
+from actors._journal.records import Event, Run
+from actors._text import inert
+from supervisor._client.views import error_of
+
+
+def command(verb: str, run: Run, address: Address, *more: str) -> str:
+    words = ["perdure", verb, shlex.quote(run.id), *more]
+    if run.user:
+        words += ["--user", shlex.quote(run.user)]
+    if address.path != os.path.realpath(os.environ.get("PERDURE_STORE") or DEFAULT):
+        words += ["--store", shlex.quote(address.path)]
+    return " ".join(words)
+
+
+def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
+    """For a parked run: each choice, and its command."""
+    choices = []
+    for step in run.unsettled:
+        pick = ["--step", step] if len(run.unsettled) > 1 else []
+        it = f"step {step}" if pick or run.reason != "in_doubt" else "it"
+        did = "did" if it == "it" else "took effect"
+        choices += [
+            (f"if {it} {did}:", command("resolve", run, address, *pick, "--done", "RESULT_JSON")),
+            (f"if {it} did not:", command("resolve", run, address, *pick, "--retry")),
+        ]
+    return [*choices, ("then:" if choices else "to go on:", command("resume", run, address))]
+
+
+def parked(run: Run, address: Address) -> str:
+    choices = next_steps(run, address)
+    width = max(len(label) for label, _ in choices)
+    lines = [f"  {label:<{width}}  {text}" for label, text in choices]
+    return inert("\n".join([f"run {run.id!r} is parked ({run.reason}): {run.detail}", *lines]))
+
+
+def trouble(run: Run, end: Event | None, address: Address) -> PerdureError:
+    """The exception for a run that has stopped without a result."""
+    if run.status == "parked":
+        return RunParked(run.id, parked(run, address), run.reason or "")
+    if run.status == "cancelled":
+        doubt = "".join(f"; step {step} may or may not have taken effect" for step in run.unsettled)
+        return RunCancelled(run.id, f"run {run.id!r} was cancelled{doubt}")
+    error, where = error_of(end) or "", end.details()["traceback"] if end else ""
+    return RunFailed(run.id, inert(f"run {run.id!r} failed: {error}\n{where}".rstrip()), error)

@@ -1,0 +1,153 @@
+"""The verbs that need a supervisor, with no I/O of their own.
+
+Each is a generator that yields a question and is sent the answer, so that blocking and async
+clients share them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from actors import _code
+from actors import _codec as codec
+from actors._errors import UsageError
+from actors._journal import commands as c
+from actors._journal.address import Address
+from actors._journal.records import Code, Origin, Run
+from actors._text import check_name
+from actors._types import convert
+from supervisor import _protocol as p
+from supervisor._client import explain
+
+if TYPE_CHECKING:
+    from actors._actor import Actor
+
+    Target = Actor[Any] | str
+
+T = TypeVar("T")
+Verb = Generator[p.Question, p.Answer, T]
+
+MISSING: Any = object()
+
+
+def _ask(question: p.Question) -> Verb[p.Answer]:
+    answer = yield question
+    if answer.refusal:
+        raise UsageError(answer.refusal[1])
+    return answer
+
+
+def _run_of(answer: p.Answer) -> Run:
+    if answer.run is None:
+        raise RuntimeError("the supervisor's answer names no run")
+    return answer.run
+
+
+class Verbs:
+    def __init__(self, address: Address, user: str) -> None:
+        self._address = address
+        self._user = user
+
+    def start(
+        self, target: Target, input: Mapping[str, Any] | None, id: str | None, hold: bool = False
+    ) -> Verb[str]:
+        if id is not None:
+            check_name("a run's id", id)
+        data, digest = _encode_input({} if input is None else input)
+        name, code = yield from self._identify(target, data, id)
+        id = id or f"{name[:100]}-{os.urandom(6).hex()}"
+        if hold:
+            yield p.Hold(self._user, id)
+        seed, nonce = os.urandom(16).hex(), os.urandom(16).hex()
+        origin = Origin(user=self._user, id=id, actor=name, code=code, seed=seed, nonce=nonce)
+        yield from _ask(c.Submit(origin, data, digest))
+        return id
+
+    def run(
+        self,
+        target: Target,
+        input: Mapping[str, Any] | None,
+        id: str | None,
+        on_start: Callable[[str], None] | None = None,
+    ) -> Verb[Any]:
+        """``on_start`` is called when the start is durable, and before any tool runs."""
+        id = yield from self.start(target, input, id, hold=on_start is not None)
+        if on_start:
+            on_start(id)
+        result = yield from self.wait(id)
+        if not isinstance(target, str):
+            with contextlib.suppress(UsageError):  # A result is worth more than its annotation.
+                return convert(result, target._hints.get("return", Any))
+        return result
+
+    def wait(self, id: str) -> Verb[Any]:
+        answer = yield from _ask(
+            p.Wait(self._user, check_name("a run's id", id), dict(os.environb))
+        )
+        if answer.end and answer.end.kind == "run_completed":
+            return codec.decode(answer.end.value or b"")
+        raise explain.trouble(_run_of(answer), answer.end, self._address)
+
+    def resume(self, id: str, target: Target | None = None) -> Verb[Any]:
+        check_name("a run's id", id)
+        name, code = (yield from self._identify(target, None, None)) if target else ("", None)
+        yield from _ask(c.Resume(self._user, id, code, name))
+        return (yield from self.wait(id))
+
+    def cancel(self, id: str) -> Verb[None]:
+        yield from _ask(c.Cancel(self._user, check_name("a run's id", id)))
+
+    def resolve(
+        self, id: str, done: Any, retry: bool, fail: str | None, step: str | int | None
+    ) -> Verb[None]:
+        if (done is not MISSING) + bool(retry) + (fail is not None) != 1:
+            raise UsageError("resolve takes exactly one of done, retry and fail")
+        name = (self._user, check_name("a run's id", id), None if step is None else str(step))
+        if retry:
+            yield from _ask(c.Resolve(*name, "retry"))
+        elif fail is not None:
+            yield from _ask(c.Resolve(*name, "fail", codec.encode(str(fail))))
+        else:
+            yield from _ask(c.Resolve(*name, "done", codec.encode(done)))
+
+    def _identify(
+        self, target: Target, input: bytes | None, id: str | None
+    ) -> Verb[tuple[str, Code]]:
+        if not isinstance(target, str):
+            return _identify_here(target, input)
+        code = _code.parse_target(target)
+        answer = yield p.Identify(code, input, dict(os.environb))
+        if answer.refusal is None:
+            return answer.text, code
+        # A run that exists is still owed its result, or a word on why it cannot go on.
+        run = (yield c.Get(self._user, id)).run if id else None
+        if run and (run.code.attribute, run.code.app.module, run.code.app.file) == (
+            code.attribute, code.app.module, code.app.file,
+        ):  # fmt: skip
+            return run.actor, code
+        raise UsageError(answer.refusal[1])
+
+
+def _identify_here(target: object, input: bytes | None) -> tuple[str, Code]:
+    from actors._actor import Actor
+
+    if not isinstance(target, Actor):
+        raise UsageError(f"{target!r} is not an actor; mark it with @actor")
+    name, code = _code.locate(target)
+    if input is not None:
+        target._bind(codec.decode(input))
+    return name, code
+
+
+def _encode_input(input: object) -> tuple[bytes, int]:
+    """The digest is of its JSON form, so the same input from Python and from a shell is the same."""
+    if not isinstance(input, Mapping) or not all(isinstance(key, str) for key in input):
+        raise UsageError(
+            "the input must be an object whose keys name the actor's parameters, "
+            f"not a {type(input).__name__}"
+        )
+    data = codec.encode(input)
+    return data, codec.digest(codec.jsonable(codec.decode(data)))

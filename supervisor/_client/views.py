@@ -1,0 +1,96 @@
+"""Runs and events as the JSON that commands print."""
+
+from __future__ import annotations
+
+import datetime as dt
+from typing import Any
+
+from actors import _codec as codec
+from actors import _os
+from actors._journal.records import Event, Run
+from actors._journal.store import Store
+
+View = dict[str, Any]
+
+
+def moment(seconds: float) -> str:
+    return dt.datetime.fromtimestamp(seconds, dt.UTC).isoformat(timespec="microseconds")
+
+
+def value(data: bytes | None) -> Any:
+    return None if data is None else codec.jsonable(codec.decode(data))
+
+
+def error_of(end: Event | None) -> str | None:
+    if end is None or end.kind != "run_failed":
+        return None
+    failure = end.details()
+    return f"{failure['type']}: {failure['message']}".removesuffix(": ")
+
+
+def status_of(run: Run) -> str:
+    """Actors die with their supervisor, and then nobody is left to record it."""
+    if run.status == "running" and not (run.process and _os.is_alive(run.process)):
+        return "queued"
+    return run.status
+
+
+def summary(store: Store, run: Run) -> View:
+    end = store.event(run.number, run.ended) if run.ended else None
+    status = status_of(run)
+    return {
+        "id": run.id,
+        "user": run.user or None,
+        "actor": run.actor,
+        "status": status,
+        "reason": run.reason,
+        "attempt": run.attempt,
+        "pid": run.process.pid if run.process and status == "running" else None,
+        "result": value(end.value) if end else None,
+        "error": error_of(end),
+        "usage": {"tokens": 0, "cost_usd": 0.0},
+        "created": moment(run.created),
+        "updated": moment(run.updated),
+    }
+
+
+def details(store: Store, run: Run) -> View:
+    end = store.event(run.number, run.ended) if run.ended else None
+    settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
+    intents = [store.event(run.number, seq) for seq in run.unsettled.values()] if settled else []
+    return summary(store, run) | {
+        "target": str(run.code),
+        "input": value(store.event(run.number, 1).value),
+        "detail": run.detail or None,
+        "traceback": end.details().get("traceback") if end else None,
+        "in_doubt": [
+            {"step": e.step, "name": e.name, "arguments": value(e.value)} for e in intents
+        ],
+        "wake_at": moment(run.wake_at) if run.wake_at and run.status == "waiting" else None,
+        "events": store.last_seq(run.number),
+        "output": store.output(run.number).decode(errors="backslashreplace"),
+    }
+
+
+def event(event: Event) -> View:
+    return {
+        "seq": event.seq,
+        "time": moment(event.time),
+        "kind": event.kind,
+        "step": event.step if event.step and "#" not in event.step else None,
+        "name": event.name or None,
+        "value": value(event.value),
+        "info": event.details(),
+    }
+
+
+def checkpoint(event: Event) -> View:
+    found = event.details()
+    return {
+        "seq": event.seq,
+        "time": moment(event.time),
+        "step": event.step,
+        "iteration": found["iteration"],
+        "done": found["done"],
+        "state": value(event.value),
+    }

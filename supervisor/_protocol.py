@@ -1,0 +1,87 @@
+"""What clients and the supervisor say to each other on the control socket."""
+
+from __future__ import annotations
+
+import msgspec
+
+from actors._journal.commands import ClientCommand, Named
+from actors._journal.records import Code, Event, Run
+from actors._wire.messages import Message, Notice
+
+SOCKET = "control.sock"
+
+Environment = dict[bytes, bytes]
+
+
+class Options(msgspec.Struct, kw_only=True):
+    """How a supervisor process is to run."""
+
+    store: str
+    lock: int  # The descriptor that holds the supervisor's lock.
+    founder: int | None = None  # The descriptor of a connection to the client that started it.
+    temporary: bool = False  # Remove the store's folder on the way out.
+    max_actors: int | None = None
+
+
+class Wait(Named, frozen=True):
+    """Answered when the run has finished or parked."""
+
+    environment: Environment
+    watch: bool = False
+
+
+class Identify(Message, frozen=True):
+    """Import a target, check an input against it, and answer with the actor's identity."""
+
+    code: Code
+    input: bytes | None
+    environment: Environment
+
+
+class Hold(Named, frozen=True):
+    """Do not start this run before this client waits for it, or leaves."""
+
+
+class Forget(Message, frozen=True):
+    op: int
+
+
+class Survey(Message, frozen=True):
+    pass
+
+
+class Leave(Message, frozen=True):
+    """Answered when the runs that only this client wanted have drained."""
+
+
+Question = ClientCommand | Wait | Identify | Hold | Forget | Survey | Leave
+
+
+class Ask(msgspec.Struct, array_like=True):
+    op: int
+    question: Question
+    resent: bool = False
+
+
+class Welcome(Message, frozen=True):
+    pid: int
+    daemon: bool = False
+    error: str = ""
+
+
+class Answer(Message, frozen=True):
+    op: int
+    refusal: tuple[str, str] | None = None
+    run: Run | None = None
+    end: Event | None = None
+    text: str = ""
+    processes: list[tuple[str, int, str | None]] = []
+    last: bool = False  # The supervisor is about to exit.
+
+
+class Progress(Message, frozen=True):
+    op: int  # 0 if it concerns every run.
+    notice: Notice
+
+
+ToClient = Welcome | Answer | Progress

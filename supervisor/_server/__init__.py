@@ -1,0 +1,1 @@
+"""The supervisor process. It decides; it imports no user code and writes no SQL."""

@@ -1,0 +1,176 @@
+"""One attempt of a run, seen from outside: fork, claim, watch over, sweep, release."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import trio
+from msgspec.structs import replace
+
+from actors import _crashpoints as crashpoints
+from actors import _limits as limits
+from actors import _os, _sweep
+from actors._journal.commands import Block, Claim, Release
+from actors._journal.records import FINISHED, Event, ProcessId, Run
+from actors._journal.rules import Refused
+from actors._wire import messages as m
+from actors._wire.channel import Closed
+from supervisor._protocol import Environment
+from supervisor._server.exits import describe_exit, wait_exit
+from supervisor._server.keeper import Keeper
+from supervisor._server.log import log
+from supervisor._server.output import Capture
+from supervisor._server.spawners import Child, Spawners, Unloadable
+from supervisor._server.sweeper import Sweeper
+
+
+@dataclass
+class Services:
+    store: str
+    journal: Keeper
+    spawners: Spawners
+    sweeper: Sweeper
+    drain_s: float = limits.DRAIN_S
+
+
+class Attempt:
+    def __init__(self, run: Run, services: Services, notify: Callable[[m.Notice], None]) -> None:
+        self.run = run  # Kept current by the scheduler.
+        self.pid: int | None = None
+        self.over = trio.Event()
+        self._services = services
+        self._notify = notify
+        self._watched = False
+        self._child: Child | None = None
+        self._forking = trio.CancelScope()
+        self._stop: m.Stop | None = None
+        self._stop_at = math.inf
+        self._deadlines: dict[str, tuple[float, Event]] = {}
+        self._alarm = trio.CancelScope()
+        self._timed_out = ""
+
+    def stop(self, request: m.Stop) -> None:
+        if self._stop in (request, m.Stop("cancel")) and self._stop_at < math.inf:
+            return
+        self._stop = request
+        self._forking.cancel()
+        patience_s = limits.UNRESPONSIVE_S if request.why == "cancel" else self._services.drain_s
+        self._stop_at = trio.current_time() + patience_s
+        self._post(request)
+        self._rearm()
+
+    def reprieve(self) -> None:
+        """The run is wanted again, so its steps in flight need not be cut off."""
+        if self._stop == m.Stop("drain"):
+            self._stop_at = math.inf
+            self._rearm()
+
+    def watch(self, watched: bool) -> None:
+        if watched != self._watched:
+            self._watched = watched
+            self._post(m.Watch(watched))
+
+    async def live(self, environment: Environment) -> Release | None:
+        """Returns when the process is dead; None if the run was never claimed."""
+        journal, run = self._services.journal, self.run
+        with contextlib.ExitStack() as held, contextlib.suppress(Refused):
+            try:
+                with self._forking:
+                    child = await self._services.spawners.fork(run.code.app, environment, held)
+            except Unloadable as error:
+                await journal.ask(Block(run.number, run.code, str(error)))
+                return None
+            if self._forking.cancel_called:
+                return None
+            process = replace(_os.identify(child.pid), store=self._services.store)
+            if crashpoints.ARMED:
+                crashpoints.reach("supervisor.before_claim", run=run.id)
+            claimed = (await journal.ask(Claim(run.number, run.code, process))).run or run
+            if crashpoints.ARMED:
+                crashpoints.reach("supervisor.after_claim", run=run.id)
+            if self.run.attempt < claimed.attempt:
+                self.run = claimed
+            return await self._watch_over(child, claimed, process)
+        return None
+
+    async def _watch_over(self, child: Child, run: Run, process: ProcessId) -> Release:
+        capture = Capture(child.output, run.number, self._services.journal)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._converse, child, run, process)
+            nursery.start_soon(capture.run)
+            self.pid = child.pid
+            await self._wait_exit(process)
+            self.pid = self._child = None
+            nursery.cancel_scope.cancel()
+        capture.finish()
+        if self._timed_out:  # It may have finished just before the kill.
+            with contextlib.suppress(Closed):
+                for message in child.control.drain():
+                    self._hear(message)
+        if expired := self._deadlines.get(self._timed_out):
+            return Release(run.number, run.attempt, "killed at a tool's timeout", event=expired[1])
+        if self._stop or self._timed_out or self.run.status != "running":
+            return Release(run.number, run.attempt, "drained" if self._stop else "stopped")
+        cause = describe_exit(await child.spawner.exit_code(child.pid))
+        if self.run.status == "running":
+            log("actor_died", run=run.id, attempt=run.attempt, cause=cause)
+        return Release(run.number, run.attempt, cause, died=True)
+
+    async def _converse(self, child: Child, run: Run, process: ProcessId) -> None:
+        journal = self._services.journal
+        with contextlib.suppress(OSError):  # Out of descriptors: this attempt ends, not the rest.
+            pipe = await journal.open_pipe()
+            child.control.post(m.Start(run, _sweep.tag(process.store, run), self._watched), [pipe])
+            self._child = child
+            if self._stop:
+                self._post(self._stop)
+            async for message in child.control:
+                if isinstance(message, m.NeedPipe):
+                    child.control.post(m.Pipe(), [await journal.open_pipe()])
+                else:
+                    self._hear(message)
+        _os.kill(process.pid, process.started)
+
+    def _hear(self, message: m.FromActor) -> None:
+        match message:
+            case m.Notice():
+                self._notify(message)
+            case m.Deadline(event, None):
+                self._deadlines.pop(event.step, None)
+            case m.Deadline(event, float(after_s)):
+                self._deadlines[event.step] = (trio.current_time() + after_s, event)
+                self._rearm()
+            case m.Stopping() if self._stop == m.Stop("cancel"):
+                self._stop_at = trio.current_time() + limits.SETTLE_S
+
+    async def _wait_exit(self, process: ProcessId) -> None:
+        while self._kill_at() > trio.current_time():
+            with trio.CancelScope(deadline=self._kill_at()) as self._alarm:
+                await wait_exit(process.pid, process.started)
+                return
+            await trio.sleep(0.002)  # Word that a deadline is off may be waiting to be read.
+        if self._deadlines:
+            at, event = min(self._deadlines.values(), key=lambda deadline: deadline[0])
+            self._timed_out = event.step if at <= trio.current_time() else ""
+        _os.kill(process.pid, process.started)
+        await wait_exit(process.pid, process.started)
+
+    def _kill_at(self) -> float:
+        return min([self._stop_at, *(at for at, _ in self._deadlines.values())])
+
+    def _rearm(self) -> None:
+        self._alarm.deadline = self._kill_at()
+
+    def _post(self, message: m.ToActor) -> None:
+        if self._child:
+            self._child.control.post(message)
+
+
+async def release(services: Services, run: Run, how: Release, *, urgent: bool) -> None:
+    """No claim of the run succeeds before this is done."""
+    await services.sweeper.sweep(run, urgent=urgent or run.status not in FINISHED)
+    with contextlib.suppress(Refused):
+        await services.journal.ask(how)
