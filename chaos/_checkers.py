@@ -1,0 +1,152 @@
+"""Pure functions that judge a history. They import nothing from the system that they judge."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from chaos._history import History, Note, Run
+
+Verdict = Literal["pass", "fail", "unknown"]
+_Checker = Callable[[Run, list[Note]], Iterator[str]]
+
+_TERMINAL = ("run_completed", "run_failed", "run_cancelled")
+
+
+@dataclass(frozen=True)
+class Violation:
+    check: str
+    run: str | None
+    message: str
+
+
+def contiguous_log(run: Run, notes: list[Note]) -> Iterator[str]:
+    for place, event in enumerate(run.log, 1):
+        if event.seq != place:
+            yield f"event {place} of the log is numbered {event.seq}"
+            return
+
+
+def one_completion(run: Run, notes: list[Note]) -> Iterator[str]:
+    endings = [event.kind for event in run.log if event.kind in _TERMINAL]
+    if endings != ["run_completed"]:
+        yield f"the log should hold one run_completed, and holds {endings or 'no ending'}"
+    elif run.log[-1].kind != "run_completed":
+        yield f"{run.log[-1].kind} comes after run_completed"
+
+
+def right_result(run: Run, notes: list[Note]) -> Iterator[str]:
+    if run.error is not None:
+        yield f"the client got no result: {run.error}"
+        return
+    if run.result not in run.expected.results:
+        yield f"the result is {run.result!r}, not {' or '.join(map(repr, run.expected.results))}"
+    for event in run.log:
+        if event.kind == "run_completed" and event.value != run.result:
+            yield f"the client got {run.result!r}, but the log holds {event.value!r}"
+
+
+def no_repeated_effect(run: Run, notes: list[Note]) -> Iterator[str]:
+    effects = Counter(x.key for x in notes if x.kind == "effect" and x.guarantee != "idempotent")
+    for key, count in effects.items():
+        if count > 1:
+            yield f"the at-most-once effect {key} happened {count} times"
+
+
+def no_lost_effect(run: Run, notes: list[Note]) -> Iterator[str]:
+    happened = {note.key for note in notes if note.kind == "effect"}
+    if run.error is None:
+        for key in run.expected.effects:
+            if key not in happened:
+                yield f"the run completed, but the effect {key} never happened"
+
+
+def recorded_step_never_reruns(run: Run, notes: list[Note]) -> Iterator[str]:
+    seen = set()
+    for note in notes:
+        if note.kind == "seen":
+            seen.add(note.key)
+        elif note.kind == "began" and note.key in seen:
+            yield f"{note.key} ran again after the actor had been given its result"
+
+
+def faithful_replay(run: Run, notes: list[Note]) -> Iterator[str]:
+    returned = _values(notes, "effect")
+    for key, values in _values(notes, "seen").items():
+        if len(values) > 1:
+            yield f"the actor saw {key} change between attempts: {sorted(values)}"
+        elif key in returned and not values <= returned[key]:
+            yield f"the actor saw {min(values)!r} for {key}, which its tool never returned"
+
+
+def stable_idempotency_keys(run: Run, notes: list[Note]) -> Iterator[str]:
+    pairs = {(note.key, note.idempotency_key) for note in notes if note.kind == "began"}
+    for key, count in sorted(Counter(key for key, _ in pairs).items()):
+        if count > 1:
+            yield f"{key} was tried under {count} idempotency keys"
+    for shared, count in Counter(idempotency_key for _, idempotency_key in pairs).items():
+        if count > 1:
+            yield f"{count} steps share the idempotency key {shared}"
+
+
+def one_live_process(run: Run, notes: list[Note]) -> Iterator[str]:
+    order: list[int] = []
+    for note in notes:
+        if note.pid not in order:
+            order.append(note.pid)
+        elif note.pid != order[-1]:
+            yield f"process {note.pid} was still at work after process {order[-1]} took over"
+            return
+
+
+def no_needless_doubt(run: Run, notes: list[Note]) -> Iterator[str]:
+    for resolution in run.resolutions:
+        if resolution.guarantee != "at_most_once":
+            yield f"{resolution.key} is {resolution.guarantee}, yet a person had to resolve it"
+
+
+def _values(notes: list[Note], kind: str) -> dict[str, set[str]]:
+    values = defaultdict(set)
+    for note in notes:
+        if note.kind == kind:
+            values[note.key].add(note.value)
+    return values
+
+
+CHECKERS: tuple[_Checker, ...] = (
+    contiguous_log,
+    one_completion,
+    right_result,
+    no_repeated_effect,
+    no_lost_effect,
+    recorded_step_never_reruns,
+    faithful_replay,
+    stable_idempotency_keys,
+    one_live_process,
+    no_needless_doubt,
+)
+
+
+def check(history: History) -> list[Violation]:
+    notes = defaultdict(list)
+    for note in history.witness:
+        notes[note.run].append(note)
+    found = [
+        Violation(checker.__name__, run.id, message)
+        for run in history.runs
+        for checker in CHECKERS
+        for message in checker(run, notes[run.id])
+    ]
+    found += [Violation("sound_store", None, problem) for problem in history.store_problems]
+    found += [Violation("no_leftovers", None, f"still alive: {x}") for x in history.leftovers]
+    return found
+
+
+def verdict(history: History, violations: list[Violation]) -> Verdict:
+    """A clean history proves nothing unless the kills that were asked for landed."""
+    if violations:
+        return "fail"
+    tested = history.runs and len(history.kills) >= max(history.kills_wanted, 1)
+    return "pass" if tested else "unknown"

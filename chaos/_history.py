@@ -1,0 +1,85 @@
+"""Everything that happened in one trial, as plain data. The checkers see nothing else."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+Guarantee = Literal["at_most_once", "reconciled", "idempotent"]
+
+
+class Note(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One line of the witness.
+
+    ``began``: a tool was entered. ``effect``: it had its effect, and will return `value`.
+    ``seen``: the actor was handed `value`, live or on replay.
+    """
+
+    kind: Literal["began", "effect", "seen"]
+    run: str
+    key: str
+    pid: int
+    value: str = ""
+    guarantee: Guarantee | None = None
+    idempotency_key: str | None = None
+
+
+class Kill(msgspec.Struct, frozen=True):
+    """A SIGKILL that landed: the process was alive before it and dead after it."""
+
+    time: float
+    role: str
+    pid: int
+    run: str | None = None
+
+
+class Expected(msgspec.Struct, frozen=True):
+    """The results that an undisturbed run may give, and the effects that it must have."""
+
+    results: list[Any]
+    effects: list[str]
+
+
+class Resolution(msgspec.Struct, frozen=True):
+    """A step that parked its run in doubt, and what the witness said of it."""
+
+    key: str
+    guarantee: Guarantee
+    happened: bool
+
+
+class Event(msgspec.Struct, frozen=True):
+    seq: int
+    kind: str
+    value: Any = None
+
+
+class Run(msgspec.Struct):
+    id: str
+    expected: Expected
+    result: Any = None
+    error: str | None = "it was still unfinished when the trial ended"
+    resolutions: list[Resolution] = []
+    crash_loops: int = 0
+    log: list[Event] = []
+
+
+class History(msgspec.Struct):
+    seed: int
+    kills_wanted: int
+    kills: list[Kill]
+    runs: list[Run]
+    witness: list[Note]
+    store_problems: list[str] = []
+    leftovers: list[str] = []
+    duration_s: float = 0.0
+
+
+def save(history: History, path: Path) -> None:
+    path.write_bytes(msgspec.json.encode(history))
+
+
+def load(path: Path) -> History:
+    return msgspec.json.decode(path.read_bytes(), type=History)

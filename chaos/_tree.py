@@ -1,0 +1,95 @@
+"""The processes that a trial started: the only ones that it may signal."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import psutil
+
+_MARK = "CHAOS_TREE"
+_POLL_S = 0.005
+_DEATH_TIMEOUT_S = 10.0
+
+
+@dataclass(frozen=True)
+class Member:
+    """A pid can be given to another process; a pid with its start time cannot."""
+
+    pid: int
+    started: float
+
+
+def wait_until(condition: Callable[[], object], timeout_s: float, poll_s: float = _POLL_S) -> bool:
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(poll_s)
+    return True
+
+
+class Tree:
+    """Descent is proved by an inherited random mark, since orphans lose their parent's pid."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
+
+    def member(self, pid: int) -> Member | None:
+        """The live process with this pid, if it is one of ours."""
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if pid != os.getpid() and process.environ().get(_MARK) == self._mark:
+                return Member(pid, process.create_time())
+        return None
+
+    def members(self) -> list[Member]:
+        return [member for member in map(self.member, psutil.pids()) if member]
+
+    def kill(self, member: Member) -> bool:
+        """SIGKILL a member and wait for its death. False if it was gone, or never was ours."""
+        try:
+            process = psutil.Process(member.pid)
+            if self.member(member.pid) != member:
+                return False
+            process.kill()  # psutil compares the start time once more.
+        except psutil.NoSuchProcess:
+            return False
+        return wait_until(lambda: _is_dead(process), _DEATH_TIMEOUT_S)
+
+    def kill_all(self) -> None:
+        """Go on until a pass finds nobody, because a victim may have just forked."""
+        wait_until(lambda: not [self.kill(x) for x in self.members()], _DEATH_TIMEOUT_S)
+
+
+def describe(member: Member) -> str:
+    with contextlib.suppress(psutil.Error):
+        return f"{member.pid} ({' '.join(psutil.Process(member.pid).cmdline())})"
+    return str(member.pid)
+
+
+def _is_dead(process: psutil.Process) -> bool:
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextlib.contextmanager
+def open_tree() -> Iterator[Tree]:
+    """Mark every process started inside the block, and kill those that outlive it."""
+    outer = os.environ.get(_MARK)
+    mark = os.environ[_MARK] = secrets.token_hex(16)
+    tree = Tree(mark)
+    try:
+        yield tree
+    finally:
+        tree.kill_all()
+        if outer is None:
+            del os.environ[_MARK]
+        else:
+            os.environ[_MARK] = outer

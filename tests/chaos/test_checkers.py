@@ -1,0 +1,153 @@
+"""Each checker is shown a history that breaks its promise, and no other checker objects."""
+
+import ast
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from chaos import _checkers, _history, _report
+from chaos._history import Event, Expected, History, Kill, Note, Resolution, Run
+
+
+def began(key, pid, guarantee="at_most_once", idempotency_key=None):
+    return Note("began", "r", key, pid, "", guarantee, idempotency_key or f"key-{key}")
+
+
+def effect(key, pid, value, guarantee="at_most_once"):
+    return Note("effect", "r", key, pid, value, guarantee)
+
+
+def seen(key, pid, value):
+    return Note("seen", "r", key, pid, value)
+
+
+def log(*kinds, result=7):
+    return [Event(i, x, result if x == "run_completed" else None) for i, x in enumerate(kinds, 1)]
+
+
+# Process 1 dies after an idempotent effect, and process 2 after one that is at most once.
+WITNESS = [
+    began("get", 1, "idempotent"),
+    effect("get", 1, "a", "idempotent"),
+    began("get", 2, "idempotent"),
+    effect("get", 2, "b", "idempotent"),
+    seen("get", 2, "b"),
+    began("pay", 2),
+    effect("pay", 2, "c"),
+    seen("get", 3, "b"),
+    seen("pay", 3, "c"),
+]
+RUN = Run(
+    "r",
+    Expected([7, 8], ["get", "pay"]),
+    result=7,
+    error=None,
+    resolutions=[Resolution("pay", "at_most_once", happened=True)],
+    log=log("run_started", "step_completed", "run_completed"),
+)
+GOOD = History(1, 2, [Kill(0, "actor", 1, "r"), Kill(1, "supervisor", 9)], [RUN], WITNESS)
+
+
+def with_run(**changes):
+    return replace(GOOD, runs=[replace(RUN, **changes)])
+
+
+def with_notes(*notes):
+    return replace(GOOD, witness=[*WITNESS, *notes])
+
+
+def twice(guarantee):
+    return with_notes(effect("x", 3, "d", guarantee), effect("x", 4, "e", guarantee))
+
+
+BROKEN = {
+    "contiguous_log": {
+        "gap": with_run(log=[Event(1, "run_started"), Event(3, "run_completed", 7)]),
+        "repeat": with_run(log=[Event(1, "run_started"), Event(1, "run_completed", 7)]),
+        "late start": with_run(log=[Event(2, "run_started"), Event(3, "run_completed", 7)]),
+    },
+    "one_completion": {
+        "lost log": with_run(log=[]),
+        "none": with_run(log=log("run_started")),
+        "two": with_run(log=log("run_started", "run_completed", "run_completed")),
+        "failed": with_run(log=log("run_started", "run_failed")),
+        "not last": with_run(log=log("run_started", "run_completed", "step_completed")),
+    },
+    "right_result": {
+        "wrong": with_run(result=9, log=log("run_completed", result=9)),
+        "not the one stored": with_run(result=8),
+        "client error": with_run(error="RunParked: diverged"),
+    },
+    "no_repeated_effect": {"plain": twice("at_most_once"), "reconciled": twice("reconciled")},
+    "no_lost_effect": {"skipped": with_run(expected=Expected([7], ["get", "pay", "ship"]))},
+    "recorded_step_never_reruns": {"idempotent": with_notes(began("get", 4, "idempotent"))},
+    "faithful_replay": {
+        "an earlier try": with_notes(seen("get", 4, "a")),
+        "another winner": with_notes(seen("winner", 3, "1"), seen("winner", 4, "2")),
+        "another step's value": with_notes(effect("x", 3, "d"), seen("x", 3, "c")),
+    },
+    "stable_idempotency_keys": {
+        "changed": with_notes(began("x", 3, idempotency_key="1"), began("x", 4)),
+        "shared": with_notes(began("x", 3, idempotency_key="key-pay")),
+    },
+    "one_live_process": {"survivor": with_notes(began("x", 2))},
+    "no_needless_doubt": {
+        kind: with_run(resolutions=[Resolution("x", kind, happened=False)])
+        for kind in ("idempotent", "reconciled")
+    },
+    "sound_store": {"corrupt": replace(GOOD, store_problems=["row 3 missing from index"])},
+    "no_leftovers": {"orphan": replace(GOOD, leftovers=["41 (python)"])},
+}
+
+
+def test_a_history_with_crashes_and_allowed_repeats_passes():
+    summary = _report.summarize(GOOD)
+    assert (summary["verdict"], summary["violations"]) == ("pass", [])
+    assert summary["kills"] == {"actor": 1, "journal": 0, "spawner": 0, "supervisor": 1}
+    assert (summary["idempotent_repeats"], summary["resolved_done"]) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("check", "case"), [(check, case) for check, cases in BROKEN.items() for case in cases]
+)
+def test_a_broken_promise_is_caught_by_its_own_checker(check, case):
+    summary = _report.summarize(BROKEN[check][case])
+    assert summary["verdict"] == "fail"
+    assert {violation["check"] for violation in summary["violations"]} == {check}
+    assert check in _report.render(summary)
+
+
+def test_no_checker_lacks_a_history_that_breaks_it():
+    assert {checker.__name__ for checker in _checkers.CHECKERS} <= BROKEN.keys()
+
+
+def test_one_runs_notes_are_not_held_against_another():
+    other = [replace(note, run="s") for note in WITNESS]
+    both = replace(GOOD, runs=[RUN, replace(RUN, id="s")], witness=WITNESS + other)
+    assert _checkers.check(both) == []
+
+
+@pytest.mark.parametrize(
+    "changes", [{"kills": [], "kills_wanted": 0}, {"kills_wanted": 3}, {"runs": []}]
+)
+def test_a_clean_history_that_was_not_put_to_the_test_is_unknown(changes):
+    assert _report.summarize(replace(GOOD, **changes))["verdict"] == "unknown"
+
+
+def test_a_violation_fails_though_no_kill_landed():
+    assert _report.summarize(replace(with_run(log=[]), kills=[]))["verdict"] == "fail"
+
+
+def test_a_saved_history_reads_back_the_same(tmp_path):
+    _history.save(GOOD, tmp_path / "history.json")
+    assert _history.load(tmp_path / "history.json") == GOOD
+
+
+@pytest.mark.parametrize("module", [_checkers, _history])
+def test_the_checkers_share_no_code_with_what_they_judge(module):
+    nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
+    imported = [x.module for x in nodes if isinstance(x, ast.ImportFrom)]
+    imported += [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
+    ours = {name for name in imported if name.startswith(("actors", "supervisor", "chaos"))}
+    assert ours <= {"chaos._history"}

@@ -1,0 +1,88 @@
+"""`python -m chaos` against the real system."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from chaos import _checkers, _history
+from chaos._workloads import WORKLOADS
+from tests.lab import until
+
+# A resolver that lies: it says "retry" though the effect happened. To be sure that it is asked,
+# the first job is one whose tool reports an unknown outcome after its first effect.
+FAULTY = """
+import sys
+from actors import OutcomeUnknown
+from chaos import _cli, _tools, _witness, _workloads
+from chaos._history import Expected
+
+@tool
+def send(call: _tools.Call) -> str:
+    first = _witness.effect(call.witness, call.run, call.key) is None
+    receipt = _tools.send(call)
+    if first:
+        raise OutcomeUnknown("the line went dead")
+    return receipt
+
+@actor
+async def once(ctx: Context, witness: str, n: int) -> int:
+    return await _workloads.Probe(witness, ctx.id).step(ctx, send, "mail", n)
+
+if __name__ == "__main__":
+    _workloads.WORKLOADS.clear()
+    _workloads.WORKLOADS["once"] = lambda n: Expected([2 * n + 1], ["mail"])
+    _workloads.target = lambda name: f"{__file__}:{name}"
+    _witness.effect = lambda *_: None
+    sys.exit(_cli.main())
+"""
+
+
+@pytest.fixture
+def scratch(lab):
+    """The temporary folder of what the lab starts."""
+    path = lab.folder / "tmp"
+    path.mkdir()
+    lab.env["TMPDIR"] = str(path)
+    return path
+
+
+def test_every_workload_survives_kills_of_every_role(lab, scratch):
+    flags = ["--seed", 1, "--runs", len(WORKLOADS), "--kills", 12, "--json"]
+    report = json.loads(lab.finish(lab.python("-m", "chaos", *flags)).stdout)
+    assert (report["verdict"], report["violations"]) == ("pass", [])
+    assert sum(report["kills"].values()) == 12
+    assert {role for role, count in report["kills"].items() if count} == {
+        "actor",
+        "journal",
+        "spawner",
+        "supervisor",
+    }
+    assert report["completed"] == report["runs"] >= len(WORKLOADS)
+    assert not list(scratch.iterdir())
+
+
+def test_a_repeated_effect_fails_the_command_and_keeps_the_evidence(lab, scratch):
+    flags = ["--seed", 5, "--runs", 1, "--kills", 0]
+    done = lab.finish(lab.python(lab.app(FAULTY), *flags, "--json"), code=1)
+    report = json.loads(done.stdout)
+    assert report["verdict"] == "fail"
+    assert "python -m chaos --seed 5 --runs 1 --kills 0" in done.stderr
+    history = _history.load(Path(report["kept"], "history.json"))
+    found = [violation.check for violation in _checkers.check(history)]
+    assert found == [x["check"] for x in report["violations"]] == ["no_repeated_effect"]
+
+
+def test_an_interrupted_trial_leaves_nothing_behind(lab, scratch):
+    process = lab.python("-m", "chaos", "--seed", 1, "--runs", 100_000, "--kills", 0)
+    until(lambda: any(path.stat().st_size for path in scratch.glob("*/witness.jsonl")))
+    process.send_signal(signal.SIGTERM)
+    assert "Traceback" not in lab.finish(process, code=130).stderr
+    assert not lab.processes()
+    assert not list(scratch.iterdir())
+
+
+def test_a_bad_count_is_refused_by_name(lab):
+    done = lab.finish(lab.python("-m", "chaos", "--runs", 0), code=2)
+    assert "--runs: expected a whole number from 1, not '0'" in done.stderr

@@ -1,0 +1,98 @@
+"""The plan, the witness, and whom the harness may kill."""
+
+import signal
+import sqlite3
+import subprocess
+from itertools import islice
+
+import pytest
+
+from chaos import _plan, _witness
+from chaos._history import Note
+from chaos._nemesis import Nemesis
+from chaos._tree import Member, open_tree
+from chaos._trial import store_problems
+from tests.lab import alive, until
+
+
+@pytest.fixture
+def sleeper():
+    started = []
+
+    def start():
+        started.append(subprocess.Popen(["sleep", "600"]))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def plan(seed):
+    return list(islice(_plan.jobs(seed, "abc"), 30)), list(islice(_plan.faults(seed), 30))
+
+
+def test_a_seed_fixes_the_plan():
+    assert plan(1) == plan(1)
+    assert all(one != other for one, other in zip(plan(1), plan(2), strict=True))
+
+
+def test_the_shortest_plans_cover_every_workload_and_role():
+    for seed in range(20):
+        jobs, faults = plan(seed)
+        assert {job.workload for job in jobs[:3]} == set("abc")
+        assert {fault.role for fault in faults[:4]} == set(_plan.ROLES)
+        assert len({job.id for job in jobs}) == len(jobs)
+
+
+def test_a_write_cut_short_spoils_no_other_note(tmp_path):
+    path = tmp_path / "witness"
+    path.write_bytes(b'\n{"kind":"effect","run":"r-1","key":"cut","pi')
+    notes = [Note("effect", run, "whole", 1, "receipt") for run in ("r-10", "r-1")]
+    for note in notes:
+        _witness.write(str(path), note)
+    assert _witness.read(str(path)) == notes
+    assert _witness.effect(str(path), "r-1", "whole") == notes[1]
+    assert _witness.effect(str(path), "r-1", "cut") is None
+
+
+def test_a_damaged_store_is_reported(tmp_path):
+    store = tmp_path / "journal.db"
+    db = sqlite3.connect(store)
+    db.executescript("CREATE TABLE t (x); INSERT INTO t VALUES (1)")
+    db.close()
+    assert store_problems(store) == []
+    store.write_bytes(store.read_bytes()[:4096] + b"\xff" * 4096)
+    assert store_problems(store)
+
+
+def test_a_member_is_killed_only_if_its_start_time_matches(sleeper):
+    with open_tree() as tree:
+        child = sleeper()
+        member = until(lambda: tree.member(child.pid))
+        assert not tree.kill(Member(member.pid, member.started - 1))
+        assert child.poll() is None
+        assert tree.kill(member)
+        assert not tree.kill(member), "a zombie must not count as a kill that landed"
+        assert child.wait() == -signal.SIGKILL
+
+
+def test_the_nemesis_spares_a_stranger_that_the_roster_names(sleeper):
+    stranger = sleeper()
+    with open_tree() as tree:
+        ours = sleeper()
+        rosters = iter([{"role": "actor", "pid": x.pid, "run": "r"}] for x in (stranger, ours))
+        until(lambda: tree.member(ours.pid))
+        nemesis = Nemesis(tree, lambda: next(rosters), progress=lambda: 0)
+        nemesis.run([_plan.Fault("actor", lines=0, delay_s=0, pick=0)], wanted=1)
+    assert [kill.pid for kill in nemesis.kills] == [ours.pid]
+    assert stranger.poll() is None
+
+
+def test_an_orphan_in_another_session_does_not_outlive_the_tree():
+    with open_tree() as tree:
+        script = "sleep 600 >/dev/null & echo $!"
+        orphan = int(subprocess.check_output(["sh", "-c", script], start_new_session=True))
+        until(lambda: [member.pid for member in tree.members()] == [orphan])
+    assert not alive(orphan)
