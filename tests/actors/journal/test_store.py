@@ -1,0 +1,75 @@
+"""The contract of a store."""
+
+import contextlib
+
+import pytest
+
+from actors._journal import commands as c
+from actors._journal.records import Event, info
+from actors._journal.store import Unavailable
+from tests.desk import Desk
+
+
+def test_events_come_back_as_they_went_in_and_only_for_their_run(store):
+    desk = Desk(store)
+    first, second = desk.claim(desk.submit("a").number), desk.claim(desk.submit("b").number)
+    event = Event("step_completed", "1", "näme'; --", -(1 << 63), b"\0\xff", info(text="\0"))
+    desk.do(c.Append(first.number, 1, event))
+    assert store.event(first.number, 3) == event
+    assert (event.seq, event.time) == (3, desk.now)
+    assert [e.seq for e in store.events_before(first.number, 0, 10)] == [3, 2, 1]
+    assert [e.seq for e in store.events_before(first.number, 3, 1)] == [2]
+    assert [e.seq for e in store.events_after(first.number, 0, 10, "step_completed")] == [3]
+    assert store.last_seq(second.number) == 2
+
+
+def test_a_transaction_that_raises_leaves_nothing(store):
+    number = Desk(store).submit("a").number
+    with pytest.raises(KeyError), store.transaction(write=True):
+        store.append(number, Event("log", seq=2), 0)
+        raise KeyError
+    assert store.last_seq(number) == 1
+
+
+def test_ids_are_scoped_by_user_and_runs_are_paged_newest_first(store):
+    desk = Desk(store)
+    runs = [desk.submit(id, user) for user, id in [("", "a"), ("ann", "a"), ("", "b")]]
+    assert store.find("ann", "a") == runs[1]
+    assert store.find("ann", "b") is None
+    assert store.runs("") == [runs[2], runs[0]]
+    assert store.runs(None, before=runs[2].number, limit=1) == [runs[1]]
+
+
+def test_a_run_is_due_only_after_its_time_and_the_release_of_its_process(store):
+    desk = Desk(store)
+    run = desk.claim(desk.submit("a").number)
+    desk.do(c.Append(run.number, 1, Event("run_suspended", info=info(wake_at=1010.0))))
+    desk.now = 1020
+    assert desk.do(c.Due(5)).runs == []
+    assert [held.id for held in store.held()] == ["a"]
+    desk.do(c.Release(run.number, 1, "stopped"))
+    assert [due.id for due in desk.do(c.Due(5)).runs] == ["a"]
+    assert desk.do(c.Due(5, among=[run.number + 1])).runs == []
+    desk.now = 1005
+    assert (desk.do(c.Due(5)).runs, desk.do(c.Due(5)).next_at) == ([], 1010)
+
+
+def test_a_reader_sees_what_was_committed_and_cannot_write(store, address):
+    run = Desk(store).submit("a")
+    with contextlib.closing(address.open(write=False)) as reader:
+        assert reader.run(run.number) == run
+        assert reader.integrity() == []
+        with pytest.raises(Unavailable), reader.transaction(write=False):
+            reader.set_output(run.number, b"x")
+
+
+def test_replay_reads_nothing_between_a_loops_first_and_last_checkpoints(store):
+    desk = Desk(store)
+    run = desk.claim(desk.submit("a").number)
+    for turn in range(50):
+        desk.do(c.Append(run.number, 1, Event("step_completed", f"1.i{turn}.1")))
+        desk.do(c.Append(run.number, 1, Event("checkpoint", "1", info=info(since=turn and 4))))
+    newest = desk.do(c.Read(run.number))
+    oldest = desk.do(c.Read(run.number, newest.seq))
+    assert [event.seq for event in newest.events + oldest.events] == [102, 3, 2, 1]
+    assert oldest.seq == 0
