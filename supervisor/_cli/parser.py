@@ -62,6 +62,15 @@ def _running(commands: Commands) -> None:
     resume = add(commands, "resume", "running:resume", "let a run go on; print its result", id=True)
     resume.add_argument("--target", help=f"where its code is now: {_TARGET}")
 
+    research = add(commands, "research", "research:research", "run the built-in research agent")
+    research.epilog = "With no store named, this command uses memory, and cannot be resumed."
+    option = research.add_argument
+    option("--topic", metavar="T", help="a few plain words (default: exception handling)")
+    option("--source", metavar="S", help="python (default), a folder, wikipedia or a SearXNG URL")
+    option("--allow-private", action="store_true", help="read pages at private addresses too")
+    option("--resume", metavar="ID", help="go on with a run, with its recorded topic and source")
+    option("--idfile", metavar="F", help="write the id here before any tool runs")
+
 
 def _steering(commands: Commands) -> None:
     add(commands, "cancel", "steering:cancel", "cancel a run", id=True)
