@@ -1,0 +1,1 @@
+"""Benchmarks, one a module. Run them with ``sh scripts/bench``."""

@@ -1,0 +1,35 @@
+"""One measured quantity, and the target that it is held to."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    unit: str
+    at_least: float | None = None
+    under: float | None = None
+
+    @property
+    def met(self) -> bool | None:
+        """None if there is no target."""
+        if self.at_least is not None:
+            return self.value >= self.at_least
+        if self.under is not None:
+            return self.value < self.under
+        return None
+
+
+def medians(rounds: list[list[Figure]]) -> list[dict[str, Any]]:
+    """For each figure, its median over the rounds, with the samples beside it."""
+    rows = []
+    for samples in zip(*rounds, strict=True):
+        values = [sample.value for sample in samples]
+        median = samples[values.index(statistics.median_low(values))]
+        rows.append({**asdict(median), "met": median.met, "samples": values})
+    return rows
