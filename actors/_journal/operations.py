@@ -167,7 +167,7 @@ def _check_startable(txn: Transaction, run: Run, code: Code) -> None:
 def _release(txn: Transaction, command: c.Release, request: Request) -> Reply:
     run = txn.numbered(command.number)
     if run.attempt != command.attempt or run.process is None:
-        return Reply(request.op)
+        return Reply(request.op, run=run)
     if run.status == "running":
         if command.event:
             run = txn.add(run, command.event)
@@ -176,7 +176,7 @@ def _release(txn: Transaction, command: c.Release, request: Request) -> Reply:
         if sequel := rules.after_death(run, command.cause):
             run = txn.add(run, sequel)
     txn.store.update(run, replace(run, process=None))
-    return Reply(request.op)
+    return Reply(request.op, run=run)
 
 
 def _held(txn: Transaction, command: c.Held, request: Request) -> Reply:

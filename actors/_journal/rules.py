@@ -70,10 +70,8 @@ def _attempt_started(run: Run, event: Event) -> dict[str, Any]:
 
 
 def _attempt_ended(run: Run, event: Event) -> dict[str, Any]:
-    if not event.details().get("died"):
-        return _status("queued", wake_at=event.time)
-    deaths = run.deaths + 1
-    return _status("queued", deaths=deaths, wake_at=event.time + backoff_s(deaths))
+    deaths = run.deaths + bool(event.details().get("died"))
+    return _status("queued", deaths=deaths, wake_at=event.time)
 
 
 def _parked(run: Run, event: Event) -> dict[str, Any]:
@@ -121,8 +119,15 @@ def admit(run: Run, attempt: int, event: Event) -> Event:
     return event
 
 
+def due_at(run: Run) -> float | None:
+    """When the run may be claimed. A queued one keeps its turn, and is due whatever the clock does."""
+    if run.process or run.wake_at is None:
+        return None
+    return run.wake_at - (1 << 32 if run.status == "queued" else 0)
+
+
 def is_due(run: Run, now: float) -> bool:
-    return run.process is None and run.wake_at is not None and run.wake_at <= now
+    return (at := due_at(run)) is not None and at <= now
 
 
 def after_death(run: Run, cause: str) -> Event | None:

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from actors._journal.records import Event, Run
+from actors._journal.rules import due_at
 
 # An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
 _SEQ_BITS = 32
@@ -146,7 +147,7 @@ def _span(number: int, after: int = 0, before: int = 0) -> tuple[int, int]:
 
 
 def _indexed(run: Run) -> tuple[str, float | None, int]:
-    return run.status, None if run.process else run.wake_at, int(run.process is not None)
+    return run.status, due_at(run), int(run.process is not None)
 
 
 def _state(run: Run) -> str:

@@ -169,8 +169,9 @@ class Attempt:
             self._child.control.post(message)
 
 
-async def release(services: Services, run: Run, how: Release, *, urgent: bool) -> None:
+async def release(services: Services, run: Run, how: Release, *, urgent: bool) -> Run:
     """No claim of the run succeeds before this is done."""
     await services.sweeper.sweep(run, urgent=urgent or run.status not in FINISHED)
     with contextlib.suppress(Refused):
-        await services.journal.ask(how)
+        run = (await services.journal.ask(how)).run or run
+    return run

@@ -12,7 +12,7 @@ import trio
 
 from actors._journal.commands import Changed, Due, Get, Held, Release
 from actors._journal.records import Run
-from actors._journal.rules import Refused
+from actors._journal.rules import Refused, backoff_s
 from actors._wire.messages import Stop
 from supervisor._protocol import Environment
 from supervisor._server.attempt import Attempt, Services, release
@@ -90,7 +90,9 @@ class Scheduler:
         if self._live == self._slots - 1:
             self.wake()
         if how is not None:
-            await release(self._services, attempt.run, how, urgent=self.draining)
+            run = await release(self._services, attempt.run, how, urgent=self.draining)
+            if how.died and run.status == "queued":
+                await trio.sleep(backoff_s(run.deaths))
         del self.attempts[attempt.run.number]
         attempt.over.set()
         if not attempt.run.ended:
@@ -155,12 +157,11 @@ class Scheduler:
 
     async def wait_unwanted(self) -> None:
         """Wait for the attempts that nobody waits for any more."""
-        while unwanted := [
-            a for a in self.attempts.values() if self._environment_of(a.run) is None
-        ]:
-            self._services.sweeper.hurry()
-            with trio.move_on_after(0.01 if unwanted[0].run.ended else 0.25):
-                await unwanted[0].over.wait()
+        for attempt in list(self.attempts.values()):
+            while not attempt.over.is_set() and self._environment_of(attempt.run) is None:
+                self._services.sweeper.hurry()
+                with trio.move_on_after(0.01 if attempt.run.ended else 0.25):
+                    await attempt.over.wait()
 
     async def drain(self) -> None:
         self.draining = True

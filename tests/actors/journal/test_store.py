@@ -73,3 +73,12 @@ def test_replay_reads_nothing_between_a_loops_first_and_last_checkpoints(store):
     oldest = desk.do(c.Read(run.number, newest.seq))
     assert [event.seq for event in newest.events + oldest.events] == [102, 3, 2, 1]
     assert oldest.seq == 0
+
+
+def test_queued_runs_keep_their_order_and_stay_due_when_the_clock_goes_back(store):
+    desk = Desk(store)
+    for id in "ab":
+        desk.submit(id)
+        desk.now += 1
+    desk.now = 0
+    assert [run.id for run in desk.do(c.Due(5)).runs] == ["a", "b"]
