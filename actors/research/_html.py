@@ -2,7 +2,7 @@
 
 import html
 import re
-from html.parser import HTMLParser
+from collections.abc import Mapping
 
 from actors.research._outline import Block
 from actors.research._text import inert, one_line
@@ -25,23 +25,30 @@ def looks_like_html(text: str) -> bool:
     return bool(_OPENING.match(text[:1024]))
 
 
+def unescape(text: str) -> str:
+    # Python refuses to read a number of thousands of digits.
+    return html.unescape(re.sub(r"&#\d{10,};?", "", text))
+
+
 def title(page: str) -> str:
     found = _TITLE.search(page)
-    return one_line(html.unescape(found[1]), 200) if found else ""
+    return one_line(unescape(found[1]), 200) if found else ""
 
 
 def strip_tags(page: str) -> str:
     """The words of a page, with no structure: good enough for an index or a snippet."""
-    return html.unescape(_MARKUP.sub(" ", page))
+    return unescape(_MARKUP.sub(" ", page))
 
 
 def outline(page: str) -> list[Block]:
     """All the text that is not plainly navigation."""
+    # The standard library's parser takes quadratic time on some broken pages.
+    from lxml import etree  # type: ignore[import-untyped]
+
     reader = _Reader()
-    # Before Python 3.13.4 the parser raises on a marked section that it does not know.
-    reader.feed(page.replace("<![", "<!"))
-    reader.close()
-    reader.end_block()
+    parser = etree.HTMLParser(target=reader, encoding="utf-8", huge_tree=True)
+    parser.feed(inert(page).encode() or b" ")
+    parser.close()
     return reader.blocks
 
 
@@ -73,9 +80,10 @@ def _sentences(blocks: list[Block]) -> int:
     return sum(len(b.text) for b in blocks if b.kind == "prose" and b.text.endswith("."))
 
 
-class _Reader(HTMLParser):
+class _Reader:
+    """Receives the events of lxml's parser."""
+
     def __init__(self) -> None:
-        super().__init__()
         self.blocks: list[Block] = []
         self._tag = ""
         self._hidden = 0
@@ -83,32 +91,35 @@ class _Reader(HTMLParser):
         self._in_link = False
         self._linked = 0
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         if tag in _HIDDEN:
             self._hidden += 1
         elif tag == "a":
-            self._in_link = "href" in dict(attrs)
+            self._in_link = "href" in attributes
         elif tag in ("br", "td", "th"):
             self._parts.append("\n")
         elif tag in _BLOCKS:
-            self.end_block()
+            self._end_block()
             self._tag = tag
 
-    def handle_endtag(self, tag: str) -> None:
+    def end(self, tag: str) -> None:
         if tag in _HIDDEN:
             self._hidden = max(0, self._hidden - 1)
         elif tag == "a":
             self._in_link = False
         elif tag in _BLOCKS:
-            self.end_block()
+            self._end_block()
             self._tag = ""
 
-    def handle_data(self, data: str) -> None:
+    def data(self, data: str) -> None:
         if not self._hidden:
             self._parts.append(data)
             self._linked += len(data.strip()) if self._in_link else 0
 
-    def end_block(self) -> None:
+    def close(self) -> None:
+        self._end_block()
+
+    def _end_block(self) -> None:
         raw, linked = "".join(self._parts), self._linked
         self._parts, self._linked = [], 0
         text = _FOOTNOTE.sub("", one_line(raw)).strip()

@@ -1,6 +1,5 @@
 """Wikipedia and SearXNG as sources, and pages from the web."""
 
-import html
 import re
 from collections.abc import Iterable
 from typing import TypeVar
@@ -60,7 +59,7 @@ async def search_wikipedia(language: str, topic: str, limit: int, allow_private:
         Hit(
             f"{site}/wiki/{quote(article.title.replace(' ', '_'), safe='/:(),')}",
             article.title,
-            html.unescape(re.sub(r"<[^<>]*>", "", article.snippet)),
+            _html.unescape(re.sub(r"<[^<>]*>", "", article.snippet)),
         )
         for article in reply.query.search
     )

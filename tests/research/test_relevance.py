@@ -108,3 +108,13 @@ def test_any_page_and_topic_give_printable_quotes(topic, text):
     for blocks in (from_markdown(text), _html.outline(text)):
         for quote in synthesize(topic, [Page("u", "", to_markdown(blocks))]).quotes:
             assert quote.text and (quote.text + quote.section).isprintable()
+
+
+@pytest.mark.parametrize(
+    "wreck", ["<div>" * 5000, "</body></html>", "<![odd[", "&#" + "9" * 5000 + ";"], ids=range(4)
+)
+async def test_broken_html_is_read_past_the_damage(tmp_path, wreck):
+    page = f"<p>First.</p>{wreck}></p><p>Puffins nest in burrows.</p>" + "<a " * 50_000
+    (tmp_path / "a.html").write_text(page)
+    _, quotes = await look_up("puffin", tmp_path)
+    assert [quote.text for quote in quotes] == ["Puffins nest in burrows."]
