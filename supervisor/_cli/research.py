@@ -72,7 +72,15 @@ def _resume(arguments: Namespace, store: str) -> tuple[str, Any]:
                 io.say(f"ignoring {flag}: a resumed run keeps what it was started with")
         if arguments.idfile:
             io.write_id(arguments.idfile, id)
-        return id, attend(client, lambda _: client._verbs.resume(id))
+        target = _agent.research if _is_portable(run["input"]) else None
+        return id, attend(client, lambda _: client._verbs.resume(id, target))
+
+
+def _is_portable(input: dict[str, Any]) -> bool:
+    """A run that this command started can go on from here, even if its first directory is gone."""
+    if input.keys() != {"topic", "source", "allow_private"}:
+        return False
+    return _sources.identify(input["source"]).kind != "folder" or os.path.isabs(input["source"])
 
 
 def _given(arguments: Namespace) -> dict[str, Any]:

@@ -26,16 +26,17 @@ def test_bare_command_reports_on_pythons_documentation_and_leaves_nothing(lab):
 
 
 def test_killed_run_resumes_elsewhere_with_its_own_topic_and_relative_folder(lab, notes):
-    idfile, elsewhere = lab.folder / "id", lab.folder / "elsewhere"
-    flags = ["--topic", "spring tides", "--source", notes.name, "--idfile", idfile]
-    lab.start("research", *flags, env={"RESEARCH_TOOL_SLEEP_MS": "200000"})
+    idfile, first = lab.folder / "id", lab.folder / "first"
+    first.mkdir()
+    flags = ["--topic", "spring tides", "--source", f"../{notes.name}", "--idfile", idfile]
+    lab.start("research", *flags, env={"RESEARCH_TOOL_SLEEP_MS": "200000"}, cwd=first)
     until(idfile.exists)
     id = idfile.read_text().strip()
     lab.kill_tree()
     with lab.client() as client:
         assert "step_completed" not in [event["kind"] for event in client.log(id)]
-    elsewhere.mkdir()
-    done = lab.cli("research", "--resume", id, "--topic", "bread", "--json", cwd=elsewhere)
+    first.rmdir()
+    done = lab.cli("research", "--resume", id, "--topic", "bread", "--json")
     result = json.loads(done.stdout)
     assert "ignoring --topic" in done.stderr
     assert (result["topic"], result["source"]) == ("spring tides", str(notes))
@@ -46,6 +47,7 @@ def test_killed_run_resumes_elsewhere_with_its_own_topic_and_relative_folder(lab
     ]
     with lab.client() as client:
         assert [c["iteration"] for c in client.checkpoints(id)] == [1, 2, 3, 4, 5]
+    assert lab.json("research", "--resume", id) == result
 
 
 def searxng(site, *paths):
