@@ -1,0 +1,120 @@
+"""An edit never silently drops, repeats or hangs a run."""
+
+import pytest
+
+APP = ""
+
+ORIGINAL = """
+@tool
+def book(line: str) -> str:
+    note(line)
+    return line
+
+@tool
+def confirm() -> None:
+    raise OutcomeUnknown("this parks the run, so that the test can edit it")
+
+@actor
+async def trip(ctx: Context) -> list[str]:
+    # Money first.
+    paid = await ctx.call(effect, "pay")
+    booked = await ctx.call(book, "book")
+    await ctx.call(confirm)
+    return [paid, booked, await ctx.call(effect, "tell")]
+"""
+PAY = '    paid = await ctx.call(effect, "pay")\n'
+BOOK = '    booked = await ctx.call(book, "book")\n'
+ALL = ["pay", "book", "tell"]
+
+
+def halfway(rig, app, source=ORIGINAL):
+    rig.app(source, app)
+    run = rig.begin("trip", app)
+    run.parked()
+    rig.api.resolve(run.id, done=None)
+    return run
+
+
+def test_c12_an_edited_comment_changes_nothing(rig):
+    run = halfway(rig, "comment.py")
+    rig.app(ORIGINAL.replace("# Money first.", "# Pay,\n    # then book."), "comment.py")
+
+    assert run.resume().result() == rig.ledger() == ALL
+
+
+@pytest.mark.parametrize(
+    ("app", "edit", "named"),
+    [
+        ("c12_swapped.py", BOOK + PAY, ["step 1", "effect", "book"]),
+        ("c12_new_arguments.py", PAY.replace('"pay"', '"pay more"') + BOOK, ["step 1", "effect"]),
+        ("c18_raises.py", PAY + "    raise ValueError('an edit')\n", ["step 2", "book"]),
+        ("c18_returns.py", PAY + "    return []\n", ["step 2", "book"]),
+    ],
+    ids=lambda value: value[:-3] if str(value).endswith(".py") else "",
+)
+def test_an_edit_of_recorded_steps_parks_the_run_until_it_is_reverted(rig, app, edit, named):
+    run = halfway(rig, app)
+    rig.app(ORIGINAL.replace(PAY + BOOK, edit), app)
+
+    shown = run.resume().parked()
+    assert shown["reason"] == "diverged"
+    assert [word for word in named if word not in shown["detail"]] == []
+    assert rig.ledger() == ["pay", "book"]
+
+    rig.app(ORIGINAL, app)
+    assert run.resume().result() == rig.ledger() == ALL
+
+
+BRANCHES = ORIGINAL.replace(
+    PAY + BOOK,
+    """\
+    async def pay(ctx):
+        return await ctx.call(effect, "pay")
+    async def wait_and_book(ctx):
+        await ctx.sleep(0.05)
+        return await ctx.call(book, "book")
+    paid, booked = await ctx.gather(pay, wait_and_book)
+""",
+)
+
+
+@pytest.mark.parametrize(
+    ("app", "old", "new"),
+    [
+        ("branch_returns.py", 'return await ctx.call(effect, "pay")', "return 'free'"),
+        ("branch_raises.py", 'return await ctx.call(effect, "pay")', "raise ValueError"),
+        ("branch_dropped.py", "gather(pay, wait_and_book)", "gather(pay) * 2"),
+    ],
+    ids=["returns", "raises", "dropped"],
+)
+def test_c18_a_branch_that_skips_its_history_parks_the_run(rig, app, old, new):
+    run = halfway(rig, app, BRANCHES)
+    rig.app(BRANCHES.replace(old, new), app)
+    assert run.resume().parked()["reason"] == "diverged"
+
+    rig.app(BRANCHES, app)
+    assert run.resume().result() == ALL
+    assert sorted(rig.ledger()) == sorted(ALL)
+
+
+def test_patched_is_false_for_old_history_and_true_for_a_new_run(rig):
+    old = halfway(rig, "patch.py")
+    patch = '    if await ctx.patched("insure"):\n        await ctx.call(effect, "insure")\n'
+    rig.app(ORIGINAL.replace(PAY, PAY + patch), "patch.py")
+    assert old.resume().result() == rig.ledger() == ALL
+
+    rig.reset()
+    new = halfway(rig, "patch.py", ORIGINAL.replace(PAY, PAY + patch))
+    assert new.resume().result() == ALL
+    assert rig.ledger() == ["pay", "insure", "book", "tell"]
+
+
+def test_c16_an_edit_that_breaks_the_import_blocks_the_run_until_it_is_mended(rig):
+    run = halfway(rig, "broken.py")
+    rig.app("import no_such_module\n" + ORIGINAL, "broken.py")
+    shown = run.resume().parked()
+    assert shown["reason"] == "blocked"
+    assert "no_such_module" in shown["detail"]
+
+    rig.app(ORIGINAL, "broken.py")
+    assert run.resume().result() == rig.ledger() == ALL
