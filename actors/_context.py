@@ -40,6 +40,7 @@ class Context:
         self._branch = branch
         self._prefix = prefix
         self._position = 0
+        self._iteration: Context | None = None
         self._uuids = 0
         self._random: random.Random | None = None
         self._logs = (0, 0)
@@ -101,7 +102,7 @@ class Context:
         key = self._next()
 
         async def once(index: int, state: Any) -> Any:
-            inner = self._child(self._branch, f"{key}.i{index}.")
+            inner = self._iteration = self._child(self._branch, f"{key}.i{index}.")
             try:
                 return await fn(inner, state)
             finally:
@@ -111,7 +112,7 @@ class Context:
         try:
             result: R = await iterating.iterate(self._engine, self._branch, key, fn, state, once)
         finally:
-            self._lent = False
+            self._lent, self._iteration = False, None
         return result
 
     async def sleep(self, seconds: float | dt.timedelta) -> None:
@@ -159,8 +160,7 @@ class Context:
         history = self._engine.history
         mark = f"{self._prefix}{self._position}#patched:{check_name('a patch name', name)}"
         if mark not in history.marks:
-            history.head()
-            if not history.consumed:
+            if history.goes_beyond(f"{self._prefix}{self._position + 1}"):
                 return False
             history.marks.add(mark)
             self._engine.note(Event("patched", mark, name))
@@ -168,6 +168,9 @@ class Context:
 
     def log(self, text: object) -> None:
         """Add a line to the run's log, once however often the run is replayed."""
+        if self._iteration:  # Lines are counted from the checkpoint, where a resume starts.
+            self._iteration.log(text)
+            return
         position, count = self._logs
         self._logs = (self._position, count + 1 if position == self._position else 1)
         mark = f"{self._prefix}{self._position}#log{self._logs[1]}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,6 +57,15 @@ async def race(engine: Engine, parent: Branch, key: str, bodies: Sequence[Body])
     winner: int | None = recorded.details().get("winner") if recorded else None
     losers: set[str] = set()
 
+    async def contend(index: int, branch: Branch) -> Any:
+        nonlocal winner
+        try:
+            return await bodies[index](branch)
+        finally:
+            if winner is None and not branch.stopped and engine.history.has_intent_under(key):
+                winner = index  # A loser must first get back to the call that it has to settle.
+                await engine.turns.wait_replayed(branch)
+
     def on_end(index: int) -> None:
         nonlocal winner
         if winner in (None, index) and not parent.stopped:
@@ -71,7 +81,8 @@ async def race(engine: Engine, parent: Branch, key: str, bodies: Sequence[Body])
         details = info(winner=winner)
         engine.conclude(Event("step_completed", key, "ctx.race", len(bodies), None, details))
 
-    children = await _fork(engine, parent, bodies, on_end)
+    contenders = [functools.partial(contend, index) for index in range(len(bodies))]
+    children = await _fork(engine, parent, contenders, on_end)
     await engine.step(parent, key, "ctx.race", len(bodies), perform)
     engine.history.forget(losers)
     return children[winner or 0].unwrap()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import hashlib
 import math
@@ -27,6 +28,7 @@ from actors._types import convert
 from actors._wire.messages import Deadline
 
 _NOTHING: Any = object()
+_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Call:
@@ -132,8 +134,9 @@ class Call:
         self, function: Callable[..., Any], abandon: bool, timeout_s: float = math.inf
     ) -> tuple[Any, BaseException | None]:
         token = current_key.set(self._idempotency_key)
-        call = functools.partial(function, *self._args, **self._kwargs)
         try:
+            args, kwargs = _own_copy(self._args, self._kwargs)
+            call = functools.partial(function, *args, **kwargs)
             return await invoke(call, self._settings.asyncio, abandon, timeout_s, _NOTHING), None
         except BaseException as error:
             if isinstance(sole(error), trio.Cancelled):
@@ -228,6 +231,22 @@ class Call:
 
     def _reach(self, point: str) -> None:
         crashpoints.reach(point, run=self._engine.run.id, step=self._key, name=self._settings.name)
+
+
+def _own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+    """A replay does not run the tool, so what it does to its arguments must not reach the actor."""
+    if not kwargs and _IMMUTABLE.issuperset(map(type, args)):
+        return args, kwargs
+    return [_copy(arg) for arg in args], {name: _copy(arg) for name, arg in kwargs.items()}
+
+
+def _copy(value: Any) -> Any:
+    if type(value) is list and _IMMUTABLE.issuperset(map(type, value)):
+        return value.copy()
+    try:
+        return copy.deepcopy(value)
+    except TypeError:  # A read-only view, say.
+        return value
 
 
 def _explained(failure: Failure) -> Failure:

@@ -143,7 +143,7 @@ class Engine:
 
     def _on_live(self) -> None:
         if self.run.attempt > 1:
-            self.notify("replayed", str(self.history.size))
+            self.notify("replayed", str(self.history.size), str(self.history.checkpoint or ""))
 
     # Steps.
 

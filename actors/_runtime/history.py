@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import chain
 
 from actors._journal.records import OUTCOMES, Event
 
@@ -25,7 +26,9 @@ class History:
         self.marks: set[str] = set()
         self._lost: set[str] = set()  # Branches that lost a race.
         self._load(newest_first)
-        self.size = len(self.recorded)
+        loops = [event for event in self.outcomes if event.name == "ctx.iterate"]
+        self.size = len(self.recorded) - len(loops)
+        self.checkpoint: int = loops[-1].details()["iteration"] if loops else 0
 
     def _load(self, newest_first: Iterable[Event]) -> None:
         checkpointed: set[str] = set()
@@ -79,6 +82,19 @@ class History:
         self.recorded.pop(event.step, None)
         return event
 
+    def has_intent_under(self, step: str) -> bool:
+        """Whether an at-most-once call in there has begun, and the code has yet to come back to it."""
+        return any(
+            _under(key, {step}) and any(event.kind == "step_started" for event in events)
+            for key, events in self.unfinished.items()
+        )
+
+    def goes_beyond(self, step: str) -> bool:
+        """Whether anything is recorded from ``step`` on, other than in branches parallel to it."""
+        here = step.split(".")
+        self.head()
+        return any(_follows(key.split("."), here) for key in chain(self.unfinished, self.recorded))
+
     def lose(self, branches: set[str]) -> None:
         """Nobody will ask for what these branches recorded, or are about to."""
         self._lost |= branches
@@ -101,3 +117,11 @@ def _under(step: str, ancestors: set[str]) -> bool:
         if step in ancestors:
             return True
     return False
+
+
+def _follows(key: list[str], here: list[str]) -> bool:
+    """A key's parts are by turns a position and a branch."""
+    for depth, (theirs, ours) in enumerate(zip(key, here, strict=False)):
+        if theirs != ours:
+            return depth % 2 == 0 and int(theirs) > int(ours)
+    return True

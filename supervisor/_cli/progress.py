@@ -47,7 +47,8 @@ class Progress:
             case "replayed":
                 self._running.clear()
                 self._steps = int(notice.text)
-                self.say(f"resumed: replayed {_steps(self._steps)} from the journal")
+                where = f" at checkpoint {notice.step}" if notice.step else ""
+                self.say(f"resumed{where}: replayed {_steps(self._steps)} from the journal")
             case "started":
                 self._running[notice.step] = notice.text
             case "finished" | "failed":

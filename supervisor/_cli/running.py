@@ -8,6 +8,7 @@ from typing import Any
 
 from supervisor._cli import io
 from supervisor._cli.progress import Progress
+from supervisor._client import explain
 from supervisor._client.client import Client
 from supervisor._client.verbs import Verb
 
@@ -18,10 +19,9 @@ def attend(client: Client, verb: Callable[[Progress], Verb[Any]]) -> Any:
         with Progress() as progress:
             return client._drive(verb(progress), progress)
     except KeyboardInterrupt:
-        io.say(
-            "interrupted: steps in flight may finish first (Ctrl-C again not to wait). "
-            "The run is kept; 'perdure resume ID' goes on."
-        )
+        name = None if client._folder else client._awaited
+        how = f"; to go on: {explain.command('resume', name, client._address)}" if name else ""
+        io.say(f"interrupted{how}\nsteps in flight may finish first (Ctrl-C again not to wait)")
         raise
 
 

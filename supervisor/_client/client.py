@@ -46,6 +46,7 @@ class Client:
         self._verbs = Verbs(self._address, user)
         self._lock = threading.Lock()
         self._session: Session | None = None
+        self._awaited: p.Wait | None = None  # What a command is showing the progress of.
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -135,7 +136,7 @@ class Client:
             if self._session is None:
                 self._session = Session(Dialer(self._address, temporary=bool(self._folder)))
         if on_notice and isinstance(question, p.Wait):
-            question = replace(question, watch=True)
+            question = self._awaited = replace(question, watch=True)
         return self._session.ask(question, on_notice)
 
     def _drive(

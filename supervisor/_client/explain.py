@@ -7,12 +7,13 @@ import shlex
 
 from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
 from actors._journal.address import DEFAULT, Address
+from actors._journal.commands import Named
 from actors._journal.records import Event, Run
 from actors._text import inert
 from supervisor._client.views import error_of
 
 
-def command(verb: str, run: Run, address: Address, *more: str) -> str:
+def command(verb: str, run: Run | Named, address: Address, *more: str) -> str:
     words = ["perdure", verb, shlex.quote(run.id), *more]
     if run.user:
         words += ["--user", shlex.quote(run.user)]

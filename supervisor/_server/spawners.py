@@ -165,7 +165,10 @@ class Spawners:
                     held.push(stack.pop_all())
                     return answer
             await trio.sleep(backoff_s(failures + 1))
-        raise Unloadable(f"no process could be started for it in {limits.DEATHS} tries: {cause}")
+        name = app.module or app.file
+        raise Unloadable(
+            f"no process for {name} could be started in {limits.DEATHS} tries: {cause}"
+        )
 
     @contextlib.contextmanager
     def _using(self, key: Key) -> Iterator[Spawner]:
