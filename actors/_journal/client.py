@@ -3,6 +3,7 @@ again down the next pipe if the journal dies."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 
@@ -10,9 +11,12 @@ import trio
 
 from actors._journal.commands import Changed, Command, FromJournal, Health, Reply, Request
 from actors._journal.rules import Refused
+from actors._wire.channel import Closed
 from actors._wire.link import Link
 
 OnReply = Callable[[Reply], None]
+
+_BRIEF_S = 0.005
 
 
 def new_op() -> int:
@@ -27,6 +31,8 @@ class JournalClient:
         self.floor = 0  # Any event that a request writes from now on has a seq above this.
         self._on_news = on_news
         self._op = new_op()
+        self._resent: set[int] = set()
+        self._held: list[Reply] = []
 
     def send(self, command: Command, on_reply: OnReply, op: int = 0, resent: bool = False) -> None:
         self._op += 1
@@ -50,28 +56,38 @@ class JournalClient:
     async def serve(self, link: Link[FromJournal]) -> None:
         """Use one pipe until it closes."""
         self.link = link
-        resent = set(self.pending)
-        held: list[Reply] = []
+        self._resent, self._held = set(self.pending), []
         for request, _ in self.pending.values():
             request.resent = True
             link.post(request)
         try:
             async for message in link:
-                if not isinstance(message, Reply):
-                    if self._on_news:
-                        self._on_news(message)
-                elif not resent:
-                    self._hand_over(message)
-                else:
-                    # Some answers name old events and some new ones; hand them on in log order.
-                    held.append(message)
-                    resent.discard(message.op)
-                    if not resent:
-                        for reply in sorted(held, key=lambda reply: reply.seq):
-                            self._hand_over(reply)
+                self._hear(message)
         finally:
             self.link = None
             link.close()
+
+    def wait_briefly(self) -> None:
+        """Block for a moment, in the hope that all that is pending gets answered."""
+        link = self.link
+        with contextlib.suppress(Closed):  # `serve` will find that out too.
+            while link and self.pending and not link.behind and link.channel.wait(_BRIEF_S):
+                for message in link.channel.pull():
+                    self._hear(message)
+
+    def _hear(self, message: FromJournal) -> None:
+        if not isinstance(message, Reply):
+            if self._on_news:
+                self._on_news(message)
+        elif not self._resent:
+            self._hand_over(message)
+        else:
+            # Some answers name old events and some new ones; hand them on in log order.
+            self._held.append(message)
+            self._resent.discard(message.op)
+            if not self._resent:
+                for reply in sorted(self._held, key=lambda reply: reply.seq):
+                    self._hand_over(reply)
 
     def _hand_over(self, reply: Reply) -> None:
         self.pending.pop(reply.op)[1](reply)

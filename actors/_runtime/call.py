@@ -113,7 +113,7 @@ class Call:
             intent = self._event("step_started", self._arguments())
         except UsageError as error:
             raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
-        if stored := await self._engine.record(intent):
+        if stored := await self._engine.record(self._branch, intent):
             self._tries.note(intent)
         return stored
 
@@ -137,7 +137,10 @@ class Call:
         try:
             args, kwargs = _own_copy(self._args, self._kwargs)
             call = functools.partial(function, *args, **kwargs)
-            return await invoke(call, self._settings.asyncio, abandon, timeout_s, _NOTHING), None
+            return await invoke(
+                call, _NOTHING, on_asyncio=self._settings.asyncio, abandon=abandon,
+                alone=self._branch is self._engine.root, timeout_s=timeout_s,
+            ), None  # fmt: skip
         except BaseException as error:
             if isinstance(sole(error), trio.Cancelled):
                 raise sole(error) from None

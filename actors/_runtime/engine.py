@@ -30,6 +30,7 @@ OWN_SCOPE = (
     "a ctx call must not be interrupted by your own cancel scope, which replay cannot repeat; "
     "use ctx.race with ctx.sleep, or the tool's timeout, and ctx.gather for parallel work"
 )
+_HURRY_S = 0.02
 _REVERT = "Revert the change, or put it behind ctx.patched."
 
 
@@ -37,6 +38,8 @@ class Supervisor(Protocol):
     watched: bool
 
     def tell(self, message: Notice | Deadline) -> None: ...
+
+    def die(self, why: str) -> NoReturn: ...
 
 
 class Halt(enum.IntEnum):
@@ -75,7 +78,7 @@ class Engine:
         self._halted = trio.Event()
         self._last: Event | None = None
         self._in_flight = {True: 0, False: 0}
-        self._active_at = time.monotonic()
+        self._active_at = self._hurried_at = time.monotonic()
 
     async def play(self, body: Body) -> Event | None:
         """Run the actor. Returns the event that ends the attempt, or None for a drain."""
@@ -164,6 +167,7 @@ class Engine:
         try:
             if isinstance(known, list):
                 await perform(known)
+                self._hurry(branch)
             return await self.turns.wait_outcome(branch, key)
         except trio.Cancelled:
             await self.interrupted(branch)
@@ -196,7 +200,7 @@ class Engine:
             if reply.refusal and reply.refusal[0] == "cancelled":
                 self.cancel()
             elif reply.refusal:
-                raise rules.Refused(*reply.refusal)
+                self.supervisor.die(reply.refusal[1])
             on_reply(reply)
 
         self.journal.send(command, received)
@@ -213,7 +217,15 @@ class Engine:
 
         self.note(event, stored)
 
-    async def record(self, event: Event) -> bool:
+    def _hurry(self, branch: Branch) -> None:
+        """A branch with no siblings reads its answer itself, which spares two turns of the event
+        loop. Now and then it takes the slow way, so that the other tasks run."""
+        if branch is self.root and (now := time.monotonic()) < self._hurried_at + _HURRY_S:
+            self.journal.wait_briefly()
+        elif branch is self.root:
+            self._hurried_at = now
+
+    async def record(self, branch: Branch, event: Event) -> bool:
         """Wait until an event is on disk. False means that the run was cancelled instead."""
         answered = trio.Event()
         replies: list[Reply] = []
@@ -223,7 +235,9 @@ class Engine:
             answered.set()
 
         self.note(event, on_reply)
-        await answered.wait()
+        self._hurry(branch)
+        if not replies:
+            await answered.wait()
         return replies[0].refusal is None
 
     def notify(self, kind: NoticeKind, text: str = "", step: str = "") -> None:

@@ -13,29 +13,32 @@ from typing import TYPE_CHECKING, Any
 import outcome
 import trio
 
-from actors import _limits as limits
+from actors._runtime.threads import in_thread
 
 if TYPE_CHECKING:
     import asyncio
 
 
 async def invoke(
-    call: functools.partial[Any], on_asyncio: bool, abandon: bool, timeout_s: float, late: object
+    call: functools.partial[Any],
+    late: object,
+    *,
+    on_asyncio: bool,
+    abandon: bool,
+    alone: bool,
+    timeout_s: float,
 ) -> Any:
     """The function's result, or ``late`` if it gave way to cancellation after ``timeout_s``.
 
-    A sync function gets a thread, which a cancellation from outside either abandons or waits for.
-    The timeout does neither: only the death of the process stops a thread.
+    A sync function gets a thread. The timeout does not abandon it: only the death of the process
+    stops a thread.
     """
-    deadline = trio.current_time() + timeout_s
+    deadline = timeout_s if timeout_s == math.inf else trio.current_time() + timeout_s
     if inspect.iscoroutinefunction(call.func):
         result = call()
     else:
-        # Boxed, since trio refuses a coroutine from a thread, and a plain decorator may return one.
-        (result,) = await trio.to_thread.run_sync(
-            lambda: (call(),), abandon_on_cancel=abandon, limiter=_threads()
-        )
-        if not inspect.iscoroutine(result):
+        result = await in_thread(call, abandon=abandon, alone=alone)
+        if not inspect.iscoroutine(result):  # A plain decorator may have hidden an async function.
             return result
     if on_asyncio:
         result = _on_asyncio(result)
@@ -44,11 +47,6 @@ async def invoke(
     with trio.move_on_at(deadline):
         return await result
     return late
-
-
-@functools.cache
-def _threads() -> trio.CapacityLimiter:
-    return trio.CapacityLimiter(limits.TOOL_THREADS)
 
 
 @functools.cache

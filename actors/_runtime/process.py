@@ -73,6 +73,10 @@ class _Attempt:
         if isinstance(message, m.Deadline) or len(self._control.channel.unsent) < 100:
             self._control.post(message)
 
+    def die(self, why: str) -> NoReturn:
+        print(f"perdure: {why}", file=sys.stderr)
+        _exit(1)
+
     async def main(self) -> None:
         self._engine_made = trio.Event()
         async with trio.open_nursery() as nursery:

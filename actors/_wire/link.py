@@ -19,6 +19,11 @@ class Link(Generic[T]):
         self._flushing = False
         self._ready: list[T] = []
 
+    @property
+    def behind(self) -> bool:
+        """Whether anything is only partly sent, or read but not yet handed on."""
+        return bool(self._ready or self.channel.unsent)
+
     def post(self, message: object, fds: Sequence[int] = ()) -> None:
         self.channel.post(message, fds)
         if self.channel.unsent and not self._flushing:

@@ -27,7 +27,7 @@ class Keeper(JournalClient):
         on_change: Callable[[Changed], None],
         on_health: Callable[[Health], None],
     ) -> None:
-        super().__init__(self._hear)
+        super().__init__(self._on_report)
         self.pid: int | None = None
         self.trouble = ""
         self._store = store
@@ -54,7 +54,7 @@ class Keeper(JournalClient):
                     break
                 except OSError as error:
                     failures += 1
-                    self._hear(Health(f"cannot start a journal process: {error}"))
+                    self._on_report(Health(f"cannot start a journal process: {error}"))
 
     async def open_pipe(self) -> int:
         """An actor's end of a new pipe. If this journal dies, the actor asks for another."""
@@ -64,7 +64,7 @@ class Keeper(JournalClient):
         self.link.post(Request(0, Adopt()), [theirs.detach()])
         return ours.detach()
 
-    def _hear(self, news: Changed | Health) -> None:
+    def _on_report(self, news: Changed | Health) -> None:
         if isinstance(news, Changed):
             self._on_change(news)
         else:

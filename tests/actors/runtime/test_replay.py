@@ -37,6 +37,9 @@ class World:
     def send(self, command, on_reply):
         self.pending.append((command.event, on_reply))
 
+    def wait_briefly(self):
+        """The answer never comes that soon."""
+
     def tell(self, message):
         raise AssertionError(f"nobody watches, and no tool has a timeout: {message}")
 
