@@ -1,0 +1,294 @@
+"""Connections to MCP servers through the official SDK: made on demand, and replaced when lost."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import math
+import os
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+import httpx2
+import trio
+from anyio.streams.memory import MemoryObjectReceiveStream
+from mcp import Client, StdioServerParameters, types
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from actors import _os
+from actors._errors import OutcomeUnknown
+from actors._text import one_line
+from actors.agent._mcp import Http, MCPServer, MCPToolError, RemoteTool, Stdio, Unreachable
+
+_PAGES = 100
+_IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
+_IMAGE_CHARS = 5 * 1024 * 1024  # The API's limit, in base64.
+
+# The SDK makes up errors with these codes when a reply is missing or unreadable, as after a
+# gateway's 504. They cannot be told from a server's own, so none proves that a call failed.
+_MADE_UP = {
+    Stdio: {types.PARSE_ERROR},
+    Http: {types.PARSE_ERROR, types.CONNECTION_CLOSED, types.INTERNAL_ERROR, types.INVALID_REQUEST},
+}
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    record.exc_info = None
+    return True
+
+
+# The SDK logs a page of traceback for each stray line that a server prints to stdout.
+logging.getLogger("mcp.client.stdio").addFilter(_without_traceback)
+
+
+class Connections:
+    """At most one connection to each server. Cancelling the nursery stops them all."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._links: dict[str, _Link] = {}
+
+    async def ready(self, server: MCPServer) -> None:
+        await self._connect(server)
+
+    async def list_tools(self, server: MCPServer) -> list[RemoteTool]:
+        link, client = await self._connect(server)
+        try:
+            with link.in_use():
+                tools = await _list(client)
+        except Exception as error:
+            link.retire()
+            raise Unreachable(link.explain("did not list its tools", error)) from None
+        server._check_overrides([tool.name for tool in tools])
+        return [_remote(server, tool) for tool in tools]
+
+    async def call(
+        self, server: MCPServer, tool: str, arguments: dict[str, Any]
+    ) -> list[dict[str, Any]]:
+        try:
+            result = await self._send(server, tool, arguments)
+        except _NotReceived:
+            result = await self._send(server, tool, arguments)
+        blocks = _blocks(result)
+        if result.is_error:
+            raise MCPToolError(server._redact("\n".join(b["text"] for b in blocks if "text" in b)))
+        return blocks
+
+    async def _send(
+        self, server: MCPServer, tool: str, arguments: dict[str, Any]
+    ) -> types.CallToolResult:
+        link, client = await self._connect(server)
+        try:
+            with link.in_use():
+                return await client.call_tool(tool, arguments)
+        except Exception as error:
+            if _is_answer(server, error):
+                raise MCPToolError(server._redact(str(error))) from None
+            link.retire()
+            if _never_arrived(error):
+                raise _NotReceived(link.explain("could not be reached", error)) from None
+            raise OutcomeUnknown(link.explain(f"was lost in a call of {tool!r}", error)) from None
+
+    async def _connect(self, server: MCPServer) -> tuple[_Link, Client]:
+        while (link := self._links.get(server.name)) and link.is_lost():
+            link.retire()
+            await link.closed.wait()  # The old server may hold a lock or a port.
+            if self._links.get(server.name) is link:
+                del self._links[server.name]
+        if link is None:
+            link = self._links[server.name] = _Link(server)
+            self._nursery.start_soon(link.serve)
+        await link.settled.wait()
+        if link.client is None or link.is_lost():
+            raise Unreachable(link.explain("could not be reached", link.failure))
+        return link, link.client
+
+
+class _NotReceived(Unreachable):
+    """The call certainly did not run, so it may be sent on a new connection."""
+
+
+class _Link:
+    """One connection, and for stdio one process. It has its own task, as the SDK's scopes need."""
+
+    def __init__(self, server: MCPServer) -> None:
+        self.client: Client | None = None
+        self.failure: BaseException = ConnectionError("the connection closed")
+        self.settled = trio.Event()
+        self.closed = trio.Event()
+        self._server = server
+        self._scope = trio.CancelScope()
+        self._users = 0
+        self._retired = False
+        self._at_end: Callable[[], bool] = lambda: False
+        self._http_status = 0
+
+    async def serve(self) -> None:
+        try:
+            with self._scope:
+                self._scope.deadline = trio.current_time() + self._server._timeout_s
+                async with Client(self._open(), cache=None, validate_tool_results=False) as client:
+                    self._scope.deadline = math.inf
+                    self.client = client
+                    self.settled.set()
+                    await trio.sleep_forever()
+            if self.client is None:
+                self.failure = trio.TooSlowError()
+        except* Exception as errors:
+            self.failure = errors
+        finally:
+            self._retired = True
+            self.settled.set()
+            self.closed.set()
+
+    def is_lost(self) -> bool:
+        return self._retired or (self.client is not None and self._at_end())
+
+    def retire(self) -> None:
+        """Take no more calls, and close once those in flight have ended."""
+        self._retired = True
+        if not self._users:
+            self._scope.cancel()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._users += 1
+        try:
+            with trio.fail_after(self._server._timeout_s):
+                yield
+        finally:
+            self._users -= 1
+            if self._retired:
+                self.retire()
+
+    def explain(self, what: str, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, trio.TooSlowError):
+            cause = f"no answer in {self._server._timeout_s:g} s; raise its timeout= if it is slow"
+        elif isinstance(error, ConnectionClosedError) and isinstance(
+            self._server._transport, Stdio
+        ):
+            cause = "its process ended; see what it wrote to stderr"
+        else:
+            status = f" (HTTP {self._http_status})" if self._http_status >= 400 else ""
+            cause = one_line(self._server._redact(str(error) or repr(error)), 300) + status
+        return f"MCP server {self._server.name!r} {what}: {cause}"
+
+    @contextlib.asynccontextmanager
+    async def _open(self) -> AsyncIterator[Any]:
+        transport = self._server._transport
+        if isinstance(transport, Stdio):
+            async with stdio_client(
+                _parameters(transport), sys.__stderr__ or sys.stderr
+            ) as streams:
+                if isinstance(read := streams[0], MemoryObjectReceiveStream):
+                    # The SDK has no event for a server that dies between calls.
+                    self._at_end = lambda: not read.statistics().open_send_streams
+                yield streams
+        else:
+            async with (
+                self._http_client(transport) as http,
+                streamable_http_client(
+                    transport.url,
+                    http_client=http,
+                    max_sse_event_size=4 * _IMAGE_CHARS,
+                    keep_open_on_network_error=True,
+                ) as streams,
+            ):
+                yield streams
+
+    def _http_client(self, transport: Http) -> httpx2.AsyncClient:
+        async def remember(response: httpx2.Response) -> None:
+            if response.request.method == "POST":
+                self._http_status = response.status_code  # The SDK's errors leave it out.
+
+        return httpx2.AsyncClient(
+            headers=transport.headers,
+            timeout=httpx2.Timeout(None, connect=self._server._timeout_s / 2),
+            # A call sent on an idle connection just as the server closes it would be in doubt.
+            limits=httpx2.Limits(max_keepalive_connections=0),
+            event_hooks={"response": [remember]},
+        )
+
+
+def _parameters(stdio: Stdio) -> StdioServerParameters:
+    # The SDK gives a server its own session, so only the tag leads the sweep to it.
+    tag = {_os.TAG: os.environ[_os.TAG]} if _os.TAG in os.environ else {}
+    return StdioServerParameters(
+        command=stdio.command, args=list(stdio.args), env={**stdio.env, **tag}, cwd=stdio.cwd
+    )
+
+
+def _is_answer(server: MCPServer, error: Exception) -> bool:
+    return (
+        isinstance(error, MCPError)
+        and not isinstance(error, ConnectionClosedError | SessionNotFoundError)
+        and error.code not in _MADE_UP[type(server._transport)]
+    )
+
+
+def _never_arrived(error: Exception) -> bool:
+    return isinstance(error, SessionNotFoundError)
+
+
+async def _list(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor = None
+    for _ in range(_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if not (cursor := page.next_cursor):
+            return tools
+    raise ValueError(f"the list has more than {_PAGES} pages")
+
+
+def _remote(server: MCPServer, tool: types.Tool) -> RemoteTool:
+    hints = tool.annotations
+    return RemoteTool(
+        server=server.name,
+        tool=tool.name,
+        description=tool.description or tool.title or "",
+        input_schema=tool.input_schema,
+        idempotent=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
+    )
+
+
+def _blocks(result: types.CallToolResult) -> list[dict[str, Any]]:
+    """The result as content that the API accepts, which rules out blank text."""
+    blocks = [block for block in map(_block, result.content) if block.get("text", "image").strip()]
+    if blocks:
+        return blocks
+    if result.structured_content is not None:
+        return [_text(json.dumps(result.structured_content, ensure_ascii=False))]
+    return [_text("(no output)")]
+
+
+def _block(content: types.ContentBlock) -> dict[str, Any]:
+    match content:
+        case types.TextContent(text=text):
+            return _text(text)
+        case types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
+            return _text(text)
+        case types.ResourceLink():
+            return _text(f"{content.name}: {content.uri}")
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
+            return _binary(blob.mime_type, blob.blob)
+        case types.ImageContent() | types.AudioContent():
+            return _binary(content.mime_type, content.data)
+    return _text(f"[{content.type} content left out]")
+
+
+def _binary(media_type: str | None, data: str) -> dict[str, Any]:
+    if media_type in _IMAGE_TYPES and 0 < len(data) <= _IMAGE_CHARS:
+        source = {"type": "base64", "media_type": media_type, "data": data}
+        return {"type": "image", "source": source}
+    return _text(f"[{len(data) * 3 // 4} bytes of {media_type or 'binary data'} left out]")
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
