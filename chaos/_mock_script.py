@@ -1,0 +1,165 @@
+"""What a script for the mock model is given, and what it may answer."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, Self
+
+Json = dict[str, Any]
+
+
+def tool_use(name: str, /, **arguments: Any) -> Json:
+    """A call of a tool. The mock gives it an id."""
+    return {"type": "tool_use", "name": name, "input": arguments}
+
+
+def thinking(text: str = "", *, redacted: bool = False) -> Json:
+    """A thinking block. The mock signs it, and so binds it to the conversation before it."""
+    return {"type": "redacted_thinking"} if redacted else {"type": "thinking", "thinking": text}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A way for a request to go wrong. Make one with a class method."""
+
+    kind: Literal["error", "html", "error_event", "early_end", "drop", "hang"]
+    status: int = 200
+    message: str = ""
+    retry_after: float | str | None = None
+    error_code: str | None = None
+
+    @classmethod
+    def error(
+        cls,
+        status: int,
+        message: str = "injected fault",
+        *,
+        retry_after: float | str | None = None,
+        error_code: str | None = None,
+    ) -> Self:
+        """An error status, with the API's error body."""
+        return cls("error", status, message, retry_after, error_code)
+
+    @classmethod
+    def html(cls, status: int = 200) -> Self:
+        """A proxy's web page in place of the reply."""
+        return cls("html", status)
+
+    @classmethod
+    def error_event(cls, status: int = 529, message: str = "Overloaded") -> Self:
+        """Part of the reply, then an error event of the type that goes with `status`."""
+        return cls("error_event", status, message)
+
+    @classmethod
+    def early_end(cls) -> Self:
+        """Part of the reply, then a clean end of the HTTP body."""
+        return cls("early_end")
+
+    @classmethod
+    def drop(cls) -> Self:
+        """Part of the reply, then a closed connection."""
+        return cls("drop")
+
+    @classmethod
+    def hang(cls) -> Self:
+        """Part of the reply, then silence until the client goes away: a moment for a kill."""
+        return cls("hang")
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One assistant message, and how it is delivered.
+
+    Args:
+        content: Text, a block, or a list of either.
+        stop_reason: By default "tool_use" if a tool is called, else "end_turn".
+        usage: Fields that replace those of the estimated usage.
+        faults: What the first tries of this request get, one each.
+        hold: Nothing is sent until this is set.
+        pause: The stream stops partway through its last block until this is set.
+    """
+
+    content: str | Json | Sequence[str | Json] = ()
+    _: KW_ONLY
+    stop_reason: str | None = None
+    usage: Mapping[str, Any] = field(default_factory=dict)
+    faults: Sequence[Fault] = ()
+    hold: threading.Event | None = None
+    pause: threading.Event | None = None
+
+
+def blocks_of(content: str | Json | Sequence[str | Json]) -> list[Json]:
+    items = [content] if isinstance(content, str | dict) else content
+    return [{"type": "text", "text": x} if isinstance(x, str) else x for x in items]
+
+
+def text_of(content: str | Sequence[Json]) -> str:
+    return "".join(x["text"] for x in blocks_of(content) if x["type"] == "text")
+
+
+@dataclass(eq=False)
+class Request:
+    """A request that the mock received, and what has become of it.
+
+    Attributes:
+        body: The JSON body. Requests share equal messages, so do not change it.
+        headers: The headers, with names in lower case.
+        attempt: 1, plus the number of earlier valid requests with the same conversation.
+        status: The HTTP status of the answer, or None before one is chosen.
+        error: The message of an error answer.
+        usage: What was billed: a whole reply, even if only part arrived. Empty for an error.
+        stalled: The reply has reached a `hold`, a `pause` or a hang.
+        completed: The whole reply was sent.
+    """
+
+    body: Json = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+    attempt: int = 1
+    status: int | None = None
+    error: str | None = None
+    usage: Json = field(default_factory=dict)
+    stalled: bool = False
+    completed: bool = False
+
+    @property
+    def messages(self) -> list[Json]:
+        messages: list[Json] = self.body.get("messages", [])
+        return messages
+
+    @property
+    def system(self) -> str:
+        """The text of the system prompt."""
+        return text_of(self.body.get("system", ""))
+
+    @property
+    def prompt(self) -> str:
+        """The text of the first message."""
+        return text_of(self.messages[0]["content"]) if self.messages else ""
+
+    @property
+    def turn(self) -> int:
+        """How many assistant messages the conversation holds."""
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def results(self) -> list[Json]:
+        """The last message's tool results, each as `tool_use_id`, `text` and `is_error`."""
+        return [
+            {
+                "tool_use_id": block["tool_use_id"],
+                "text": text_of(block.get("content", "")),
+                "is_error": bool(block.get("is_error")),
+            }
+            for message in self.messages[-1:]
+            for block in blocks_of(message["content"])
+            if block["type"] == "tool_result"
+        ]
+
+    @property
+    def tokens(self) -> int:
+        """All billed tokens: input, output, and cache reads and writes."""
+        return sum(count or 0 for name, count in self.usage.items() if name.endswith("_tokens"))
+
+
+Answer = Reply | Fault | str | Json | Sequence[str | Json]
+Script = Sequence[Answer] | Callable[[Request], Answer]
