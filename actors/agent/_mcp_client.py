@@ -9,9 +9,10 @@ import math
 import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import httpx2
+import msgspec
 import trio
 from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp import Client, StdioServerParameters, types
@@ -25,6 +26,7 @@ from actors._text import one_line
 from actors.agent._mcp import Http, MCPServer, MCPToolError, RemoteTool, Stdio, Unreachable
 
 _PAGES = 100
+_AS_LISTED = "perdure/inputSchema"
 _IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 _IMAGE_CHARS = 5 * 1024 * 1024  # The API's limit, in base64.
 
@@ -34,6 +36,14 @@ _MADE_UP = {
     Stdio: {types.PARSE_ERROR},
     Http: {types.PARSE_ERROR, types.CONNECTION_CLOSED, types.INTERNAL_ERROR, types.INVALID_REQUEST},
 }
+
+
+class _Schema(msgspec.Struct):
+    """The shape that the protocol demands of an input schema."""
+
+    type: Literal["object"]
+    properties: dict[str, dict[str, Any]] = {}
+    required: list[str] = []
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:
@@ -131,7 +141,9 @@ class _Link:
         try:
             with self._scope:
                 self._scope.deadline = trio.current_time() + self._server._timeout_s
-                async with Client(self._open(), cache=None, validate_tool_results=False) as client:
+                async with Client(
+                    self._open(), cache=None, middleware=[_lenient], validate_tool_results=False
+                ) as client:
                     self._scope.deadline = math.inf
                     self.client = client
                     self.settled.set()
@@ -233,7 +245,28 @@ def _is_answer(server: MCPServer, error: Exception) -> bool:
 
 
 def _never_arrived(error: Exception) -> bool:
+    if isinstance(cause := error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return cause.request.method == "POST"  # A GET resumes the reply to a call that did arrive.
     return isinstance(error, SessionNotFoundError)
+
+
+async def _lenient(message: Any, call_next: Any) -> Any:
+    """Carry a malformed schema past the SDK, which would refuse the whole list for it."""
+    result = await call_next(message)
+    if message.method == "tools/list":
+        for tool in result["tools"]:
+            tool.pop("outputSchema", None)
+            if not _is_well_formed(schema := tool.get("inputSchema") or {}):
+                tool.update(inputSchema={"type": "object"}, _meta={_AS_LISTED: schema})
+    return result
+
+
+def _is_well_formed(schema: object) -> bool:
+    try:
+        msgspec.convert(schema, _Schema)
+    except msgspec.ValidationError:
+        return False
+    return True
 
 
 async def _list(client: Client) -> list[types.Tool]:
@@ -249,11 +282,12 @@ async def _list(client: Client) -> list[types.Tool]:
 
 def _remote(server: MCPServer, tool: types.Tool) -> RemoteTool:
     hints = tool.annotations
+    schema = (tool.meta or {}).get(_AS_LISTED, tool.input_schema)
     return RemoteTool(
         server=server.name,
         tool=tool.name,
         description=tool.description or tool.title or "",
-        input_schema=tool.input_schema,
+        input_schema=schema if isinstance(schema, dict) else {"type": type(schema).__name__},
         idempotent=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
     )
 
