@@ -40,6 +40,11 @@ class Actor(Generic[R_co]):
     def _hints(self) -> dict[str, Any]:
         return hints(self._function)
 
+    def _admit(self, input: dict[str, Any]) -> tuple[str, ...]:
+        """Refuse a run that could not start. Returns the ids of the runs whose logs it needs."""
+        self._bind(input)
+        return ()
+
     def _bind(self, input: dict[str, Any]) -> dict[str, Any]:
         """Keyword arguments of the declared types, from a run's decoded input."""
         named = {p.name: p for p in self._parameters if p.kind not in _VARIADIC}

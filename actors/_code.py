@@ -7,6 +7,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
 
 loading = False
 """True while a spawner imports an app, which must not start runs then."""
+
+warm_ups: list[Callable[[], object]] = []
+"""What a spawner calls after the import, so that its children share the work."""
 
 
 def parse_target(target: str) -> Code:

@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     idempotent: bool
     retries: int
     timeout: float | None
+    approval: bool
     reconcile: Callable[..., Any] | None
     asyncio: bool
 
@@ -43,6 +44,7 @@ class Settings:
     idempotent: bool = False
     retries: int = 0
     timeout: float | None = None
+    approval: bool = False
     reconcile: Callable[..., Any] | None = None
     asyncio: bool = False
 
@@ -58,8 +60,9 @@ class Settings:
             raise UsageError(f"tool {self.name}: {problem}")
 
     def _problem(self) -> str:
-        if not isinstance(self.idempotent, bool):
-            return f"idempotent must be True or False, not {self.idempotent!r}"
+        for flag in ("idempotent", "approval", "asyncio"):
+            if not isinstance(getattr(self, flag), bool):
+                return f"{flag} must be True or False, not {getattr(self, flag)!r}"
         if not isinstance(self.retries, int) or self.retries < 0:
             return f"retries must be a whole number from 0, not {self.retries!r}"
         if self.retries and not (self.idempotent or self.reconcile):
@@ -75,6 +78,8 @@ class Settings:
 
 class Tool(Generic[P, R_co]):
     """What ``@tool`` returns. Called directly, it is the plain function."""
+
+    __name__: str
 
     def __init__(self, function: Callable[P, R_co], settings: Settings) -> None:
         functools.update_wrapper(self, function, updated=())

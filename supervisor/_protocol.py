@@ -75,6 +75,7 @@ class Answer(Message, frozen=True):
     run: Run | None = None
     end: Event | None = None
     text: str = ""
+    needs: tuple[str, ...] = ()
     processes: list[tuple[str, int, str | None]] = []
     last: bool = False  # The supervisor is about to exit.
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys as _sys
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from actors._errors import RunCancelled, RunFailed, RunParked
 from supervisor._client import client as _client
 from supervisor._client.client import Client
+from supervisor._client.progress import Progress as _Progress
 
 if TYPE_CHECKING:
     from actors import Actor
@@ -49,4 +51,7 @@ def run(
 ) -> Any:
     """Start the run ``id``, attach to it, resume it or fetch its stored result, whichever applies."""
     with connect(store, user=user) as client:
-        return client.run(actor, input, id=id)
+        if not (_sys.stderr and _sys.stderr.isatty()):
+            return client.run(actor, input, id=id)
+        with _Progress() as progress:
+            return client._drive(client._verbs.run(actor, input, id), progress)

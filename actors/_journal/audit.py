@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 import msgspec
-from msgspec.structs import replace
 
 from actors import _codec as codec
 from actors._journal import rules
@@ -32,5 +31,5 @@ def check(stored: Run, events: Iterable[Event]) -> Iterator[str]:
             yield f"event {seq} ({event.kind}) is not valid: {error}"
     if run is None:
         yield "its log has no start"
-    elif replace(run, process=None) != replace(stored, process=None):
+    elif run.as_logged() != stored.as_logged():
         yield "its state does not match its log"

@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 import trio
 
-from actors._journal.commands import Changed, Command, FromJournal, Health, Reply, Request
+from actors._journal.commands import Changed, Command, FromJournal, Health, Read, Reply, Request
+from actors._journal.records import Event
 from actors._journal.rules import Refused
 from actors._wire.channel import Closed
 from actors._wire.link import Link
@@ -52,6 +53,15 @@ class JournalClient:
         if refusal := replies[0].refusal:
             raise Refused(*refusal)
         return replies[0]
+
+    async def read(self, number: int) -> list[Event]:
+        """What replay needs of a run's log, newest first."""
+        page = await self.ask(Read(number))
+        events = list(page.events)
+        while page.seq:
+            page = await self.ask(Read(number, page.seq))
+            events += page.events
+        return events
 
     async def serve(self, link: Link[FromJournal]) -> None:
         """Use one pipe until it closes."""

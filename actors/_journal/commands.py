@@ -6,7 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from actors._journal.records import Code, Event, Origin, ProcessId, Run
+from actors._journal.metering import Quote
+from actors._journal.records import Code, Event, Meter, Origin, ProcessId, Run
 from actors._wire.messages import Message
 
 
@@ -24,6 +25,22 @@ class Append(Message, frozen=True):
     number: int
     attempt: int
     event: Event
+
+
+class Reserve(Message, frozen=True):
+    """Set money aside for a model call, against the run and all its ancestors."""
+
+    number: int
+    attempt: int
+    step: str
+    name: str
+    quote: Quote
+
+
+class Tick(Message, frozen=True):
+    number: int
+    attempt: int
+    ran_s: float
 
 
 class Read(Message, frozen=True):
@@ -49,6 +66,7 @@ class Get(Named, frozen=True):
 class Resume(Named, frozen=True):
     code: Code | None = None
     actor: str = ""
+    caps: Meter = {}
 
 
 class Cancel(Named, frozen=True):
@@ -59,6 +77,13 @@ class Resolve(Named, frozen=True):
     step: str | None
     answer: Literal["done", "retry", "fail"]
     value: bytes | None = None
+
+
+class Approve(Named, frozen=True):
+    step: str | None
+    approved: bool
+    reason: str = ""
+    seq: int = 0  # If given, the answer is for this request and no later one.
 
 
 # From the supervisor.
@@ -91,6 +116,7 @@ class Release(Message, frozen=True):
     cause: str
     died: bool = False
     event: Event | None = None
+    unwatched: bool = False  # Nobody saw when it died.
 
 
 class Held(Message, frozen=True):
@@ -106,8 +132,9 @@ class Adopt(Message, frozen=True):
     """Comes with one end of an actor's pipe. It has no reply."""
 
 
-ClientCommand = Submit | Get | Resume | Cancel | Resolve
-Command = ClientCommand | Append | Read | Due | Claim | Block | Release | Held | Output | Adopt
+ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve
+ActorCommand = Append | Reserve | Tick | Read
+Command = ClientCommand | ActorCommand | Due | Claim | Block | Release | Held | Output | Adopt
 
 
 class Request(msgspec.Struct, array_like=True):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from actors import _codec as codec
 from actors import _limits as limits
 from actors._journal import commands as c
-from actors._journal import rules
+from actors._journal import metering, rules
 from actors._journal.commands import Reply, Request
 from actors._journal.records import FINISHED, Code, Event, Run, info
 from actors._journal.rules import Refused
@@ -40,6 +40,28 @@ def _append(txn: Transaction, command: c.Append, request: Request) -> Reply:
     return Reply(request.op, event.seq)
 
 
+def _reserve(txn: Transaction, command: c.Reserve, request: Request) -> Reply:
+    if request.resent and (
+        event := txn.store.written_by(command.number, request.op, request.after)
+    ):
+        return Reply(request.op, event.seq, events=[event])
+    run = txn.numbered(command.number)
+    event = rules.admit(run, command.attempt, Event("model_started", command.step, command.name))
+    grant = metering.grant([run, *txn.ancestors(run)], command.quote)
+    if grant.busy or grant.why_not:
+        raise Refused("busy" if grant.busy else "budget", grant.why_not)
+    event.info = info(reserve=command.quote.reserve(grant.output), max_tokens=grant.output)
+    txn.add(run, event, request.op)
+    return Reply(request.op, event.seq, events=[event])
+
+
+def _tick(txn: Transaction, command: c.Tick, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    if run.attempt == command.attempt:
+        txn.store.update(run, replace(run, ticked_s=command.ran_s))
+    return Reply(request.op)
+
+
 def _read(txn: Transaction, command: c.Read, request: Request) -> Reply:
     """The reply's ``seq`` is where the next page starts, or 0 at the start of the log."""
     page: list[Event] = []
@@ -58,6 +80,9 @@ def _submit(txn: Transaction, command: c.Submit, request: Request) -> Reply:
     origin = command.origin
     run = txn.store.find(origin.user, origin.id)
     if run is None:
+        for id in origin.needs:
+            if (needed := txn.named(c.Named(origin.user, id))).status not in FINISHED:
+                raise Refused("state", f"run {id!r} is {needed.status}; it must finish first")
         details = msgspec.json.encode(origin).decode()
         event = Event("run_started", "", origin.actor, command.digest, command.input, details)
         return Reply(request.op, run=txn.begin(event))
@@ -89,15 +114,18 @@ def _resume(txn: Transaction, command: c.Resume, request: Request) -> Reply:
             f"run {run.id!r} belongs to the actor {run.actor!r}, and {command.code} is "
             f"{command.actor!r}; if it was renamed, declare it with name={run.actor!r}",
         )
+    if run.status not in FINISHED and (caps := run.caps | command.caps) != run.caps:
+        run = txn.add(run, Event("budget_set", info=info(caps=caps)))
     return Reply(request.op, run=_go_on(txn, run, command.code or run.code, request))
 
 
 def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
     if run.status in FINISHED:
         return run
-    if code != run.code:
+    if moved := code != run.code:
         run = txn.add(run, Event("code_moved", info=info(code=code)))
-    if run.status == "parked" and not _repeated(txn, run, request):
+    unanswered = run.reason == "approval" and run.asking and not moved
+    if run.status == "parked" and not unanswered and not _repeated(txn, run, request):
         run = txn.add(run, Event("run_resumed"), request.op)
     return run
 
@@ -126,6 +154,23 @@ def _resolve(txn: Transaction, command: c.Resolve, request: Request) -> Reply:
     event = Event("step_resolved", intent.step, intent.name, intent.digest, command.value, answer)
     run = txn.add(run, event, request.op)
     if run.reason == "in_doubt" and not run.unsettled:
+        run = txn.add(run, Event("run_resumed"))
+    return Reply(request.op, run=run)
+
+
+def _approve(txn: Transaction, command: c.Approve, request: Request) -> Reply:
+    run = txn.named(command)
+    if _repeated(txn, run, request):
+        return Reply(request.op, run=run)
+    if run.status != "parked" or not run.asking:
+        raise Refused("state", f"run {run.id!r} is {run.status}, and awaits no approval")
+    asked = txn.store.event(run.number, _pick(run, run.asking, command.step, "awaiting approval"))
+    if command.seq not in (0, asked.seq):
+        raise Refused("state", f"that request of run {run.id!r} has already been answered")
+    answer = info(approved=command.approved, reason=command.reason)
+    event = Event("approval_answered", asked.step, asked.name, asked.digest, None, answer)
+    run = txn.add(run, event, request.op)
+    if run.reason == "approval" and not run.asking:
         run = txn.add(run, Event("run_resumed"))
     return Reply(request.op, run=run)
 
@@ -169,9 +214,12 @@ def _release(txn: Transaction, command: c.Release, request: Request) -> Reply:
     if run.attempt != command.attempt or run.process is None:
         return Reply(request.op, run=run)
     if run.status == "running":
+        last = txn.store.event(run.number, txn.store.last_seq(run.number))
+        ran_s = (last.time if command.unwatched else txn.now) - run.running_since
         if command.event:
             run = txn.add(run, command.event)
-        details = info(attempt=run.attempt, cause=command.cause, died=command.died)
+        ran_s = max(ran_s, run.ticked_s) if command.unwatched else ran_s
+        details = info(attempt=run.attempt, cause=command.cause, died=command.died, ran_s=ran_s)
         run = txn.add(run, Event("attempt_ended", info=details))
         if sequel := rules.after_death(run, command.cause):
             run = txn.add(run, sequel)
@@ -192,7 +240,10 @@ def _output(txn: Transaction, command: c.Output, request: Request) -> Reply:
 
 _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Append: _append,
+    c.Reserve: _reserve,
+    c.Tick: _tick,
     c.Read: _read,
+    c.Approve: _approve,
     c.Submit: _submit,
     c.Get: _get,
     c.Resume: _resume,

@@ -13,6 +13,8 @@ FINISHED = frozenset({"completed", "failed", "cancelled"})
 TERMINAL = frozenset({"run_completed", "run_failed", "run_cancelled"})
 OUTCOMES = frozenset({"step_completed", "step_failed", "checkpoint"})
 
+Meter = dict[str, float]  # Amounts by name: of usage, or of caps.
+
 
 class App(msgspec.Struct, frozen=True, omit_defaults=True):
     """A module, and the interpreter, import path and folder with which to import it."""
@@ -71,6 +73,8 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     code: Code
     seed: str  # Of ctx.random and ctx.uuid.
     nonce: str  # Of idempotency keys.
+    needs: tuple[str, ...] = ()  # Finished runs whose logs this one reads.
+    ancestors: tuple[int, ...] = ()  # Its parent is the last.
 
 
 class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
@@ -91,5 +95,19 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     ended: int = 0  # The seq of the terminal event.
     created: float = 0.0
     updated: float = 0.0
+    asking: dict[str, int] = {}  # Steps that await approval, and the seq of each request.
+    usage: Meter = {}
+    reserves: dict[str, Meter] = {}  # Of model calls in flight.
+    caps: Meter = {}
+    declared: Meter = {}  # The caps that the code last declared.
+    running_s: float = 0.0  # In attempts that have ended.
+    running_since: float = 0.0
+
+    # The rest does not follow from the log.
     # The latest attempt's process, until it and its descendants are known to be dead.
     process: ProcessId | None = None
+    ticked_s: float = 0.0  # How long the latest attempt is known to have run.
+    descendants: Meter = {}  # Their usage and reserves.
+
+    def as_logged(self) -> Run:
+        return msgspec.structs.replace(self, process=None, ticked_s=0.0, descendants={})

@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from actors import _limits as limits
+from actors._journal import metering
 from actors._journal.records import FINISHED, OUTCOMES, Code, Event, ProcessId, Run, info
 
 _SETTLING = OUTCOMES | {"step_released", "step_resolved"}
@@ -47,17 +48,33 @@ def advance(run: Run, event: Event) -> Run:
     allowed, change = transition
     if run.status not in allowed:
         raise Refused("state", f"run {run.id!r} is {run.status}, which rules out {event.kind}")
-    return replace(run, updated=event.time, **change(run, event))
+    changes = change(run, event)
+    if run.status == "running" and changes.get("status", "running") != "running":
+        changes |= metering.end_attempt(run, event)
+    return replace(run, updated=event.time, **changes)
 
 
 def _advance_step(run: Run, event: Event) -> Run:
     if run.deaths and event.kind in _PROGRESS:
         run = replace(run, deaths=0)
-    if event.kind in ("step_started", "step_in_doubt"):
-        return replace(run, unsettled={**run.unsettled, event.step: event.seq})
-    if event.step in run.unsettled and event.kind in _SETTLING:
-        return replace(run, unsettled={k: v for k, v in run.unsettled.items() if k != event.step})
+    kind, step = event.kind, event.step
+    if step in run.asking:  # Whatever comes next for the step, the question is no longer open.
+        run = replace(run, asking=_without(run.asking, step))
+    if kind in ("step_started", "step_in_doubt"):
+        return replace(run, unsettled={**run.unsettled, step: event.seq})
+    if kind == "approval_requested":
+        return replace(run, asking={**run.asking, step: event.seq})
+    if kind == "model_started":
+        return replace(run, reserves={**run.reserves, step: event.details()["reserve"]})
+    if step in run.unsettled and kind in _SETTLING:
+        return replace(run, unsettled=_without(run.unsettled, step))
+    if step in run.reserves and kind in OUTCOMES:
+        return metering.settle(run, event)
     return run
+
+
+def _without(steps: dict[str, int], step: str) -> dict[str, int]:
+    return {key: seq for key, seq in steps.items() if key != step}
 
 
 def _status(status: str, **more: object) -> dict[str, Any]:
@@ -66,7 +83,9 @@ def _status(status: str, **more: object) -> dict[str, Any]:
 
 def _attempt_started(run: Run, event: Event) -> dict[str, Any]:
     process = msgspec.convert(event.details()["process"], ProcessId)
-    return _status("running", attempt=run.attempt + 1, process=process)
+    return _status(
+        "running", attempt=run.attempt + 1, process=process, running_since=event.time, ticked_s=0.0
+    )
 
 
 def _attempt_ended(run: Run, event: Event) -> dict[str, Any]:
@@ -80,7 +99,7 @@ def _parked(run: Run, event: Event) -> dict[str, Any]:
 
 
 def _ended(status: str) -> Callable[[Run, Event], dict[str, Any]]:
-    return lambda run, event: _status(status, ended=event.seq, cancelling=False)
+    return lambda run, event: _status(status, ended=event.seq, cancelling=False, asking={})
 
 
 _TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, Any]]]] = {
@@ -100,6 +119,7 @@ _TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, 
         _UNFINISHED,
         lambda run, event: {"code": msgspec.convert(event.details()["code"], Code)},
     ),
+    "budget_set": (_UNFINISHED, lambda run, event: event.details()),
     "cancel_requested": (("running",), lambda run, event: {"cancelling": True}),
     "run_completed": (("running",), _ended("completed")),
     "run_failed": (_UNFINISHED, _ended("failed")),
@@ -107,12 +127,16 @@ _TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, 
 }
 
 
-def admit(run: Run, attempt: int, event: Event) -> Event:
-    """What to store for an event from the actor of ``attempt``."""
+def check_epoch(run: Run, attempt: int) -> None:
     if run.attempt != attempt or run.status != "running":
         raise Refused("stale", f"attempt {attempt} of run {run.id!r} is over")
+
+
+def admit(run: Run, attempt: int, event: Event) -> Event:
+    """What to store for an event from the actor of ``attempt``."""
+    check_epoch(run, attempt)
     if run.cancelling:
-        if event.kind == "step_started":
+        if event.kind in ("step_started", "model_started"):
             raise Refused("cancelled", f"run {run.id!r} is being cancelled")
         if event.kind in _ENDS_ATTEMPT:  # The cancel was acknowledged first, so it wins.
             return Event("run_cancelled")

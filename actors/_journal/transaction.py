@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from actors._journal import rules
+from msgspec.structs import replace
+
+from actors._journal import metering, rules
 from actors._journal.commands import Changed, Named
 from actors._journal.records import TERMINAL, Event, Run
 from actors._journal.rules import Refused
@@ -41,9 +43,19 @@ class Transaction:
         self.written.append((after, event))
         if after is not run:
             self.store.update(run, after)
+            if run.ancestors and (after.usage, after.reserves) != (run.usage, run.reserves):
+                self._charge_ancestors(run, after)
             if after.status != run.status or after.cancelling != run.cancelling:
                 self.changed[run.number] = Changed(after, event if event.kind in TERMINAL else None)
         return after
+
+    def ancestors(self, run: Run) -> list[Run]:
+        return [found for number in run.ancestors if (found := self.store.run(number))]
+
+    def _charge_ancestors(self, before: Run, after: Run) -> None:
+        more = metering.plus(metering.own(after), metering.own(before), -1)
+        for run in self.ancestors(after):
+            self.store.update(run, replace(run, descendants=metering.plus(run.descendants, more)))
 
 
 def no_such_run(user: str, id: str) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import hashlib
 import math
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Any
 
 import trio
@@ -33,7 +35,12 @@ _IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 class Call:
     def __init__(
-        self, engine: Engine, tool: Tool[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        engine: Engine,
+        tool: Tool[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        digest: int | None = None,
     ) -> None:
         if not isinstance(tool, Tool):
             if hasattr(tool, "cr_frame"):
@@ -49,16 +56,13 @@ class Call:
         self._value = _NOTHING
         canonical = tool._canonical(args, kwargs)
         try:
-            self._digest = codec.digest(canonical)
+            self._digest = codec.digest(canonical) if digest is None else digest
         except UsageError as error:
             raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
 
     async def run(self, branch: Branch, key: str) -> Any:
-        self._branch, self._key = branch, key
-        name = self._settings.name
-        event = await self._engine.step(branch, key, name, self._digest, self._perform)
-        if crashpoints.ARMED and event.time == 0:
-            self._reach("actor.after_record")
+        name, perform = self._settings.name, functools.partial(self.perform, branch, key)
+        event = await self._engine.step(branch, key, name, self._digest, perform)
         if event.kind == "step_failed":
             raise failure_of(event).as_error()
         if self._value is not _NOTHING:
@@ -69,8 +73,10 @@ class Call:
             how = f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
             await self._engine.diverge(branch, how)
 
-    async def _perform(self, events: list[Event]) -> None:
+    async def perform(self, branch: Branch, key: str, events: list[Event]) -> None:
+        """Take the call on from its events so far, until its outcome is on its way to the journal."""
         engine, settings = self._engine, self._settings
+        self._branch, self._key = branch, key
         self._tries = tries = Tries(events)
         outcome = None
         while outcome is None:
@@ -83,12 +89,24 @@ class Call:
             elif tries.last_failure and tries.exhausted(settings.retries, settings.idempotent):
                 await engine.turns.wait_replayed(self._branch)
                 outcome = self._failed(failure_of(tries.last_failure))
+            elif denial := tries.denial:
+                await engine.turns.wait_replayed(self._branch)
+                outcome = self._failed(Failure("Denied", denial))
+            elif settings.approval and not tries.verdict:
+                await self._ask_approval()
             else:
                 await engine.turns.wait_open(self._branch)
                 with engine.flight(protected=not settings.idempotent):
                     outcome = await self._try()
         engine.conclude(outcome)
         engine.notify("failed" if outcome.info else "finished", settings.name, self._key)
+
+    async def _ask_approval(self) -> None:
+        await self._engine.turns.wait_replayed(self._branch)
+        if not self._tries.asked:
+            self._note(self._event("approval_requested", self._arguments()))
+        self._engine.park("approval", f"{self._settings.name} (step {self._key}) needs approval.")
+        await self._engine.freeze(self._branch)
 
     async def _try(self) -> Event | None:
         if not self._settings.idempotent and not await self._declare_intent():
@@ -219,6 +237,15 @@ class Call:
         self._engine.note(event)
 
     def _arguments(self) -> bytes:
+        bound = self._tool._bind(self._args, self._kwargs)
+        bound.apply_defaults()
+        named: dict[str, Any] = {}
+        for name, value in bound.arguments.items():
+            spread = self._tool._signature.parameters[name].kind is Parameter.VAR_KEYWORD
+            named |= value if spread else {name: value}
+        with contextlib.suppress(UsageError):
+            return codec.encode(named)
+        # A default need not be storable, as what was passed must be.
         return codec.encode(self._tool._bind(self._args, self._kwargs).arguments)
 
     def _idempotency_key(self) -> str:
@@ -233,7 +260,7 @@ class Call:
         )
 
     def _reach(self, point: str) -> None:
-        crashpoints.reach(point, run=self._engine.run.id, step=self._key, name=self._settings.name)
+        self._engine.reach(point, self._key, self._settings.name)
 
 
 def _own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:

@@ -13,6 +13,7 @@ import msgspec
 import trio
 
 from actors import _codec as codec
+from actors import _crashpoints as crashpoints
 from actors import _limits as limits
 from actors._errors import UsageError
 from actors._failure import Failure, describe, here
@@ -20,6 +21,7 @@ from actors._journal import rules
 from actors._journal.client import JournalClient
 from actors._journal.commands import Append, Command, Reply
 from actors._journal.records import Event, Run, info
+from actors._runtime.budget import Allowance
 from actors._runtime.history import Diverged, History
 from actors._runtime.turns import Body, Branch, Stopped, Turns
 from actors._runtime.waits import Waits
@@ -74,6 +76,7 @@ class Engine:
         self.turns = Turns(history, nursery, self._on_live, self._on_stuck)
         self.waits = Waits()
         self.root = Branch()
+        self.allowance = Allowance(self)
         self._halt = Halt.NONE
         self._halted = trio.Event()
         self._last: Event | None = None
@@ -145,6 +148,7 @@ class Engine:
             self._left_history("took other steps")
 
     def _on_live(self) -> None:
+        self.allowance.start()
         if self.run.attempt > 1:
             self.notify("replayed", str(self.history.size), str(self.history.checkpoint or ""))
 
@@ -168,7 +172,10 @@ class Engine:
             if isinstance(known, list):
                 await perform(known)
                 self._hurry(branch)
-            return await self.turns.wait_outcome(branch, key)
+            event = await self.turns.wait_outcome(branch, key)
+            if crashpoints.ARMED and event is not known:
+                self.reach("actor.after_record", key, name)
+            return event
         except trio.Cancelled:
             await self.interrupted(branch)
             raise
@@ -199,7 +206,7 @@ class Engine:
             self._active_at = time.monotonic()
             if reply.refusal and reply.refusal[0] == "cancelled":
                 self.cancel()
-            elif reply.refusal:
+            elif reply.refusal and reply.refusal[0] in ("stale", "malformed"):
                 self.supervisor.die(reply.refusal[1])
             on_reply(reply)
 
@@ -225,8 +232,7 @@ class Engine:
         elif branch is self.root:
             self._hurried_at = now
 
-    async def record(self, branch: Branch, event: Event) -> bool:
-        """Wait until an event is on disk. False means that the run was cancelled instead."""
+    async def ask(self, branch: Branch, command: Command) -> Reply:
         answered = trio.Event()
         replies: list[Reply] = []
 
@@ -234,11 +240,20 @@ class Engine:
             replies.append(reply)
             answered.set()
 
-        self.note(event, on_reply)
+        self.send(command, on_reply)
         self._hurry(branch)
         if not replies:
             await answered.wait()
-        return replies[0].refusal is None
+        return replies[0]
+
+    async def record(self, branch: Branch, event: Event) -> bool:
+        """Wait until an event is on disk. False means that the run was cancelled instead."""
+        return not (
+            await self.ask(branch, Append(self.run.number, self.run.attempt, event))
+        ).refusal
+
+    def reach(self, point: str, key: str, name: str) -> None:
+        crashpoints.reach(point, run=self.run.id, step=key, name=name)
 
     def notify(self, kind: NoticeKind, text: str = "", step: str = "") -> None:
         if self.supervisor.watched:

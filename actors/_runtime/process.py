@@ -17,8 +17,8 @@ from actors import _codec as codec
 from actors._context import Context
 from actors._errors import UsageError
 from actors._journal.client import JournalClient
-from actors._journal.commands import Append, FromJournal, Read
-from actors._journal.records import Event, Run
+from actors._journal.commands import Append, FromJournal
+from actors._journal.records import Event
 from actors._journal.rules import parking
 from actors._runtime.engine import Engine, Halt
 from actors._runtime.history import History
@@ -86,7 +86,10 @@ class _Attempt:
 
     async def _play(self, nursery: trio.Nursery) -> None:
         run = self._run
-        history = History(await read_history(self._journal, run))
+        events = await self._journal.read(run.number)
+        self._journal.floor = events[0].seq
+        history = History(events)
+        del events
         self._engine = Engine(run, history, self._journal, self, nursery)
         self._engine_made.set()
         last = await self._last_event(history)
@@ -136,17 +139,6 @@ class _Attempt:
             self._engine.cancel()
         else:
             self._engine.halt(Halt.DRAIN)
-
-
-async def read_history(journal: JournalClient, run: Run) -> list[Event]:
-    events: list[Event] = []
-    before = 0
-    while True:
-        page = await journal.ask(Read(run.number, before))
-        events += page.events
-        if not (before := page.seq):
-            journal.floor = events[0].seq
-            return events
 
 
 async def _vital(task: Any, *args: Any) -> None:

@@ -39,6 +39,8 @@ class _Spawner:
         try:
             with self._sources.watching():
                 self._module: ModuleType = _code.load(app)
+                for warm_up in _code.warm_ups:
+                    warm_up()
         except BaseException as error:
             failure = describe(error)
             text = f"{app.module or app.file} cannot be imported: {failure}\n{failure.traceback}"
@@ -98,11 +100,10 @@ class _Spawner:
     def _describe(self, message: m.Describe) -> m.Described:
         try:
             name, actor = _code.find(self._module, message.attribute)
-            if message.input is not None:
-                actor._bind(codec.decode(message.input))
+            needs = () if message.input is None else actor._admit(codec.decode(message.input))
         except UsageError as error:
             return m.Described(error=storable(str(error)))
-        return m.Described(name)
+        return m.Described(name, needs=needs)
 
     def _become_actor(self, fds: list[int]) -> None:
         signal.set_wakeup_fd(-1)

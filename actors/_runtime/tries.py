@@ -14,21 +14,33 @@ class Tries:
         self.failures = 0
         self.last_failure: Event | None = None
         self.answer: Event | None = None  # A person's word on the outcome.
+        self.asked = False
+        self.verdict: Event | None = None  # An approval that is not yet used up, or a denial.
         for event in events:
             self.note(event)
 
     def note(self, event: Event) -> None:
         match event.kind:
             case "step_started" | "step_in_doubt":
-                self.unknown, self.answer = True, None
+                self.unknown, self.answer, self.verdict = True, None, None
             case "step_released":
                 self.unknown = False
             case "step_retrying" | "step_timed_out":
                 self.failures += 1
-                self.last_failure = event
+                self.last_failure, self.verdict = event, None
+            case "approval_requested":
+                self.asked = True
+            case "approval_answered":
+                self.asked, self.verdict = False, event
             case "step_resolved":
                 self.unknown, self.failures, self.last_failure = False, 0, None
                 self.answer = None if event.details()["answer"] == "retry" else event
+
+    @property
+    def denial(self) -> str | None:
+        if self.verdict is None or (answer := self.verdict.details())["approved"]:
+            return None
+        return "a person denied this call" + (f": {answer['reason']}" if answer["reason"] else "")
 
     def exhausted(self, retries: int, idempotent: bool) -> bool:
         """A try that was cut short and then found to have had no effect is owed another."""

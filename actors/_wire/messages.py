@@ -53,6 +53,7 @@ class Forked(Message, frozen=True):
 class Described(Message, frozen=True):
     actor: str = ""
     error: str = ""
+    needs: tuple[str, ...] = ()
 
 
 class Outdated(Message, frozen=True):
@@ -97,7 +98,9 @@ class Deadline(Message, frozen=True):
     after_s: float | None
 
 
-NoticeKind = Literal["replayed", "started", "finished", "failed", "checkpoint", "log", "status"]
+NoticeKind = Literal[
+    "replayed", "started", "finished", "failed", "checkpoint", "log", "status", "text"
+]
 
 
 class Notice(Message, frozen=True):

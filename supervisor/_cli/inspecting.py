@@ -49,10 +49,7 @@ def show(arguments: Namespace) -> None:
             return
         with client._reader.reading_run(arguments.id) as (_, run):
             why = explain.parked(run, client._address) if run.status == "parked" else ""
-    doubts = [
-        f"{call['name']} (step {call['step']}) with {json.dumps(call['arguments'])}"
-        for call in view["in_doubt"]
-    ]
+    budget = [f"{name} {cap:,.10g}" for name, cap in view["budget"].items() if cap is not None]
     fields = {
         "id": view["id"],
         "user": view["user"],
@@ -66,7 +63,10 @@ def show(arguments: Namespace) -> None:
         "input": io.brief(view["input"], 300),
         "result": view["status"] == "completed" and io.brief(view["result"], 300),
         "error": view["error"] and f"{view['error']}\n{view['traceback']}".rstrip(),
-        "in doubt": "\n".join(doubts),
+        "usage": view["usage"]["tokens"] and io.spell_usage(view["usage"]),
+        "budget": ", ".join(budget),
+        "in doubt": "\n".join(map(io.spell_call, view["in_doubt"])),
+        "approval": "\n".join(map(io.spell_call, view["approvals"])),
         "output": "\n".join(line[:300] for line in view["output"].splitlines()[-_OUTPUT_LINES:]),
     }
     for label, value in fields.items():
@@ -100,9 +100,16 @@ def checkpoints(arguments: Namespace) -> None:
         io.print_json(found)
         return
     rows = [
-        [c["seq"], _when(c["time"]), c["step"], c["iteration"], io.brief(c["state"])] for c in found
+        [
+            c["seq"],
+            _when(c["time"]),
+            c["step"],
+            c["iteration"],
+            io.spell_usage(c["usage"]) if c["usage"] else io.brief(c["state"]),
+        ]
+        for c in found
     ]
-    io.print_table(["SEQ", "TIME (UTC)", "STEP", "ITERATION", "STATE"], rows)
+    io.print_table(["SEQ", "TIME (UTC)", "STEP", "ITERATION", "STATE OR USAGE"], rows)
 
 
 def ps(arguments: Namespace) -> None:

@@ -25,10 +25,38 @@ def print_json(data: object) -> None:
 def print_result(result: Any, as_json: bool) -> None:
     if as_json:
         print_json(codec.jsonable(result))
+    elif (
+        isinstance(result, dict)
+        and list(result) == ["output", "usage"]
+        and _is_usage(result["usage"])
+    ):
+        print_result(result["output"], as_json)
+        say(spell_usage(result["usage"]))
     elif isinstance(result, str):
         print(inert(result))
     elif result is not None:
         print(inert(json.dumps(codec.jsonable(result), indent=2, ensure_ascii=False)))
+
+
+def _is_usage(value: object) -> bool:
+    return isinstance(value, dict) and "cut_off_calls" in value
+
+
+def spell_usage(usage: dict[str, Any]) -> str:
+    def spell(tokens: int, usd: float | None) -> str:
+        return f"{tokens:,} tokens, " + ("price unknown" if usd is None else f"${usd:,.4f}")
+
+    text = spell(usage["tokens"], usage["cost_usd"])
+    if calls := usage["cut_off_calls"]:
+        cut_off = spell(usage["cut_off_tokens"], usage["cut_off_cost_usd"])
+        text += f" (of that, for {calls} cut-off call{'s' * (calls > 1)}: {cut_off})"
+    return text
+
+
+def spell_call(call: dict[str, Any]) -> str:
+    """In full, since a person decides on it."""
+    arguments = json.dumps(call["arguments"], ensure_ascii=False)
+    return f"{call['name']} (step {call['step']}) with {arguments}"
 
 
 def brief(value: object, width: int = 60) -> str:

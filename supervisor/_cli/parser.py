@@ -6,6 +6,8 @@ import argparse
 import functools
 from typing import TYPE_CHECKING
 
+from actors._caps import parse_duration
+
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 
@@ -52,6 +54,13 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _running(commands: Commands) -> None:
     run = add(commands, "run", "running:run", "start, attach to or resume a run; print its result")
     run.add_argument("target", metavar="TARGET", help=_TARGET)
@@ -61,19 +70,31 @@ def _running(commands: Commands) -> None:
 
     resume = add(commands, "resume", "running:resume", "let a run go on; print its result", id=True)
     resume.add_argument("--target", help=f"where its code is now: {_TARGET}")
+    resume.add_argument("--max-tokens", type=positive, metavar="N", help="a new cap, in all")
+    resume.add_argument("--max-cost-usd", type=float, metavar="USD", help="a new cap, in all")
+    resume.add_argument("--max-wall-clock", type=duration, metavar="TIME", help="such as 90 or 2h")
 
     research = add(commands, "research", "research:research", "run the built-in research agent")
-    research.epilog = "With no store named, this command uses memory, and cannot be resumed."
+    research.epilog = "With no store and no model named, it uses memory, and cannot be resumed."
     option = research.add_argument
     option("--topic", metavar="T", help="a few plain words (default: exception handling)")
     option("--source", metavar="S", help="python (default), a folder, wikipedia or a SearXNG URL")
     option("--allow-private", action="store_true", help="read pages at private addresses too")
+    option("--model", metavar="M", help="let this Claude model plan the research and write it up")
+    option("--max-tokens", metavar="N", type=positive, help="with a model (default: 1000000)")
+    option("--max-cost-usd", metavar="USD", type=float, help="with a model (default: 5)")
     option("--resume", metavar="ID", help="go on with a run, with its recorded topic and source")
     option("--idfile", metavar="F", help="write the id here before any tool runs")
 
 
 def _steering(commands: Commands) -> None:
     add(commands, "cancel", "steering:cancel", "cancel a run", id=True)
+
+    approve = add(commands, "approve", "steering:approve", "allow a call that waits", id=True)
+    deny = add(commands, "deny", "steering:deny", "refuse a call that waits", id=True)
+    deny.add_argument("--reason", help="what the actor or the model is told")
+    for command in (approve, deny):
+        command.add_argument("--step", help="which step, if several wait")
 
     resolve = add(commands, "resolve", "steering:resolve", "settle a call in doubt", id=True)
     answer = resolve.add_mutually_exclusive_group(required=True)

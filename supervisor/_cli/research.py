@@ -4,34 +4,58 @@ from __future__ import annotations
 
 import os
 from argparse import Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from actors._errors import UsageError
+from actors._journal import address
 from actors.research import _agent, _sources, _tools
 from supervisor._cli import io
-from supervisor._cli.progress import Progress
 from supervisor._cli.running import attend
 from supervisor._client.client import Client
+from supervisor._client.progress import Progress
 from supervisor._client.verbs import Verb
+
+if TYPE_CHECKING:
+    from actors._actor import Actor
+
+_SETTINGS = ("topic", "source", "allow_private")
+_CAPS = ("max_tokens", "max_cost_usd")
+_INPUTS = {"research": _SETTINGS, "research_with_model": (*_SETTINGS, "model", *_CAPS)}
 
 
 def research(arguments: Namespace) -> None:
     _tools.pause_s()  # A bad value is a usage error now, rather than a failed run later.
-    store = arguments.store if arguments.store is not None else os.environ.get("PERDURE_STORE")
-    store = store or "memory"
-    id, result = (_start if arguments.resume is None else _resume)(arguments, store)
+    id, result = (_start if arguments.resume is None else _resume)(arguments, _store(arguments))
     result = msgspec.to_builtins(result)
-    ending = (
-        f"Completed {len(_agent.PHASES)} iterations with {len(result['findings'])} findings"
-        f" (run {id})."
-    )
+    report, summary = _describe(result)
+    ending = f"Completed {summary} (run {id})."
     if arguments.json:
         io.print_json(result)
         io.say(ending)
     else:
-        io.print_result(f"{result['report']}\n\n{ending}", as_json=False)
+        io.print_result(f"{report}\n\n{ending}", as_json=False)
+
+
+def _describe(result: dict[str, Any]) -> tuple[str, str]:
+    """The report, and what it took."""
+    if "findings" in result:
+        count = len(result["findings"])
+        return result["report"], f"{len(_agent.PHASES)} iterations with {count} findings"
+    usage = result["usage"]
+    cost = "" if usage["cost_usd"] is None else f" and ${usage['cost_usd']:.2f}"
+    return result["output"], f"with {usage['tokens']:,} tokens{cost}"
+
+
+def _store(arguments: Namespace) -> str:
+    """Work that is paid for goes to a file, and `--resume` looks for it there."""
+    named = arguments.store if arguments.store is not None else os.environ.get("PERDURE_STORE")
+    if named:
+        return named
+    if arguments.resume is None:
+        return "memory" if arguments.model is None else address.DEFAULT
+    return address.DEFAULT if os.path.exists(address.DEFAULT) else "memory"
 
 
 def _start(arguments: Namespace, store: str) -> tuple[str, Any]:
@@ -40,7 +64,11 @@ def _start(arguments: Namespace, store: str) -> tuple[str, Any]:
     source = _sources.locate("python" if arguments.source is None else arguments.source)
     input = {"topic": topic, "source": source.name, "allow_private": arguments.allow_private}
     id = f"research-{os.urandom(6).hex()}"
-    if store == "memory":
+    if arguments.model is not None:
+        input |= _model_input(arguments, store)
+    elif _caps(arguments):
+        raise UsageError("--max-tokens and --max-cost-usd cap a model's usage; give --model too")
+    elif address.parse(store) is None:
         io.say("using the memory store, which ends with this command; to resume, give --store FILE")
 
     def verb(progress: Progress) -> Verb[Any]:
@@ -49,39 +77,66 @@ def _start(arguments: Namespace, store: str) -> tuple[str, Any]:
                 io.write_id(arguments.idfile, id)
             progress.say(f"run {id}")
 
-        return client._verbs.run(_agent.research, input, id, on_start)
+        return client._verbs.run(_actor_for(input), input, id, on_start)
 
     with Client(store, arguments.user) as client:
         return id, attend(client, verb)
 
 
+def _model_input(arguments: Namespace, store: str) -> dict[str, Any]:
+    """The caps are part of the input, so that new prices or defaults cannot change an old run."""
+    if address.parse(store) is None:
+        raise UsageError(
+            "with --model, the memory store would lose paid work in a crash;"
+            f" give --store FILE, or name no store to use {address.DEFAULT}"
+        )
+    from actors.research import _claude
+
+    caps = _claude.choose_caps(arguments.model, **_caps(arguments))
+    dollars = caps["max_cost_usd"]
+    cost = "; the model has no known price" if dollars is None else f" and ${dollars:g}"
+    io.say(f"budget: {caps['max_tokens']:,} tokens{cost}")
+    return {"model": arguments.model, **caps}
+
+
 def _resume(arguments: Namespace, store: str) -> tuple[str, Any]:
     id = arguments.resume
-    if store == "memory":
+    if address.parse(store) is None:
         raise UsageError(
             f"cannot resume {id!r} from the memory store, which ends with its command;"
             " give the --store that the run was started with"
         )
     with Client(store, arguments.user) as client:
         run = client.show(id)
-        if run["actor"] != "research" or not set(run["input"]) <= set(_given(arguments)):
+        input = run["input"]
+        if run["actor"] not in _INPUTS or not set(input) <= set(_INPUTS[run["actor"]]):
             raise UsageError(f"run {id!r} is not a research run; use 'perdure resume {id}'")
-        for name, value in _given(arguments).items():
-            if value and value != run["input"].get(name):
+        caps = _caps(arguments) if "model" in input else {}
+        for name in (*_SETTINGS, "model", *_CAPS):
+            if name not in caps and getattr(arguments, name) not in (None, False, input.get(name)):
                 flag = "--" + name.replace("_", "-")
                 io.say(f"ignoring {flag}: a resumed run keeps what it was started with")
         if arguments.idfile:
             io.write_id(arguments.idfile, id)
-        target = _agent.research if _is_portable(run["input"]) else None
-        return id, attend(client, lambda _: client._verbs.resume(id, target))
+        target = _actor_for(input) if _is_portable(run["actor"], input) else None
+        return id, attend(client, lambda _: client._verbs.resume(id, target, **caps))
 
 
-def _is_portable(input: dict[str, Any]) -> bool:
+def _actor_for(input: dict[str, Any]) -> Actor[Any]:
+    if "model" not in input:
+        return _agent.research
+    from actors.research import _claude  # Only a run with a model pays for this import.
+
+    return _claude.research_with_model
+
+
+def _is_portable(actor: str, input: dict[str, Any]) -> bool:
     """A run that this command started can go on from here, even if its first directory is gone."""
-    if input.keys() != {"topic", "source", "allow_private"}:
+    if input.keys() != set(_INPUTS[actor]):
         return False
     return _sources.identify(input["source"]).kind != "folder" or os.path.isabs(input["source"])
 
 
-def _given(arguments: Namespace) -> dict[str, Any]:
-    return {name: getattr(arguments, name) for name in ("topic", "source", "allow_private")}
+def _caps(arguments: Namespace) -> dict[str, Any]:
+    """Those that were given."""
+    return {name: value for name in _CAPS if (value := getattr(arguments, name)) is not None}

@@ -50,3 +50,15 @@ def resolve(arguments: Namespace) -> None:
         retry, fail, step = arguments.retry, arguments.fail, arguments.step
         client.resolve(arguments.id, done=done, retry=retry, fail=fail, step=step)
         _say_what_follows(client, arguments.id, "recorded")
+
+
+def approve(arguments: Namespace) -> None:
+    with _steering(arguments) as client:
+        client.approve(arguments.id, step=arguments.step)
+        _say_what_follows(client, arguments.id, "approved")
+
+
+def deny(arguments: Namespace) -> None:
+    with _steering(arguments) as client:
+        client.deny(arguments.id, reason=arguments.reason, step=arguments.step)
+        _say_what_follows(client, arguments.id, "denied")

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from msgspec.structs import replace
@@ -80,9 +81,24 @@ class Client:
         """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
         return self._drive(self._verbs.wait(id), timeout_s=timeout)
 
-    def resume(self, id: str, *, target: Actor[Any] | str | None = None) -> Any:
-        """Let a parked or interrupted run go on, and wait for its result."""
-        return self._drive(self._verbs.resume(id, target))
+    def resume(
+        self,
+        id: str,
+        *,
+        target: Actor[Any] | str | None = None,
+        max_tokens: int | None = None,
+        max_cost_usd: float | None = None,
+        max_wall_clock: float | timedelta | None = None,
+    ) -> Any:
+        """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
+        caps = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
+        return self._drive(self._verbs.resume(id, target, **caps, max_wall_clock=max_wall_clock))
+
+    def approve(self, id: str, *, step: str | None = None) -> None:
+        self._drive(self._verbs.approve(id, True, None, step))
+
+    def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
+        self._drive(self._verbs.approve(id, False, reason, step))
 
     def cancel(self, id: str) -> None:
         self._drive(self._verbs.cancel(id))

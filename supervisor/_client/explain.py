@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 
+from actors._caps import CAPS
 from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
 from actors._journal.address import DEFAULT, Address
 from actors._journal.commands import Named
@@ -33,6 +34,16 @@ def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
             (f"if {it} {did}:", command("resolve", run, address, *pick, "--done", "RESULT_JSON")),
             (f"if {it} did not:", command("resolve", run, address, *pick, "--retry")),
         ]
+    for step in run.asking:
+        pick = ["--step", step] if len(run.asking) > 1 else []
+        it = f"step {step}" if pick else "it"
+        choices += [
+            (f"to allow {it}:", command("approve", run, address, *pick)),
+            (f"to refuse {it}:", command("deny", run, address, *pick, "--reason", "TEXT")),
+        ]
+    if run.reason == "budget" and (cap := next((cap for cap in CAPS if cap in run.detail), None)):
+        flag = "--" + cap.replace("_", "-")
+        return [*choices, ("to raise it:", command("resume", run, address, flag, "N"))]
     return [*choices, ("then:" if choices else "to go on:", command("resume", run, address))]
 
 

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from actors import _code
 from actors import _codec as codec
+from actors._caps import caps_of
 from actors._errors import UsageError
 from actors._journal import commands as c
 from actors._journal.address import Address
 from actors._journal.records import Code, Origin, Run
-from actors._text import check_name
+from actors._text import check_name, storable
 from actors._types import convert
 from supervisor import _protocol as p
 from supervisor._client import explain
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Verb = Generator[p.Question, p.Answer, T]
+
+Identity = tuple[str, Code, tuple[str, ...]]  # The name, the code, and the runs that it needs.
 
 MISSING: Any = object()
 
@@ -57,12 +60,14 @@ class Verbs:
         if id is not None:
             check_name("a run's id", id)
         data, digest = _encode_input({} if input is None else input)
-        name, code = yield from self._identify(target, data, id)
+        name, code, needs = yield from self._identify(target, data, id)
         id = id or f"{name[:100]}-{os.urandom(6).hex()}"
         if hold:
             yield p.Hold(self._user, id)
         seed, nonce = os.urandom(16).hex(), os.urandom(16).hex()
-        origin = Origin(user=self._user, id=id, actor=name, code=code, seed=seed, nonce=nonce)
+        origin = Origin(
+            user=self._user, id=id, actor=name, code=code, seed=seed, nonce=nonce, needs=needs
+        )
         yield from _ask(c.Submit(origin, data, digest))
         return id
 
@@ -91,11 +96,20 @@ class Verbs:
             return codec.decode(answer.end.value or b"")
         raise explain.trouble(_run_of(answer), answer.end, self._address)
 
-    def resume(self, id: str, target: Target | None = None) -> Verb[Any]:
+    def resume(self, id: str, target: Target | None = None, **limits: Any) -> Verb[Any]:
         check_name("a run's id", id)
-        name, code = (yield from self._identify(target, None, None)) if target else ("", None)
-        yield from _ask(c.Resume(self._user, id, code, name))
+        caps = caps_of(**limits)
+        name, code, _ = (
+            (yield from self._identify(target, None, None)) if target else ("", None, ())
+        )
+        yield from _ask(c.Resume(self._user, id, code, name, caps))
         return (yield from self.wait(id))
+
+    def approve(
+        self, id: str, approved: bool, reason: str | None, step: str | None, seq: int = 0
+    ) -> Verb[None]:
+        name = (self._user, check_name("a run's id", id), None if step is None else str(step))
+        yield from _ask(c.Approve(*name, approved, storable(reason or ""), seq))
 
     def cancel(self, id: str) -> Verb[None]:
         yield from _ask(c.Cancel(self._user, check_name("a run's id", id)))
@@ -113,33 +127,29 @@ class Verbs:
         else:
             yield from _ask(c.Resolve(*name, "done", codec.encode(done)))
 
-    def _identify(
-        self, target: Target, input: bytes | None, id: str | None
-    ) -> Verb[tuple[str, Code]]:
+    def _identify(self, target: Target, input: bytes | None, id: str | None) -> Verb[Identity]:
         if not isinstance(target, str):
             return _identify_here(target, input)
         code = _code.parse_target(target)
         answer = yield p.Identify(code, input, dict(os.environb))
         if answer.refusal is None:
-            return answer.text, code
+            return answer.text, code, answer.needs
         # A run that exists is still owed its result, or a word on why it cannot go on.
         run = (yield c.Get(self._user, id)).run if id else None
         if run and (run.code.attribute, run.code.app.module, run.code.app.file) == (
             code.attribute, code.app.module, code.app.file,
         ):  # fmt: skip
-            return run.actor, code
+            return run.actor, code, run.needs
         raise UsageError(answer.refusal[1])
 
 
-def _identify_here(target: object, input: bytes | None) -> tuple[str, Code]:
+def _identify_here(target: object, input: bytes | None) -> Identity:
     from actors._actor import Actor
 
     if not isinstance(target, Actor):
         raise UsageError(f"{target!r} is not an actor; mark it with @actor")
     name, code = _code.locate(target)
-    if input is not None:
-        target._bind(codec.decode(input))
-    return name, code
+    return name, code, () if input is None else target._admit(codec.decode(input))
 
 
 def _encode_input(input: object) -> tuple[bytes, int]:

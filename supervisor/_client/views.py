@@ -7,6 +7,8 @@ from typing import Any
 
 from actors import _codec as codec
 from actors import _os
+from actors._caps import CAPS
+from actors._journal import metering
 from actors._journal.records import Event, Run
 from actors._journal.store import Store
 
@@ -48,24 +50,29 @@ def summary(store: Store, run: Run) -> View:
         "pid": run.process.pid if run.process and status == "running" else None,
         "result": value(end.value) if end else None,
         "error": error_of(end),
-        "usage": {"tokens": 0, "cost_usd": 0.0},
+        "usage": metering.report(run),
         "created": moment(run.created),
         "updated": moment(run.updated),
     }
 
 
+def calls(store: Store, run: Run, steps: dict[str, int]) -> list[View]:
+    events = [store.event(run.number, seq) for seq in steps.values()]
+    return [{"step": e.step, "name": e.name, "arguments": value(e.value)} for e in events]
+
+
 def details(store: Store, run: Run) -> View:
     end = store.event(run.number, run.ended) if run.ended else None
     settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
-    intents = [store.event(run.number, seq) for seq in run.unsettled.values()] if settled else []
     return summary(store, run) | {
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
         "detail": run.detail or None,
         "traceback": end.details().get("traceback") if end else None,
-        "in_doubt": [
-            {"step": e.step, "name": e.name, "arguments": value(e.value)} for e in intents
-        ],
+        "in_doubt": calls(store, run, run.unsettled) if settled else [],
+        "approvals": calls(store, run, run.asking),
+        "budget": {name: run.caps.get(name) for name in CAPS},
+        "running_s": round(run.running_s, 3),
         "wake_at": moment(run.wake_at) if run.wake_at and run.status == "waiting" else None,
         "events": store.last_seq(run.number),
         "output": store.output(run.number).decode(errors="backslashreplace"),
@@ -93,4 +100,5 @@ def checkpoint(event: Event) -> View:
         "iteration": found["iteration"],
         "done": found["done"],
         "state": value(event.value),
+        "usage": metering.present(found["usage"]) if "usage" in found else None,
     }

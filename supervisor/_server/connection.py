@@ -95,10 +95,10 @@ class Connection:
             case p.Identify():
                 own = self._scheduler.environment
                 environment = question.environment if own is None else own
-                name = await supervisor.spawners.describe(
+                found = await supervisor.spawners.describe(
                     question.code, question.input, environment
                 )
-                return p.Answer(ask.op, text=name)
+                return p.Answer(ask.op, text=found.actor, needs=found.needs)
             case p.Survey():
                 trouble = supervisor.journal.trouble
                 return p.Answer(ask.op, text=trouble, processes=supervisor.processes())

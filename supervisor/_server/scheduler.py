@@ -51,7 +51,7 @@ class Scheduler:
                 await self._wake.wait()
 
     async def _recover(self, run: Run) -> None:
-        how = Release(run.number, run.attempt, "the supervisor died")
+        how = Release(run.number, run.attempt, "the supervisor died", unwatched=True)
         await release(self._services, run, how, urgent=True)
         self.wake()
 

@@ -127,13 +127,15 @@ class Spawners:
         child: Child = await self._request(app, environment, m.Fork(), held)
         return child
 
-    async def describe(self, code: Code, input: bytes | None, environment: Environment) -> str:
+    async def describe(
+        self, code: Code, input: bytes | None, environment: Environment
+    ) -> m.Described:
         with contextlib.ExitStack() as held:
             request = m.Describe(code.attribute, input)
             answer: m.Described = await self._request(code.app, environment, request, held)
         if answer.error:
             raise Unloadable(answer.error)
-        return answer.actor
+        return answer
 
     def retire_all(self) -> None:
         for spawner in list(self._current.values()):

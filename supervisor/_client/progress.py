@@ -18,6 +18,7 @@ class Progress:
         self._live: Live | None = None
         self._running: dict[str, str] = {}
         self._steps = 0
+        self._streaming = False
         self._last = "starting"
 
     def __enter__(self) -> Self:
@@ -38,11 +39,16 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._end_stream()
         if self._live:
             self._live.stop()
             self._live = None
 
     def __call__(self, notice: Notice) -> None:
+        if notice.kind == "text":
+            self._stream(notice.text)
+            return
+        self._end_stream()
         match notice.kind:
             case "replayed":
                 self._running.clear()
@@ -59,6 +65,20 @@ class Progress:
                 self._last = f"checkpoint {notice.text}"
             case _:
                 self.say(notice.text)
+
+    def _stream(self, text: str) -> None:
+        """A model's words take the live line's place while they arrive."""
+        if self._live:
+            if not self._streaming:
+                self._live.stop()
+            self._streaming = True
+            print(inert(text), end="", file=sys.stderr, flush=True)
+
+    def _end_stream(self) -> None:
+        if self._streaming and self._live:
+            self._streaming = False
+            print(file=sys.stderr)
+            self._live.start()
 
     def say(self, text: str) -> None:
         if self._live:

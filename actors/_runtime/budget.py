@@ -1,0 +1,76 @@
+"""An attempt's side of its budget: declaring caps, reserving, and counting running time."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+import trio
+from msgspec.structs import replace
+
+from actors._journal import metering
+from actors._journal.commands import Get, Reserve, Tick
+from actors._journal.metering import Quote
+from actors._journal.records import Event, Meter, Run, info
+
+if TYPE_CHECKING:
+    from actors._runtime.engine import Engine
+    from actors._runtime.turns import Branch
+
+_TICK_S = 1.0
+_BUSY_S = 0.1
+
+
+class Allowance:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._run = engine.run
+        self._began = time.monotonic()
+        self._ticking = False
+
+    def declare(self, declared: Meter) -> None:
+        if declared != self._run.declared:
+            caps = metering.redeclared(self._run, declared)
+            self._run = replace(self._run, caps=caps, declared=declared)
+            self._engine.note(Event("budget_set", info=info(caps=caps, declared=declared)))
+        if self._engine.turns.live:
+            self.start()
+
+    def start(self) -> None:
+        """Called when replay is over, by which time the code has declared its caps."""
+        if "max_wall_clock" in self._run.caps and not self._ticking and self._in_time():
+            self._ticking = True
+            self._engine.nursery.start_soon(self._tick)
+
+    def _in_time(self) -> bool:
+        if why := metering.out_of_time(self._run, time.monotonic() - self._began):
+            self._engine.park("budget", why)
+        return not why
+
+    async def _tick(self) -> None:
+        """Time is recorded a tick ahead, so that no crash gives any back."""
+        run = self._run
+        while True:
+            ran_s = time.monotonic() - self._began
+            self._engine.send(Tick(run.number, run.attempt, ran_s + _TICK_S), lambda reply: None)
+            left_s = self._run.caps.get("max_wall_clock", 0) - run.running_s - ran_s
+            await trio.sleep(min(left_s, _TICK_S) if left_s > 0 else _TICK_S)
+            self._in_time()
+
+    async def reserve(self, branch: Branch, key: str, name: str, quote: Quote) -> int | None:
+        """The output tokens that a call may ask for; None if it must wait or the run is halting."""
+        engine, run = self._engine, self._run
+        reply = await engine.ask(branch, Reserve(run.number, run.attempt, key, name, quote))
+        match reply.refusal:
+            case None:
+                return int(reply.events[0].details()["max_tokens"])
+            case ("budget", why):
+                engine.park("budget", why)
+            case ("busy", _):
+                await trio.sleep(_BUSY_S)
+        return None
+
+    async def current(self, branch: Branch) -> Run:
+        with self._engine.flight(protected=True):
+            reply = await self._engine.ask(branch, Get(self._run.user, self._run.id))
+        return reply.run or self._run

@@ -1,0 +1,7 @@
+"""Claude agents whose turns, tool calls and budgets outlive any crash."""
+
+from actors.agent._agent import Agent
+from actors.agent._mcp import MCPServer
+from actors.agent._values import AgentResult, Budget, Price, Usage
+
+__all__ = ["Agent", "AgentResult", "Budget", "MCPServer", "Price", "Usage"]

@@ -1,0 +1,193 @@
+"""``Agent``: an actor that is a conversation with Claude."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import importlib
+import inspect
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from actors import _code
+from actors._actor import Actor
+from actors._errors import UsageError
+from actors._text import check_name
+from actors._tool import Tool
+from actors.agent import _content as content
+from actors.agent import _prices
+from actors.agent._mcp import MCPServer
+from actors.agent._values import AgentResult, Budget, Price
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    from actors._context import Context
+    from actors.agent._schemas import Output, Signature
+
+    T = typing_extensions.TypeVar("T", default=str)
+else:
+    T = TypeVar("T")
+
+_MAX_USES = 5
+_OURS = {
+    "messages": "give the prompt as the run's input",
+    "stream": "replies always stream",
+    "api_key": "set ANTHROPIC_API_KEY, which is never stored",
+    "auth_token": "set ANTHROPIC_AUTH_TOKEN, which is never stored",
+    "base_url": "set ANTHROPIC_BASE_URL",
+}
+
+
+class Agent(Actor[AgentResult[T]], Generic[T]):
+    """Its input is ``prompt``, and optionally ``after``: the id of a finished run to continue.
+
+    Keyword arguments that are not listed here go into each request as they are.
+    """
+
+    def __init__(
+        self,
+        system: str | Sequence[Mapping[str, Any]] = "",
+        *,
+        model: str,
+        tools: Iterable[Tool[..., Any] | Mapping[str, Any]] = (),
+        mcp: Iterable[MCPServer] = (),
+        budget: Budget | None = None,
+        output: type[T] = str,  # type: ignore[assignment]
+        max_turns: int = 200,
+        max_tokens: int = 8192,
+        price: Price | None = None,
+        context_window: int | None = None,
+        cache: bool = True,
+        name: str | None = None,
+        **params: Any,
+    ) -> None:
+        super().__init__(self.converse, name)
+        self.__module__, self.__name__ = _binding_module(), name or "agent"
+        self._hints = {"prompt": str, "after": str | None, "return": AgentResult[output]}  # type: ignore[valid-type]
+        self._system = content.scrub(system if isinstance(system, str) else [*map(dict, system)])
+        self._model = check_name("model", model)
+        self._tools, self._server_tools = _sort_tools(tools)
+        self._mcp = [_expect("each of mcp", server, MCPServer) for server in mcp]
+        self._budget = _expect("budget", budget or Budget(), Budget)
+        self._output_type = output
+        self._max_turns = _count("max_turns", max_turns)
+        self._max_tokens = _count("max_tokens", max_tokens)
+        self._price = price and _expect("price", price, Price)
+        self._window = context_window and _count("context_window", context_window)
+        self._cache = cache
+        self._params = _check_params(params)
+        if len({server.name for server in self._mcp}) < len(self._mcp):
+            raise UsageError("two MCP servers have the same name")
+        if _code.loading:
+            _code.warm_ups.append(self._warm_up)
+
+    async def converse(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
+        """Hold the conversation inside the calling run, whose budget this agent's becomes."""
+        from actors.agent._loop import Loop
+
+        return await Loop(self, ctx, prompt, after).run()
+
+    @staticmethod
+    def has_price(model: str) -> bool:
+        """Whether a dollar cap works for this model without a ``price``."""
+        return _prices.is_known(model)
+
+    def _admit(self, input: dict[str, Any]) -> tuple[str, ...]:
+        arguments = self._bind(input)
+        if not arguments["prompt"].strip():
+            raise UsageError("the prompt is empty")
+        if self._budget.max_cost_usd and not (self._price or self.has_price(self._model)):
+            raise UsageError(
+                f"max_cost_usd cannot be kept, since the price of {self._model} is unknown; "
+                "give the Agent a price=Price(input=..., output=...), or cap max_tokens instead"
+            )
+        after = arguments.get("after")
+        return () if after is None else (check_name("after", after),)
+
+    @functools.cached_property
+    def _signatures(self) -> dict[str, Signature]:
+        from actors.agent._schemas import Signature
+
+        return {name: Signature(tool) for name, tool in self._tools.items()}
+
+    @functools.cached_property
+    def _output(self) -> Output | None:
+        from actors.agent._schemas import Output
+
+        return None if self._output_type is str else Output(self._output_type)
+
+    def _warm_up(self) -> tuple[object, ...]:
+        if self._mcp:
+            importlib.import_module("actors.agent._mcp_client")
+        return self._signatures, self._output, _prices.window_of(self._model)
+
+
+def _warm_up() -> None:
+    for module in ("_loop", "_schemas"):
+        importlib.import_module(f"actors.agent.{module}")
+    importlib.import_module("actors.agent._model").warm_up()
+
+
+if _code.loading:
+    _code.warm_ups.append(_warm_up)
+
+
+def _binding_module() -> str:
+    """The module whose top level is making this agent, perhaps through a function."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")) if frame else "__main__"
+
+
+def _expect(what: str, value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise UsageError(f"{what} must be a {kind.__name__}, not a {type(value).__name__}")
+    return value
+
+
+def _count(what: str, value: object) -> int:
+    if not isinstance(value, int) or value < 1:
+        raise UsageError(f"{what} must be a whole number from 1, not {value!r}")
+    return value
+
+
+def _sort_tools(tools: Iterable[Any]) -> tuple[dict[str, Tool[..., Any]], list[dict[str, Any]]]:
+    local: dict[str, Tool[..., Any]] = {}
+    hosted: list[dict[str, Any]] = []
+    names: set[str] = set()
+    for each in tools:
+        if isinstance(each, Tool):
+            name = each._settings.name
+            local[name] = each
+        elif isinstance(each, Mapping) and "type" in each and "input_schema" not in each:
+            name = each.get("name", each["type"])
+            hosted.append(dict(each))
+            if each["type"].startswith(("web_search", "web_fetch")):
+                hosted[-1]["max_uses"] = each.get("max_uses") or _MAX_USES
+        else:
+            raise UsageError(f"{each!r} is neither a @tool function nor a server tool's definition")
+        if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", name) or name in names:
+            raise UsageError(
+                f"the tool name {name!r} is taken, or holds more than letters, digits, _ and -; "
+                "give another with .options(name=...)"
+            )
+        names.add(name)
+    return local, hosted
+
+
+def _check_params(params: dict[str, Any]) -> dict[str, Any]:
+    own = list(inspect.signature(Agent.__init__).parameters)[1:-1]
+    for key in params:
+        if key in _OURS:
+            raise UsageError(f"Agent takes no {key}: {_OURS[key]}")
+        if close := difflib.get_close_matches(key, own, n=1, cutoff=0.8):
+            raise UsageError(f"Agent takes no {key!r} (did you mean {close[0]!r}?)")
+    try:
+        json.dumps(params)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"an Agent's request parameters must be JSON: {error}") from None
+    return params

@@ -1,0 +1,113 @@
+"""An agent's tools, local and remote, and the steps that call them."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from actors._errors import UsageError
+from actors._journal.records import Event
+from actors._runtime import branching
+from actors._runtime.call import Call
+from actors._runtime.engine import Engine
+from actors._runtime.turns import Branch
+from actors._text import one_line, suggest
+from actors._tool import Tool, tool
+from actors.agent._content import Block
+from actors.agent._conversation import Setup
+from actors.agent._mcp import MCPServer, RemoteTool, Unreachable, offer
+
+if TYPE_CHECKING:
+    from actors.agent._agent import Agent
+    from actors.agent._mcp_client import Connections
+
+
+class InvalidCall(Exception):
+    """The model asked for something that cannot be run."""
+
+
+class Toolbox:
+    def __init__(self, agent: Agent[Any], engine: Engine) -> None:
+        self._agent = agent
+        self._engine = engine
+
+    @functools.cached_property
+    def _connections(self) -> Connections:
+        from actors.agent._mcp_client import Connections
+
+        return Connections(self._engine.nursery)
+
+    async def inventory(self) -> tuple[list[Block], list[RemoteTool], list[str]]:
+        """Every tool's definition, the remote tools, and warnings. This starts the MCP servers."""
+        local = [signature.definition for signature in self._agent._signatures.values()]
+        local += self._agent._server_tools
+        listed = []
+        for server in self._agent._mcp:
+            listed += await self._connections.list_tools(server)
+        remote, warnings = offer(listed, {definition.get("name", "") for definition in local})
+        definitions = [
+            {"name": each.name, "description": each.description, "input_schema": each.input_schema}
+            for each in remote
+        ]
+        return local + definitions, remote, warnings
+
+    async def run(self, branch: Branch, turn: str, calls: list[Block], setup: Setup) -> list[Event]:
+        """The outcome of each call. Recorded ones are not checked against today's tools."""
+
+        async def one(index: int, branch: Branch) -> Event:
+            call, key = calls[index], f"{turn}.{index}"
+            name = one_line(call["name"], 200) or "?"
+
+            async def perform(events: list[Event]) -> None:
+                chosen, arguments = await self._choose(branch, call, setup, events)
+                named = chosen if chosen._settings.name == name else chosen.options(name=name)
+                await Call(self._engine, named, (), arguments, digest=0).perform(
+                    branch, key, events
+                )
+
+            return await self._engine.step(branch, key, name, 0, perform)
+
+        if len(calls) == 1:
+            return [await one(0, branch)]
+        bodies = [functools.partial(one, index) for index in range(len(calls))]
+        return await branching.gather(self._engine, branch, bodies)
+
+    async def _choose(
+        self, branch: Branch, call: Block, setup: Setup, events: list[Event]
+    ) -> tuple[Tool[..., Any], dict[str, Any]]:
+        name, input = call["name"], call["input"]
+        offered = [definition.get("name", "") for definition in setup.tools]
+        remote = next((each for each in setup.remote if each.name == name), None)
+        server = next((s for s in self._agent._mcp if remote and s.name == remote.server), None)
+        try:
+            if remote and server and isinstance(input, dict):
+                return await self._remote(branch, server, remote), input
+            if name in offered and name in self._agent._tools:
+                return self._agent._tools[name], self._agent._signatures[name].arguments(input)
+            problem = f"there is no tool named {name!r}{suggest(name, offered)}"
+            if name in offered:
+                problem = f"the tool {name} is no longer available"
+        except UsageError as error:
+            problem = f"wrong arguments for {name}: {error}"
+        except Unreachable as error:
+            problem = str(error)
+
+        async def refuse(**_: Any) -> None:
+            raise InvalidCall(problem)
+
+        # If an earlier attempt began this call, its outcome stays in doubt though the tool is gone.
+        began = any(event.kind == "step_started" for event in events)
+        return tool(refuse, idempotent=not began), input if isinstance(input, dict) else {}
+
+    async def _remote(
+        self, branch: Branch, server: MCPServer, remote: RemoteTool
+    ) -> Tool[..., Any]:
+        await self._engine.turns.wait_replayed(branch)
+        with self._engine.flight(protected=False):
+            await self._connections.ready(server)  # Before the intent, so a slow start is no doubt.
+
+        async def call(**arguments: Any) -> Any:
+            return await self._connections.call(server, remote.tool, arguments)
+
+        idempotent = server._is_idempotent(remote.tool, remote.idempotent)
+        return tool(call, idempotent=idempotent, approval=server._needs_approval(remote.tool))

@@ -1,0 +1,32 @@
+"""Asking for approvals at the terminal where the run is being waited for."""
+
+from __future__ import annotations
+
+import sys
+
+from supervisor._cli import io
+from supervisor._client import views
+from supervisor._client.client import Client
+
+
+def ask_in_place(client: Client, id: str) -> bool:
+    """False if there is nobody to ask, or they would rather answer later."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    with client._reader.reading_run(id) as (store, run):
+        calls = views.calls(store, run, run.asking)
+    for call in calls:
+        io.say(io.spell_call(call))
+        answer = _prompt("approve? [y]es, [n]o, or Enter to leave it parked: ").lower()
+        if answer not in ("y", "yes", "n", "no"):
+            return False
+        approved = answer.startswith("y")
+        reason = None if approved else _prompt("reason (optional): ")
+        step = call["step"]
+        client._drive(client._verbs.approve(id, approved, reason, step, run.asking[step]))
+    return bool(calls)
+
+
+def _prompt(text: str) -> str:
+    print(text, end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip()
