@@ -9,11 +9,14 @@ from actors.research import _extract, _sources
 from actors.research._topic import Topic
 from actors.research._values import Page, Search, Synthesis
 
+SEARCH_TIMEOUT_S = 900
+READ_TIMEOUT_S = 300
+
 _HITS_MAX = 20
 _TOPIC_CHARACTERS_MAX = 1000
 
 
-@tool(idempotent=True, timeout=900)
+@tool(idempotent=True, timeout=SEARCH_TIMEOUT_S)
 async def web_search(
     query: str, limit: int = 5, *, source: str = "python", allow_private: bool = False
 ) -> Search:
@@ -33,7 +36,7 @@ async def web_search(
     return await _sources.search(_sources.locate(source), query, limit, allow_private)
 
 
-@tool(idempotent=True, timeout=300)
+@tool(idempotent=True, timeout=READ_TIMEOUT_S)
 async def fetch_page(
     url: str, about: str = "", *, source: str = "python", allow_private: bool = False
 ) -> Page:
@@ -51,7 +54,7 @@ async def fetch_page(
     return await trio.to_thread.run_sync(_extract.to_page, document, about)
 
 
-@tool(idempotent=True, timeout=300)
+@tool(idempotent=True, timeout=READ_TIMEOUT_S)
 async def synthesize_findings(topic: str, pages: list[Page]) -> Synthesis:
     """Pick the passages that best cover a topic, word for word, each with its page and section.
 

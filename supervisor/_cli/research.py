@@ -92,11 +92,11 @@ def _model_input(arguments: Namespace, store: str) -> dict[str, Any]:
         )
     from actors.research import _claude
 
-    caps = _claude.choose_caps(arguments.model, **_caps(arguments))
-    dollars = caps["max_cost_usd"]
+    budget = _claude.choose_budget(arguments.model, **_caps(arguments))
+    dollars = budget.max_cost_usd
     cost = "; the model has no known price" if dollars is None else f" and ${dollars:g}"
-    io.say(f"budget: {caps['max_tokens']:,} tokens{cost}")
-    return {"model": arguments.model, **caps}
+    io.say(f"budget: {budget.max_tokens:,} tokens{cost}")
+    return {"model": arguments.model, "max_tokens": budget.max_tokens, "max_cost_usd": dollars}
 
 
 def _resume(arguments: Namespace, store: str) -> tuple[str, Any]:
