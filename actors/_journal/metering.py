@@ -109,12 +109,16 @@ def grant(lineage: Sequence[Run], quote: Quote) -> Grant:
             spent, held = meter.get(key, 0), meter.get(f"reserved_{key}", 0)
             if _affordable(quote, key, cap - spent) < quote.least_output:
                 need = quote.reserve(quote.least_output)[key]
-                why = f"{name}{whose} is {cap:,.10g}, of which {spent:,.6g} is spent"
-                return Grant(why_not=f"{why}; the next call needs room for {need:,.6g}.")
+                why = f"{name}{whose} is {_spell(cap)}, of which {_spell(spent)} is spent"
+                return Grant(why_not=f"{why}; the next call needs room for {_spell(need)}.")
             room = _affordable(quote, key, cap - spent - held)
             busy = busy or (held > 0 and room < quote.most_output)
             output = min(output, room)
     return Grant(busy=True) if busy else Grant(output)
+
+
+def _spell(amount: float) -> str:
+    return f"{amount:,.6f}".rstrip("0").removesuffix(".")
 
 
 def _affordable(quote: Quote, key: str, left: float) -> int:
