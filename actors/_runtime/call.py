@@ -7,7 +7,7 @@ import copy
 import functools
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from inspect import Parameter
 from typing import Any
 
@@ -73,8 +73,18 @@ class Call:
             how = f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
             await self._engine.diverge(branch, how)
 
-    async def perform(self, branch: Branch, key: str, events: list[Event]) -> None:
-        """Take the call on from its events so far, until its outcome is on its way to the journal."""
+    async def perform(
+        self,
+        branch: Branch,
+        key: str,
+        events: list[Event],
+        prepare: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Take the call on from its events so far, until its outcome is on its way to the journal.
+
+        ``prepare`` runs only if the tool is about to, and before the intent: a crash in it leaves
+        no doubt.
+        """
         engine, settings = self._engine, self._settings
         self._branch, self._key = branch, key
         self._tries = tries = Tries(events)
@@ -94,12 +104,23 @@ class Call:
                 outcome = self._failed(Failure("Denied", denial))
             elif settings.approval and not tries.verdict:
                 await self._ask_approval()
+            elif prepare:
+                outcome, prepare = await self._prepared(prepare), None
             else:
                 await engine.turns.wait_open(self._branch)
                 with engine.flight(protected=not settings.idempotent):
                     outcome = await self._try()
         engine.conclude(outcome)
         engine.notify("failed" if outcome.info else "finished", settings.name, self._key)
+
+    async def _prepared(self, prepare: Callable[[], Awaitable[None]]) -> Event | None:
+        await self._engine.turns.wait_open(self._branch)
+        try:
+            with self._engine.flight(protected=False):
+                await prepare()
+        except Exception as error:
+            return self._failed(describe(error))
+        return None
 
     async def _ask_approval(self) -> None:
         await self._engine.turns.wait_replayed(self._branch)

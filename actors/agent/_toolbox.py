@@ -15,7 +15,7 @@ from actors._text import one_line, suggest
 from actors._tool import Tool, tool
 from actors.agent._content import Block
 from actors.agent._conversation import Setup
-from actors.agent._mcp import MCPServer, RemoteTool, Unreachable, offer
+from actors.agent._mcp import MCPServer, RemoteTool, offer
 
 if TYPE_CHECKING:
     from actors.agent._agent import Agent
@@ -59,10 +59,11 @@ class Toolbox:
             name = one_line(call["name"], 200) or "?"
 
             async def perform(events: list[Event]) -> None:
-                chosen, arguments = await self._choose(branch, call, setup, events)
+                chosen, arguments, server = self._choose(call, setup, events)
                 named = chosen if chosen._settings.name == name else chosen.options(name=name)
-                await Call(self._engine, named, (), arguments, digest=0).perform(
-                    branch, key, events
+                prepare = functools.partial(self._connections.ready, server) if server else None
+                await Call(self._engine, named, (), arguments, 0).perform(
+                    branch, key, events, prepare
                 )
 
             return await self._engine.step(branch, key, name, 0, perform)
@@ -72,40 +73,36 @@ class Toolbox:
         bodies = [functools.partial(one, index) for index in range(len(calls))]
         return await branching.gather(self._engine, branch, bodies)
 
-    async def _choose(
-        self, branch: Branch, call: Block, setup: Setup, events: list[Event]
-    ) -> tuple[Tool[..., Any], dict[str, Any]]:
+    def _choose(
+        self, call: Block, setup: Setup, events: list[Event]
+    ) -> tuple[Tool[..., Any], dict[str, Any], MCPServer | None]:
         name, input = call["name"], call["input"]
         offered = [definition.get("name", "") for definition in setup.tools]
         remote = next((each for each in setup.remote if each.name == name), None)
         server = next((s for s in self._agent._mcp if remote and s.name == remote.server), None)
         try:
             if remote and server and isinstance(input, dict):
-                return await self._remote(branch, server, remote), input
+                return self._remote(server, remote), input, server
             if name in offered and name in self._agent._tools:
-                return self._agent._tools[name], self._agent._signatures[name].arguments(input)
+                return (
+                    self._agent._tools[name],
+                    self._agent._signatures[name].arguments(input),
+                    None,
+                )
             problem = f"there is no tool named {name!r}{suggest(name, offered)}"
             if name in offered:
                 problem = f"the tool {name} is no longer available"
         except UsageError as error:
             problem = f"wrong arguments for {name}: {error}"
-        except Unreachable as error:
-            problem = str(error)
 
         async def refuse(**_: Any) -> None:
             raise InvalidCall(problem)
 
         # If an earlier attempt began this call, its outcome stays in doubt though the tool is gone.
         began = any(event.kind == "step_started" for event in events)
-        return tool(refuse, idempotent=not began), input if isinstance(input, dict) else {}
+        return tool(refuse, idempotent=not began), input if isinstance(input, dict) else {}, None
 
-    async def _remote(
-        self, branch: Branch, server: MCPServer, remote: RemoteTool
-    ) -> Tool[..., Any]:
-        await self._engine.turns.wait_replayed(branch)
-        with self._engine.flight(protected=False):
-            await self._connections.ready(server)  # Before the intent, so a slow start is no doubt.
-
+    def _remote(self, server: MCPServer, remote: RemoteTool) -> Tool[..., Any]:
         async def call(**arguments: Any) -> Any:
             return await self._connections.call(server, remote.tool, arguments)
 
