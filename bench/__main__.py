@@ -13,14 +13,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import recovery, steps
+from bench import growth, recovery, steps
 from bench.figure import Figure, medians
 
 BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
     "steps": steps.measure,
     "recovery": recovery.measure,
+    "growth": growth.measure,
 }
 ROUNDS = 3
+ONCE = {"growth"}  # A size does not vary with the machine's load.
 
 # Where a store goes by default. The system's temporary folder is often in memory, with no fsync.
 SCRATCH = Path(".perdure")
@@ -42,14 +44,15 @@ def main() -> None:
         return
     print(", ".join(f"{key} {value}" for key, value in machine.items()))
     for name, rows in results.items():
-        print(f"\n{name} (median of {ROUNDS})", *map(render, rows), sep="\n")
+        how = "one round" if name in ONCE else f"median of {ROUNDS}"
+        print(f"\n{name} ({how})", *map(render, rows), sep="\n")
 
 
 def take(name: str) -> list[dict[str, Any]]:
     SCRATCH.mkdir(mode=0o700, exist_ok=True)
-    rounds = []
-    for number in range(1, ROUNDS + 1):
-        print(f"{name}: round {number} of {ROUNDS}", file=sys.stderr)
+    rounds, count = [], 1 if name in ONCE else ROUNDS
+    for number in range(1, count + 1):
+        print(f"{name}: round {number} of {count}", file=sys.stderr)
         with tempfile.TemporaryDirectory(prefix="bench-", dir=SCRATCH) as folder:
             rounds.append(BENCHMARKS[name](Path(folder).resolve()))
     return medians(rounds)
