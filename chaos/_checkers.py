@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from chaos._history import History, Note, Run
+from chaos._history import History, Note, Request, Run
 
 Verdict = Literal["pass", "fail", "unknown"]
 _Checker = Callable[[Run, list[Note]], Iterator[str]]
+_ModelChecker = Callable[[Run, list[Note], list[Request]], Iterator[str]]
 
 _TERMINAL = ("run_completed", "run_failed", "run_cancelled")
 
@@ -41,8 +42,11 @@ def right_result(run: Run, notes: list[Note]) -> Iterator[str]:
     if run.error is not None:
         yield f"the client got no result: {run.error}"
         return
-    if run.result not in run.expected.results:
-        yield f"the result is {run.result!r}, not {' or '.join(map(repr, run.expected.results))}"
+    result = run.result
+    if run.expected.field and isinstance(result, dict):
+        result = result.get(run.expected.field)
+    if result not in run.expected.results:
+        yield f"the result is {result!r}, not {' or '.join(map(repr, run.expected.results))}"
     for event in run.log:
         if event.kind == "run_completed" and event.value != run.result:
             yield f"the client got {run.result!r}, but the log holds {event.value!r}"
@@ -107,6 +111,36 @@ def no_needless_doubt(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"{resolution.key} is {resolution.guarantee}, yet a person had to resolve it"
 
 
+def recorded_turn_never_repeats(
+    run: Run, notes: list[Note], requests: list[Request]
+) -> Iterator[str]:
+    latest = 0
+    for request in requests:
+        if request.turn < latest:
+            yield f"turn {request.turn} was requested after turn {latest}"
+        elif request.acted_on:
+            yield f"turn {request.turn} was requested again after one of its tools had run"
+        latest = max(latest, request.turn)
+
+
+def faithful_conversation(run: Run, notes: list[Note], requests: list[Request]) -> Iterator[str]:
+    returned, told = _values(notes, "effect"), defaultdict(set)
+    for request in requests:
+        for key, value in request.results.items():
+            told[key].add(value)
+    for key, values in told.items():
+        if len(values) > 1:
+            yield f"the model saw {key} change between requests: {sorted(values)}"
+        elif not values <= returned[key]:
+            yield f"the model saw {min(values)!r} for {key}, which its tool never returned"
+
+
+def no_uncounted_tokens(run: Run, notes: list[Note], requests: list[Request]) -> Iterator[str]:
+    billed = sum(request.billed_tokens for request in requests)
+    if run.error is None and run.counted_tokens < billed:
+        yield f"the run counts {run.counted_tokens} tokens, but the mock billed {billed}"
+
+
 def _values(notes: list[Note], kind: str) -> dict[str, set[str]]:
     values = defaultdict(set)
     for note in notes:
@@ -127,17 +161,35 @@ CHECKERS: tuple[_Checker, ...] = (
     one_live_process,
     no_needless_doubt,
 )
+MODEL_CHECKERS: tuple[_ModelChecker, ...] = (
+    recorded_turn_never_repeats,
+    faithful_conversation,
+    no_uncounted_tokens,
+)
 
 
 def check(history: History) -> list[Violation]:
-    notes = defaultdict(list)
+    notes, requests = defaultdict(list), defaultdict(list)
     for note in history.witness:
         notes[note.run].append(note)
+    for request in history.requests:
+        requests[request.run].append(request)
     found = [
         Violation(checker.__name__, run.id, message)
         for run in history.runs
         for checker in CHECKERS
         for message in checker(run, notes[run.id])
+    ]
+    found += [
+        Violation(checker.__name__, run.id, message)
+        for run in history.runs
+        for checker in MODEL_CHECKERS
+        for message in checker(run, notes[run.id], requests[run.id])
+    ]
+    found += [
+        Violation("valid_requests", x.run or None, f"the mock refused turn {x.turn}: {x.error}")
+        for x in history.requests
+        if x.status == 400
     ]
     found += [Violation("sound_store", None, problem) for problem in history.store_problems]
     found += [Violation("no_leftovers", None, f"still alive: {x}") for x in history.leftovers]

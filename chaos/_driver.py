@@ -49,7 +49,7 @@ class Driver:
             return job, self.runs[-1]
 
     def _finish(self, job: Job, run: Run) -> Any:
-        target, input = _workloads.target(job.workload), {"witness": self._witness, "n": job.n}
+        target, input = _workloads.target(job.workload), _workloads.input_for(job, self._witness)
         for parks in range(_MAX_PARKS_A_RUN):
             try:
                 if parks:

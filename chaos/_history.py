@@ -40,6 +40,7 @@ class Expected(msgspec.Struct, frozen=True):
 
     results: list[Any]
     effects: list[str]
+    field: str | None = None  # The part of the result that can be predicted, if not all of it.
 
 
 class Resolution(msgspec.Struct, frozen=True):
@@ -48,6 +49,18 @@ class Resolution(msgspec.Struct, frozen=True):
     key: str
     guarantee: Guarantee
     happened: bool
+
+
+class Request(msgspec.Struct, frozen=True):
+    """A model request as the mock saw it, in order of arrival. Turns count from 0."""
+
+    run: str
+    turn: int
+    status: int
+    billed_tokens: int = 0
+    acted_on: bool = False  # A tool that this turn calls had begun before the request arrived.
+    results: dict[str, str] = {}  # What it told the model that each tool call had returned.
+    error: str = ""
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -64,6 +77,7 @@ class Run(msgspec.Struct):
     resolutions: list[Resolution] = []
     crash_loops: int = 0
     log: list[Event] = []
+    counted_tokens: int = 0
 
 
 class History(msgspec.Struct):
@@ -72,6 +86,7 @@ class History(msgspec.Struct):
     kills: list[Kill]
     runs: list[Run]
     witness: list[Note]
+    requests: list[Request] = []
     store_problems: list[str] = []
     leftovers: list[str] = []
     duration_s: float = 0.0

@@ -19,6 +19,7 @@ def summarize(history: History) -> dict[str, Any]:
     resolutions = [resolution for run in history.runs for resolution in run.resolutions]
     effects = [note for note in history.witness if note.kind == "effect"]
     idempotent = [(note.run, note.key) for note in effects if note.guarantee == "idempotent"]
+    turns = {(request.run, request.turn) for request in history.requests}
     return {
         "verdict": _checkers.verdict(history, violations),
         "kills": {role: kills[role] for role in ROLES},
@@ -31,6 +32,8 @@ def summarize(history: History) -> dict[str, Any]:
         "idempotent_repeats": len(idempotent) - len(set(idempotent)),
         "resolved_done": sum(resolution.happened for resolution in resolutions),
         "resolved_retry": sum(not resolution.happened for resolution in resolutions),
+        "model_turns": len(turns),
+        "model_repeats": len(history.requests) - len(turns),
         "crash_loops": sum(run.crash_loops for run in history.runs),
         "duration_s": round(history.duration_s, 1),
     }
@@ -45,6 +48,7 @@ def render(summary: dict[str, Any]) -> str:
         "at most once": "{at_most_once_effects} effects",
         "idempotent": "{idempotent_effects} effects, {idempotent_repeats} repeats (allowed)",
         "in doubt": "{resolved_done} had happened, {resolved_retry} had not",
+        "model": "{model_turns} turns, {model_repeats} further requests",
         "violations": str(len(summary["violations"])),
     }
     lines = [f"{label:<14}{text.format_map(summary)}" for label, text in rows.items()]

@@ -15,6 +15,7 @@ from actors import PerdureError
 from chaos import _plan, _witness
 from chaos._driver import Driver
 from chaos._history import Event, History
+from chaos._model import Model, pointed_at
 from chaos._nemesis import Nemesis
 from chaos._tree import Tree, describe, open_tree, wait_until
 from chaos._workloads import WORKLOADS
@@ -40,11 +41,13 @@ def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
     started = time.monotonic()
     store, witness = folder / "journal.db", folder / "witness.jsonl"
     witness.touch()
-    with open_tree() as tree:
+    model = Model()
+    with model.mock, pointed_at(model.mock), open_tree() as tree:
         history = _work_under_fire(settings, tree, str(store), str(witness), progress)
         wait_until(lambda: not tree.members(), _EXIT_TIMEOUT_S, poll_s=0.05)
         history.leftovers = [describe(member) for member in tree.members()]
     history.witness = _witness.read(str(witness))
+    history.requests = model.requests()
     history.store_problems = store_problems(store)
     _read_logs(history, str(store))
     history.duration_s = time.monotonic() - started
@@ -112,6 +115,7 @@ def _read_logs(history: History, store: str) -> None:
         for run in history.runs:
             try:
                 run.log = [Event(x["seq"], x["kind"], x["value"]) for x in client.log(run.id)]
+                run.counted_tokens = client.show(run.id)["usage"]["tokens"]
             except PerdureError as error:
                 history.store_problems.append(f"the log of {run.id} cannot be read: {error}")
 

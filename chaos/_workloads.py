@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from actors import Context, Done, Tool, actor
-from chaos import _witness
+from chaos import _model, _witness
 from chaos._history import Expected, Note
+from chaos._plan import Job
 from chaos._tools import Call, amount, charge, compute, fetch, post, send
 
 _CHAIN = (fetch, send, compute, charge, post, fetch, charge, compute)
@@ -153,6 +154,12 @@ def _expect_sleeper(n: int) -> Expected:
     return Expected([result], _keys(len(_NAPS_S), "wake"))
 
 
+def _expect_agent(n: int) -> Expected:
+    output = str([_after(_model.TURNS, n)] * len(_model.TOOLS))
+    effects = [key for turn in range(_model.TURNS) for key in _model.keys(turn)]
+    return Expected([output], effects, field="output")
+
+
 WORKLOADS: dict[str, Callable[[int], Expected]] = {
     "chain": _expect_chain,
     "fan_out": _expect_fan_out,
@@ -160,8 +167,15 @@ WORKLOADS: dict[str, Callable[[int], Expected]] = {
     "contest": _expect_contest,
     "rounds": _expect_rounds,
     "sleeper": _expect_sleeper,
+    "agent": _expect_agent,
 }
 
 
 def target(workload: str) -> str:
-    return f"{__name__}:{workload}"
+    return "chaos._agent:agent" if workload == "agent" else f"{__name__}:{workload}"
+
+
+def input_for(job: Job, witness: str) -> dict[str, Any]:
+    if job.workload == "agent":
+        return {"prompt": _model.prompt(witness, job.id, job.n)}
+    return {"witness": witness, "n": job.n}

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from chaos import _checkers, _history, _report
-from chaos._history import Event, Expected, History, Kill, Note, Resolution, Run
+from chaos._history import Event, Expected, History, Kill, Note, Request, Resolution, Run
 
 
 def began(key, pid, guarantee="at_most_once", idempotency_key=None):
@@ -45,8 +45,12 @@ RUN = Run(
     error=None,
     resolutions=[Resolution("pay", "at_most_once", happened=True)],
     log=log("run_started", "step_completed", "run_completed"),
+    counted_tokens=40,
 )
-GOOD = History(1, 2, [Kill(0, "actor", 1, "r"), Kill(1, "supervisor", 9)], [RUN], WITNESS)
+# Each turn is requested twice, because a kill cut off the first reply.
+REQUESTS = [Request("r", 0, 200, 10)] * 2 + [Request("r", 1, 200, 10, results={"get": "b"})] * 2
+KILLS = [Kill(0, "actor", 1, "r"), Kill(1, "supervisor", 9)]
+GOOD = History(1, 2, KILLS, [RUN], WITNESS, REQUESTS)
 
 
 def with_run(**changes):
@@ -55,6 +59,10 @@ def with_run(**changes):
 
 def with_notes(*notes):
     return replace(GOOD, witness=[*WITNESS, *notes])
+
+
+def with_request(*args, run="r", **options):
+    return replace(GOOD, requests=[*REQUESTS, Request(run, *args, **options)])
 
 
 def twice(guarantee):
@@ -77,6 +85,11 @@ BROKEN = {
     "right_result": {
         "wrong": with_run(result=9, log=log("run_completed", result=9)),
         "not the one stored": with_run(result=8),
+        "wrong output": with_run(
+            expected=Expected([7], [], field="output"),
+            result={"output": 9},
+            log=log("run_completed", result={"output": 9}),
+        ),
         "client error": with_run(error="RunParked: diverged"),
     },
     "no_repeated_effect": {"plain": twice("at_most_once"), "reconciled": twice("reconciled")},
@@ -96,6 +109,20 @@ BROKEN = {
         kind: with_run(resolutions=[Resolution("x", kind, happened=False)])
         for kind in ("idempotent", "reconciled")
     },
+    "valid_requests": {
+        "refused": with_request(2, 400, error="a tool_use has no tool_result"),
+        "of no known run": with_request(0, 400, run=""),
+    },
+    "recorded_turn_never_repeats": {
+        "after a later turn": with_request(0, 200),
+        "after its tool": with_request(1, 200, acted_on=True),
+    },
+    "faithful_conversation": {
+        "an earlier try": with_request(2, 200, results={"get": "a"}),
+        "another step's value": with_request(2, 200, results={"pay": "b"}),
+        "a tool that never ran": with_request(2, 200, results={"ship": "c"}),
+    },
+    "no_uncounted_tokens": {"a cut-off call": with_request(1, 200, billed_tokens=1)},
     "sound_store": {"corrupt": replace(GOOD, store_problems=["row 3 missing from index"])},
     "no_leftovers": {"orphan": replace(GOOD, leftovers=["41 (python)"])},
 }
@@ -106,6 +133,7 @@ def test_a_history_with_crashes_and_allowed_repeats_passes():
     assert (summary["verdict"], summary["violations"]) == ("pass", [])
     assert summary["kills"] == {"actor": 1, "journal": 0, "spawner": 0, "supervisor": 1}
     assert (summary["idempotent_repeats"], summary["resolved_done"]) == (1, 1)
+    assert (summary["model_turns"], summary["model_repeats"]) == (2, 2)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +147,8 @@ def test_a_broken_promise_is_caught_by_its_own_checker(check, case):
 
 
 def test_no_checker_lacks_a_history_that_breaks_it():
-    assert {checker.__name__ for checker in _checkers.CHECKERS} <= BROKEN.keys()
+    checkers = (*_checkers.CHECKERS, *_checkers.MODEL_CHECKERS)
+    assert {checker.__name__ for checker in checkers} <= BROKEN.keys()
 
 
 def test_one_runs_notes_are_not_held_against_another():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from chaos import _checkers, _history
+from chaos import _checkers, _history, _model
 from chaos._workloads import WORKLOADS
 from tests.lab import until
 
@@ -50,7 +50,8 @@ def scratch(lab):
 
 def test_every_workload_survives_kills_of_every_role(lab, scratch):
     flags = ["--seed", 1, "--runs", len(WORKLOADS), "--kills", 12, "--json"]
-    report = json.loads(lab.finish(lab.python("-m", "chaos", *flags)).stdout)
+    theirs = {"ANTHROPIC_API_KEY": "not-the-mocks", "ANTHROPIC_BASE_URL": "not a URL"}
+    report = json.loads(lab.finish(lab.python("-m", "chaos", *flags, env=theirs)).stdout)
     assert (report["verdict"], report["violations"]) == ("pass", [])
     assert sum(report["kills"].values()) == 12
     assert {role for role, count in report["kills"].items() if count} == {
@@ -60,6 +61,7 @@ def test_every_workload_survives_kills_of_every_role(lab, scratch):
         "supervisor",
     }
     assert report["completed"] == report["runs"] >= len(WORKLOADS)
+    assert report["model_turns"] > _model.TURNS
     assert not list(scratch.iterdir())
 
 

@@ -1,13 +1,15 @@
 """The plan, the witness, and whom the harness may kill."""
 
+import os
 import signal
 import sqlite3
 import subprocess
 from itertools import islice
 
+import httpx
 import pytest
 
-from chaos import _plan, _witness
+from chaos import _model, _plan, _witness
 from chaos._history import Note
 from chaos._nemesis import Nemesis
 from chaos._tree import Member, open_tree
@@ -55,6 +57,33 @@ def test_a_write_cut_short_spoils_no_other_note(tmp_path):
     assert _witness.read(str(path)) == notes
     assert _witness.effect(str(path), "r-1", "whole") == notes[1]
     assert _witness.effect(str(path), "r-1", "cut") is None
+
+
+def test_the_model_replaces_the_machines_settings_and_puts_them_back(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "theirs")
+    before = dict(os.environ)
+    with _model.Model().mock as mock, _model.pointed_at(mock):
+        assert {k: v for k, v in os.environ.items() if k.startswith("ANTHROPIC_")} == mock.env
+    assert os.environ == before
+
+
+def test_the_model_notes_a_request_that_is_refused_or_follows_its_own_tool(tmp_path):
+    witness, model = tmp_path / "witness", _model.Model()
+    witness.touch()
+    prompt = {"role": "user", "content": _model.prompt(str(witness), "r", 1)}
+
+    def ask(*messages):
+        body = {"model": "claude-opus-4-7", "max_tokens": 1000, "messages": messages}
+        headers = {"x-api-key": model.mock.api_key}
+        httpx.post(f"{model.mock.url}/v1/messages", json=body, headers=headers, trust_env=False)
+
+    with model.mock:
+        ask(prompt)
+        _witness.write(str(witness), Note("began", "r", _model.keys(0)[0], 1))
+        ask(prompt)
+        ask()
+    seen = [(x.run, x.status, x.acted_on, x.billed_tokens > 0) for x in model.requests()]
+    assert seen == [("r", 200, False, True), ("r", 200, True, True), ("", 400, False, False)]
 
 
 def test_a_damaged_store_is_reported(tmp_path):
