@@ -13,6 +13,17 @@ for name in list(os.environ):
         del os.environ[name]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call():
+    # Each distinct environment gets a spawner of its own, and this differs for every test.
+    name = os.environ["PYTEST_CURRENT_TEST"]
+    os.environ["PYTEST_CURRENT_TEST"] = "pinned"
+    try:
+        return (yield)
+    finally:
+        os.environ["PYTEST_CURRENT_TEST"] = name
+
+
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
     lab = Lab(tmp_path)
