@@ -1,0 +1,86 @@
+"""What actors, programs and supervisors have in common as members of a tree."""
+
+from __future__ import annotations
+
+import abc
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import trio
+
+from actors._journal.commands import Submit
+from actors._journal.records import Origin
+from supervisor._config import Job, Spec
+from supervisor._policy import Exit
+from supervisor._protocol import Environment
+
+if TYPE_CHECKING:
+    from actors._wire.messages import Described
+    from supervisor._server.attempt import Services
+    from supervisor._server.scheduler import Scheduler
+
+STOPPED = Exit(True, "stopped")
+
+
+@dataclass
+class Setting:
+    """What the members and the schedules share. A reload changes it in place."""
+
+    services: Services
+    scheduler: Scheduler
+    environment: Environment = field(default_factory=dict)
+    described: dict[Job, Described] = field(default_factory=dict)
+
+    def submission(self, job: Job, id: str, queue: str, deadline_s: float | None = None) -> Submit:
+        described = self.described[job]
+        origin = Origin(
+            user=job.user, id=id, actor=described.actor, code=job.code, needs=described.needs,
+            seed=os.urandom(16).hex(), nonce=os.urandom(16).hex(),
+            queue=queue, max_memory=job.max_memory, deadline_s=deadline_s,
+        )  # fmt: skip
+        return Submit(origin, job.input, job.digest)
+
+
+class Member(abc.ABC):
+    """One life of a child, from its start to its exit. A restart makes a new one."""
+
+    def __init__(self, spec: Spec, setting: Setting) -> None:
+        self.name = spec.name
+        self.exit: Exit | None = None
+        self.ready = trio.Event()  # The next sibling may start.
+        self._setting = setting
+        self._wanted = trio.CancelScope()
+        self._over = trio.Event()
+
+    async def live(self) -> Exit:
+        try:
+            self.exit = await self._live()
+        except OSError as error:
+            self.exit = Exit(False, f"could not be started: {error}")
+        finally:
+            self.ready.set()
+            self._over.set()
+        return self.exit
+
+    async def stop(self) -> None:
+        self._wanted.cancel()
+        await self._over.wait()
+
+    @abc.abstractmethod
+    async def _live(self) -> Exit:
+        """Work inside ``_wanted``, and then leave no process."""
+
+    @abc.abstractmethod
+    def can_become(self, spec: Spec) -> bool:
+        """Whether it can go on, with no restart, under a reloaded configuration."""
+
+    async def become(self, spec: Spec) -> None:  # noqa: B027
+        """Take on a spec that ``can_become`` has accepted."""
+
+    async def drop(self) -> None:  # noqa: B027
+        """It has exited, and will not be restarted."""
+
+    def processes(self) -> Iterator[tuple[str, int, str]]:
+        return iter(())
