@@ -91,7 +91,7 @@ def _fit(blocks: list[Json], room: int) -> Iterator[Json]:
 def stream_events(message: Json) -> tuple[list[Json], list[Json]]:
     """The events before and after the point of faults and pauses: midway in the last block."""
     usage = message["usage"]
-    empty = {"content": [], "stop_reason": None, "stop_sequence": None}
+    empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
     early = {k: v for k, v in usage.items() if k != "server_tool_use"} | {"output_tokens": 1}
     events: list[Json] = [{"type": "message_start", "message": message | empty | {"usage": early}}]
     middle = 1
