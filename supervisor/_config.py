@@ -15,13 +15,13 @@ import msgspec
 from actors import _caps, _code
 from actors import _limits as limits
 from actors._errors import UsageError
-from actors._journal.records import Code
+from actors._journal.records import GATED, Code
+from actors._submission import encode_input
 from actors._text import check_name, suggest
 from supervisor import tree as public
 from supervisor._server.lanes import QueueLimits
 from supervisor._table import Table
 
-TREE_QUEUE = "tree:"
 _NAME_CHARS = 200  # A run's id adds a generation or a time to it.
 _DEPTH = 20
 _CATCH_UP = 1000
@@ -200,8 +200,8 @@ def _named(parent: Table, key: str) -> Iterator[tuple[str, Table]]:
 def _check_name(name: str) -> None:
     if len(check_name("a name", name)) > _NAME_CHARS:
         raise UsageError(f"a name has at most {_NAME_CHARS} characters")
-    if re.search("[~@/]", name) or name.startswith(TREE_QUEUE):
-        raise UsageError(f"a name must not hold ~, @ or /, or begin with {TREE_QUEUE!r}")
+    if re.search("[~@/]", name) or name.startswith(GATED):
+        raise UsageError(f"a name must not hold ~, @ or /, or begin with {GATED!r}")
 
 
 def _queue(table: Table) -> QueueLimits:
@@ -227,7 +227,7 @@ def _schedule(table: Table, queues: Mapping[str, QueueLimits]) -> ScheduleSpec:
     with table.blame("cron"):
         _ticks.check_cron(cron)
     if queue and queue not in queues:
-        raise table.wrong("queue", "a name under [queues]", suggest(queue, list(queues)))
+        raise table.wrong("queue", "a name under [queues]", suggest(queue.lower(), list(queues)))
     catch_up = table.count("catch_up", 1, least=0, most=_CATCH_UP)
     deadline_s = table.seconds("deadline", zero=False) or None
     return ScheduleSpec(cron, timezone, catch_up, queue, deadline_s, _job(table))
@@ -235,7 +235,6 @@ def _schedule(table: Table, queues: Mapping[str, QueueLimits]) -> ScheduleSpec:
 
 def _job(table: Table) -> Job:
     from actors._actor import Actor
-    from supervisor._client.verbs import _encode_input
 
     target = table.values.get("target")
     if not isinstance(target, Actor | str) or "\0" in str(target):
@@ -246,14 +245,14 @@ def _job(table: Table) -> Job:
         else:
             code = _code.locate(target)[1]
     with table.blame("input"):
-        input, digest = _encode_input(table.values.get("input", {}))
+        input, digest = encode_input(table.values.get("input", {}))
     return Job(code, input, digest, table.name("user", ""), _memory(table))
 
 
 def _memory(table: Table) -> int | None:
     if isinstance(size := table.values.get("max_memory"), str):
         with table.blame("max_memory"):
-            return _caps.parse_size(size)
+            return _caps.parse_size(size) or None
     return table.count("max_memory", most=1 << 50) or None
 
 

@@ -7,9 +7,9 @@ import contextlib
 import trio
 
 from actors._journal.commands import Cancel, Get, Mark
-from actors._journal.records import FINISHED, Run
+from actors._journal.records import FINISHED, GATED, Run
 from actors._journal.rules import Refused
-from supervisor._config import TREE_QUEUE, ActorSpec, Spec
+from supervisor._config import ActorSpec, Spec
 from supervisor._policy import Exit, is_restarted
 from supervisor._server.declared_member import STOPPED, Member, Setting
 from supervisor._server.log import log
@@ -20,7 +20,7 @@ _LOOK_S = 10.0  # News of an end can be lost with a journal that dies.
 
 
 def queue_of(spec: ActorSpec) -> str:
-    return TREE_QUEUE + "/".join(filter(None, (spec.job.user, spec.name)))
+    return GATED + "/".join(filter(None, (spec.job.user, spec.name)))
 
 
 async def current_run(setting: Setting, spec: ActorSpec) -> Run | None:

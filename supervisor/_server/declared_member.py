@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import abc
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import trio
+from msgspec.structs import replace
 
 from actors._journal.commands import Submit
-from actors._journal.records import Origin
+from actors._submission import Identity, Input, RunOptions, submission
 from supervisor._config import Job, Spec
 from supervisor._policy import Exit
 from supervisor._protocol import Environment
@@ -34,13 +34,10 @@ class Setting:
     described: dict[Job, Described] = field(default_factory=dict)
 
     def submission(self, job: Job, id: str, queue: str, deadline_s: float | None = None) -> Submit:
-        described = self.described[job]
-        origin = Origin(
-            user=job.user, id=id, actor=described.actor, code=job.code, needs=described.needs,
-            seed=os.urandom(16).hex(), nonce=os.urandom(16).hex(),
-            queue=queue, max_memory=job.max_memory, deadline_s=deadline_s,
-        )  # fmt: skip
-        return Submit(origin, job.input, job.digest)
+        actor = Identity(self.described[job].actor, job.code, self.described[job].needs)
+        options = RunOptions(max_memory=job.max_memory, deadline=deadline_s)
+        submit = submission(job.user, id, actor, Input(job.input, job.digest), options)
+        return replace(submit, origin=replace(submit.origin, queue=queue))  # It may be gated.
 
 
 class Member(abc.ABC):
@@ -57,7 +54,7 @@ class Member(abc.ABC):
     async def live(self) -> Exit:
         try:
             self.exit = await self._live()
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             self.exit = Exit(False, f"could not be started: {error}")
         finally:
             self.ready.set()
