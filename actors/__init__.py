@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from actors._errors import (
+    DeliveryError,
     OutcomeUnknown,
     PerdureError,
     RunCancelled,
@@ -19,14 +20,19 @@ from actors._errors import (
 if TYPE_CHECKING:
     from actors._actor import Actor, actor
     from actors._context import Context
+    from actors._handles import Child, Exit, Request
     from actors._tool import Done, Tool, idempotency_key, tool
 
 __all__ = [
     "Actor",
+    "Child",
     "Context",
+    "DeliveryError",
     "Done",
+    "Exit",
     "OutcomeUnknown",
     "PerdureError",
+    "Request",
     "RunCancelled",
     "RunFailed",
     "RunParked",
@@ -44,6 +50,9 @@ _HOMES = {
     "Actor": "_actor",
     "actor": "_actor",
     "Context": "_context",
+    "Child": "_handles",
+    "Exit": "_handles",
+    "Request": "_handles",
     "Done": "_tool",
     "Tool": "_tool",
     "idempotency_key": "_tool",

@@ -17,7 +17,7 @@ _PART = r"(\d+(?:\.\d+)?)\s*(ms|[smhdw]|$)\s*"
 def caps_of(**given: float | dt.timedelta | None) -> dict[str, float]:
     caps = {}
     for name, cap in given.items():
-        if name == "max_wall_clock" and isinstance(cap, dt.timedelta):
+        if name in ("max_wall_clock", "deadline") and isinstance(cap, dt.timedelta):
             cap = cap.total_seconds()
         if cap is None:
             continue
@@ -32,3 +32,10 @@ def parse_duration(text: str) -> float:
     if not re.fullmatch(f"(?:{_PART})+", text := text.strip().lower()):
         raise UsageError(f"expected a time such as 90, 30s, 15m, 2h or 7d, and found {text!r}")
     return sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_PART, text))
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from 1048576, 512MB or 1.5GiB. As for memory everywhere, a K is 1,024."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", text.strip().lower())):
+        raise UsageError(f"expected a size such as 512MB or 2GiB, and found {text!r}")
+    return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))

@@ -21,24 +21,29 @@ if TYPE_CHECKING:
 loading = False
 """True while a spawner imports an app, which must not start runs then."""
 
+_loaded: tuple[App, ModuleType] | None = None
+
 warm_ups: list[Callable[[], object]] = []
 """What a spawner calls after the import, so that its children share the work."""
 
 
-def parse_target(target: str) -> Code:
+def parse_target(target: str, cwd: str | None = None) -> Code:
+    cwd = cwd or os.getcwd()
     place, _, attribute = target.rpartition(":")
     if not place or not attribute.isidentifier():
         raise UsageError(f"a target is file.py:name or package.module:name, not {target!r}")
     if not place.endswith(".py") and os.sep not in place:
-        return Code(_app(module=place, first=os.getcwd()), attribute)
-    file = os.path.abspath(os.path.expanduser(place))
+        return Code(_app(cwd, module=place, first=cwd), attribute)
+    file = os.path.normpath(os.path.join(cwd, os.path.expanduser(place)))
     if not os.path.isfile(file):
         raise UsageError(f"no such file: {place}")
-    return Code(_app(file=file, first=os.path.dirname(file)), attribute)
+    return Code(_app(cwd, file=file, first=os.path.dirname(file)), attribute)
 
 
 def locate(actor: Actor[Any]) -> tuple[str, Code]:
     """An actor's identity, and what another process needs to import it."""
+    if _loaded and (attribute := _attribute(actor, _loaded[1])):
+        return actor._name or attribute, Code(_loaded[0], attribute)  # So it shares the spawner.
     module = sys.modules.get(actor.__module__)
     attribute = _attribute(actor, module)
     if attribute is None and (attribute := _attribute(actor, sys.modules["__main__"])):
@@ -50,8 +55,20 @@ def locate(actor: Actor[Any]) -> tuple[str, Code]:
             "to import it: bind it to a name at the top level of a .py file"
         )
     name = module.__spec__.name if module.__spec__ else ""
-    app = _app(module="" if name == "__main__" else name, file=os.path.abspath(file))
+    app = _app(
+        _loaded[0].cwd if _loaded else os.getcwd(),
+        module="" if name == "__main__" else name,
+        file=os.path.abspath(file),
+    )
     return actor._name or attribute, Code(app, attribute)
+
+
+def spelling(actor: Actor[Any]) -> str:
+    """As module:name, for another attempt of this run to find it by; "" if it has none."""
+    for module in (_loaded and _loaded[1], sys.modules.get(actor.__module__)):
+        if module and (attribute := _attribute(actor, module)):
+            return f"{module.__name__}:{attribute}"
+    return ""
 
 
 def _attribute(actor: Actor[Any], module: ModuleType | None) -> str | None:
@@ -62,18 +79,18 @@ def _attribute(actor: Actor[Any], module: ModuleType | None) -> str | None:
     return next((name for name, value in list(names.items()) if value is actor), None)
 
 
-def _app(module: str = "", file: str = "", first: str = "") -> App:
+def _app(cwd: str, module: str = "", file: str = "", first: str = "") -> App:
     path = dict.fromkeys(os.path.abspath(entry) for entry in [first] * bool(first) + sys.path)
-    return App(sys.executable, tuple(path), os.getcwd(), module, file)
+    return App(sys.executable, tuple(path), cwd, module, file)
 
 
 def load(app: App) -> ModuleType:
-    global loading
+    global loading, _loaded
     loading = True
     try:
-        if app.module and (not app.file or _importable(app.module)):
-            return importlib.import_module(app.module)
-        return _load_file(app.file)
+        by_name = app.module and (not app.file or _importable(app.module))
+        _loaded = app, importlib.import_module(app.module) if by_name else _load_file(app.file)
+        return _loaded[1]
     finally:
         loading = False
 

@@ -19,6 +19,7 @@ from msgspec.msgpack import Ext
 
 from actors import _limits as limits
 from actors._errors import UsageError
+from actors._handles import Child
 
 # The codes are part of the store's format. A subclass stands before its base.
 _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] = [
@@ -32,6 +33,7 @@ _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] 
     (7, UUID, str, UUID),
     (8, Decimal, str, Decimal),
     (9, PurePath, str, Path),
+    (10, Child, lambda child: f"{child.id}\t{child._actor}", lambda text: Child(*text.split("\t"))),
 ]  # fmt: skip
 _BASES: tuple[Any, ...] = (int, float, bytes, list, tuple)
 _PARSERS = {code: parse for code, _, _, parse in _EXTENSIONS}
@@ -169,6 +171,8 @@ def jsonable(value: Any) -> Any:
         return value if value.bit_length() < 14_000 else hex(value)
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, Child):
+        return value.id
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return msgspec.to_builtins(value, enc_hook=str)

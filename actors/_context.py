@@ -10,19 +10,25 @@ import math
 import random
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, ParamSpec, TypeVar, overload
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 import trio
 
+from actors import _code
 from actors import _codec as codec
 from actors import _limits as limits
+from actors._actor import Actor
 from actors._errors import UsageError
+from actors._handles import Child, Exit, Request, current_context
+from actors._journal.commands import Answer, Expect, Send, Spawn
 from actors._journal.records import Event, info
-from actors._runtime import branching, iterating
+from actors._runtime import branching, iterating, talk
 from actors._runtime.call import Call
 from actors._runtime.engine import OWN_SCOPE, Engine
 from actors._runtime.turns import Body, Branch, Stopped
+from actors._runtime.waits import Wait
+from actors._submission import RunOptions
 from actors._text import check_name, storable
 from actors._tool import Done, Tool, current_key
 
@@ -30,12 +36,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
 T = TypeVar("T")
+Span = float | dt.timedelta
 
 
 class Context:
     """Given to an actor, and afresh to each branch and each iteration. Do not make one yourself."""
 
-    def __init__(self, engine: Engine, branch: Branch, prefix: str = "") -> None:
+    def __init__(
+        self, engine: Engine, branch: Branch, prefix: str = "", racing: bool = False
+    ) -> None:
         self._engine = engine
         self._branch = branch
         self._prefix = prefix
@@ -45,6 +54,8 @@ class Context:
         self._random: random.Random | None = None
         self._logs = (0, 0)
         self._lent = False  # An iteration has the branch, or this was an iteration that is over.
+        self._racing = racing
+        current_context.set(self)
 
     @property
     def id(self) -> str:
@@ -92,7 +103,7 @@ class Context:
             raise UsageError("ctx.race needs at least one branch")
         key = self._next()
         result: T = await branching.race(
-            self._engine, self._branch, key, self._bodies(key, branches)
+            self._engine, self._branch, key, self._bodies(key, branches, racing=True)
         )
         return result
 
@@ -113,9 +124,10 @@ class Context:
             result: R = await iterating.iterate(self._engine, self._branch, key, fn, state, once)
         finally:
             self._lent, self._iteration = False, None
+            current_context.set(self)
         return result
 
-    async def sleep(self, seconds: float | dt.timedelta) -> None:
+    async def sleep(self, seconds: Span) -> None:
         """Wait until a recorded deadline. A long wait holds no process."""
         engine, span_s, key = self._engine, to_seconds("ctx.sleep", seconds), self._next()
 
@@ -123,9 +135,81 @@ class Context:
             await engine.turns.wait_open(self._branch)
             deadline = engine.deadline(key, "ctx.sleep", events, span_s)
             fire = functools.partial(engine.conclude, Event("step_completed", key, "ctx.sleep"))
-            engine.waits.add(key, deadline, fire)
+            engine.waits.add(key, Wait(deadline, fire))
 
         await engine.step(self._branch, key, "ctx.sleep", 0, perform)
+
+    async def send(self, id: str, message: object) -> None:
+        """Put a message in another run's mailbox, exactly once."""
+        await self._send("ctx.send", id, message, ask=False)
+
+    @overload
+    async def receive(self, type: type[T], timeout: Span | None = None) -> T: ...
+    @overload
+    async def receive(self, type: Any = Any, timeout: Span | None = None) -> Any: ...
+    async def receive(self, type: Any = Any, timeout: Span | None = None) -> Any:
+        """The oldest unread message, as a ``Request`` if it was asked. Raises ``TimeoutError``."""
+        if self._racing:
+            raise UsageError(
+                "ctx.receive cannot be used inside ctx.race, where a loser would swallow its "
+                "message; give it a timeout instead, or use ctx.gather"
+            )
+        if isinstance(type, int | Span):
+            raise UsageError("ctx.receive takes a type first; write ctx.receive(timeout=...)")
+        event = await self._expect("ctx.receive", "message", "", _optional("ctx.receive", timeout))
+        return talk.message_of(event, type)
+
+    async def ask(self, id: str, message: object, timeout: Span | None = None) -> Any:
+        """Send a message, and wait for its receiver's ``ctx.reply``."""
+        timeout_s = _optional("ctx.ask", timeout)
+        sent = await self._send("ctx.ask", id, message, ask=True)
+        event = await self._expect("ctx.ask", "reply", sent.details()["to"], timeout_s)
+        return codec.decode(event.value or b"")
+
+    async def reply(self, request: Request[Any], value: object) -> None:
+        """Answer a request. If the asker no longer waits, the answer is dropped."""
+        if isinstance(request, dict) and list(request) == ["message", "sender", "step"]:
+            request = Request(**request)  # It has been through an untyped loop state.
+        if not isinstance(request, Request):
+            raise UsageError(f"ctx.reply needs the Request that ctx.receive gave, not {request!r}")
+        data = codec.encode(value)
+        step = talk.step_of(self._engine, self._next(), "ctx.reply", request.sender, value)
+        command = Answer(step, request.sender, request.step, data)
+        await talk.act(self._engine, self._branch, step, command)
+
+    async def spawn(
+        self,
+        actor: Actor[R],
+        input: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Child[R]:
+        """Start a child run, in its own process."""
+        key = self._next()
+        child = talk.child_of(self._engine, key, actor, input, id, options)
+        step = talk.step_of(self._engine, key, "ctx.spawn", child.origin.actor, child.digest, id)
+        event = await talk.act(self._engine, self._branch, step, Spawn(step, child))
+        return Child(event.details()["child"], _code.spelling(actor))
+
+    async def monitor(self, id: str) -> Exit:
+        """Wait until a run has ended, in whatever way."""
+        event = await self._expect("ctx.monitor", "end", check_name("a run's id", id), None)
+        result, details = event.value and codec.decode(event.value), event.details()
+        return Exit(id, details["status"], result, details.get("error"))
+
+    async def _result_of(self, id: str, declared: Any) -> Any:
+        return talk.result_of(await self._expect("child.result", "end", id, None), id, declared)
+
+    async def _send(self, name: str, id: str, message: object, *, ask: bool) -> Event:
+        check_name("a run's id", id)
+        data = codec.encode(message)
+        step = talk.step_of(self._engine, self._next(), name, id, message)
+        reply_to = f"{self._prefix}{self._position + 1}" if ask else ""
+        return await talk.act(self._engine, self._branch, step, Send(step, id, data, reply_to))
+
+    async def _expect(self, name: str, what: Any, id: str, timeout_s: float | None) -> Event:
+        step = talk.step_of(self._engine, self._next(), name, id)
+        return await talk.expect(self._engine, self._branch, Expect(step, what, id), timeout_s)
 
     async def now(self) -> dt.datetime:
         """The time in UTC when the run first came here."""
@@ -209,12 +293,14 @@ class Context:
         if self._lent:
             raise UsageError("in ctx.iterate, use the context that each iteration is given")
 
-    def _child(self, branch: Branch, prefix: str) -> Context:
-        return Context(self._engine, branch, prefix)
+    def _child(self, branch: Branch, prefix: str, racing: bool = False) -> Context:
+        return Context(self._engine, branch, prefix, racing or self._racing)
 
-    def _bodies(self, key: str, branches: Iterable[Callable[[Context], Any]]) -> list[Body]:
+    def _bodies(
+        self, key: str, branches: Iterable[Callable[[Context], Any]], racing: bool = False
+    ) -> list[Body]:
         async def body(function: Callable[[Context], Any], prefix: str, branch: Branch) -> Any:
-            return await function(self._child(branch, prefix))
+            return await function(self._child(branch, prefix, racing))
 
         return [functools.partial(body, fn, f"{key}.{i}.") for i, fn in enumerate(branches)]
 
@@ -234,7 +320,11 @@ def _check_branches(verb: str, branches: Iterable[object]) -> None:
         )
 
 
-def to_seconds(what: str, span: float | dt.timedelta) -> float:
+def _optional(what: str, span: Span | None) -> float | None:
+    return None if span is None else to_seconds(f"the timeout of {what}", span)
+
+
+def to_seconds(what: str, span: Span) -> float:
     if isinstance(span, dt.timedelta):
         span = span.total_seconds()
     if not isinstance(span, int | float) or not 0 <= span < math.inf:

@@ -15,6 +15,10 @@ class StoreError(PerdureError):
     """The store cannot be opened, or its supervisor cannot be reached."""
 
 
+class DeliveryError(PerdureError):
+    """The other run is unknown, finished or full, or ended without replying."""
+
+
 class OutcomeUnknown(PerdureError):
     """Raise this in a tool that cannot tell whether its effect happened."""
 

@@ -8,6 +8,8 @@ NESTING = 200
 NAME_CHARS = 256
 TEXT_CHARS = 16_384  # A log line, an error message or a traceback; longer ones are cut.
 OUTPUT_BYTES = MIB // 4  # The tail of a run's captured output that is kept.
+UNREAD = 10_000
+GENERATIONS = 100
 UNSENT_LOG_LINES = 10_000
 
 MAP_WIDTH = 64  # The default of ctx.map's limit.

@@ -13,7 +13,7 @@ import struct
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from actors._journal.records import ProcessId
 
@@ -190,3 +190,29 @@ def peer_uid(connection: socket.socket) -> int | None:
         return None
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int(struct.unpack("iII", credentials)[1])
+
+
+def memory_over(pid: int, limit: int) -> int:
+    """The memory of a process and its descendants if it is over ``limit``, and otherwise 0."""
+    import psutil
+
+    def total(measure: Callable[[psutil.Process], int]) -> int:
+        used = 0
+        for member in family:
+            with contextlib.suppress(psutil.Error):
+                used += measure(psutil.Process(member))
+        return used
+
+    family = [pid]
+    if LINUX and os.path.exists(f"/proc/{pid}/task/{pid}/children"):
+        for member in family:
+            with contextlib.suppress(OSError):
+                for task in os.listdir(f"/proc/{member}/task"):
+                    family += map(int, _read(f"/proc/{member}/task/{task}/children").split())
+    else:
+        with contextlib.suppress(psutil.Error):
+            family += [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    used = total(lambda process: process.memory_info().rss)
+    if used > limit and LINUX:  # That counted shared pages in full; this is exact, but slower.
+        used = total(lambda process: process.memory_full_info().pss)
+    return used if used > limit else 0

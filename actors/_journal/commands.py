@@ -35,6 +35,7 @@ class Reserve(Message, frozen=True):
     step: str
     name: str
     quote: Quote
+    unless_mail: bool = False
 
 
 class Tick(Message, frozen=True):
@@ -48,6 +49,56 @@ class Read(Message, frozen=True):
 
     number: int
     before: int = 0
+
+
+class Step(msgspec.Struct, frozen=True, array_like=True):
+    """A step whose outcome the journal writes."""
+
+    number: int
+    attempt: int
+    key: str
+    name: str
+    digest: int
+
+
+class Expect(msgspec.Struct, frozen=True, array_like=True):
+    """What a step waits for: a message, or a reply or the end of the run ``id``."""
+
+    step: Step
+    what: Literal["message", "reply", "end"]
+    id: str = ""
+
+
+class Send(Message, frozen=True):
+    step: Step
+    to: str
+    message: bytes
+    reply_to: str = ""  # For an ask: the sender's step that awaits the reply.
+
+
+class Answer(Message, frozen=True):
+    step: Step
+    to: str
+    reply_to: str
+    value: bytes
+
+
+class Spawn(Message, frozen=True):
+    step: Step
+    child: Submit
+
+
+class Poll(Message, frozen=True):
+    expect: Expect
+    expired: bool
+    child: Submit | None = None  # Spawn this first, unless it exists.
+
+
+class Suspend(Message, frozen=True):
+    number: int
+    attempt: int
+    wake_at: float | None
+    expects: list[Expect]
 
 
 # From clients, through the supervisor.
@@ -79,6 +130,11 @@ class Resolve(Named, frozen=True):
     value: bytes | None = None
 
 
+class Post(Named, frozen=True):
+    message: bytes
+    key: str = ""
+
+
 class Approve(Named, frozen=True):
     step: str | None
     approved: bool
@@ -90,16 +146,20 @@ class Approve(Named, frozen=True):
 
 
 class Due(Message, frozen=True):
-    """Runs that could start now: any, or only those ``among`` the given."""
+    """Runs that could start now: any, or only those ``among`` the given and in their families."""
 
     limit: int
     among: list[int] | None = None
+    roots: list[int] = []  # Of those among them that have ancestors.
+    skip: list[int] = []
+    rooms: dict[str, int] = {}  # By lane. A gated lane that is not named has none.
 
 
 class Claim(Message, frozen=True):
     number: int
     code: Code
     process: ProcessId
+    counts_for_s: float = 0.0  # Against its queue's rate.
 
 
 class Block(Message, frozen=True):
@@ -119,6 +179,25 @@ class Release(Message, frozen=True):
     unwatched: bool = False  # Nobody saw when it died.
 
 
+class Expire(Message, frozen=True):
+    """Fail a run whose deadline passed while it had no process."""
+
+    number: int
+
+
+class Starts(Message, frozen=True):
+    """When runs of a queue with a rate limit lately started."""
+
+    queue: str
+
+
+class Mark(Message, frozen=True):
+    """Read a durable string, after setting it if ``value`` is given."""
+
+    key: str
+    value: str | None = None
+
+
 class Held(Message, frozen=True):
     """Runs whose latest attempt has not been released."""
 
@@ -132,9 +211,10 @@ class Adopt(Message, frozen=True):
     """Comes with one end of an actor's pipe. It has no reply."""
 
 
-ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve
-ActorCommand = Append | Reserve | Tick | Read
-Command = ClientCommand | ActorCommand | Due | Claim | Block | Release | Held | Output | Adopt
+ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve | Post
+ActorCommand = Append | Reserve | Tick | Read | Send | Answer | Spawn | Poll | Suspend
+OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
+Command = ClientCommand | ActorCommand | OwnCommand
 
 
 class Request(msgspec.Struct, array_like=True):
@@ -154,13 +234,16 @@ class Reply(Message, frozen=True):
     events: list[Event] = []
     runs: list[Run] = []
     next_at: float | None = None
+    times: list[float] = []
+    text: str = ""
 
 
 class Changed(Message, frozen=True):
-    """To the supervisor: a run has another status, or is being cancelled."""
+    """To the supervisor: a run has another status, is being cancelled, or has ``news``."""
 
     run: Run
     end: Event | None = None
+    news: list[str] | None = None  # For its actor; see Waits.poke.
 
 
 class Health(Message, frozen=True):

@@ -12,6 +12,7 @@ Status = Literal["queued", "running", "waiting", "parked", "completed", "failed"
 FINISHED = frozenset({"completed", "failed", "cancelled"})
 TERMINAL = frozenset({"run_completed", "run_failed", "run_cancelled"})
 OUTCOMES = frozenset({"step_completed", "step_failed", "checkpoint"})
+GATED = "tree:"  # Starts the name of a queue whose runs a supervision tree starts.
 
 Meter = dict[str, float]  # Amounts by name: of usage, or of caps.
 
@@ -75,6 +76,10 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     nonce: str  # Of idempotency keys.
     needs: tuple[str, ...] = ()  # Finished runs whose logs this one reads.
     ancestors: tuple[int, ...] = ()  # Its parent is the last.
+    parent: str = ""
+    queue: str = ""
+    max_memory: int = 0
+    deadline_s: float = 0.0
 
 
 class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
@@ -102,6 +107,11 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     declared: Meter = {}  # The caps that the code last declared.
     running_s: float = 0.0  # In attempts that have ended.
     running_since: float = 0.0
+    deadline_at: float | None = None
+    unread: int = 0
+    mail_cursor: int = 0  # The seq of the last message received.
+    wants_mail: bool = False  # A message would end its suspension.
+    asks: dict[str, int] = {}  # Steps that await a reply, and its seq once it has come.
 
     # The rest does not follow from the log.
     # The latest attempt's process, until it and its descendants are known to be dead.

@@ -58,6 +58,8 @@ def _advance_step(run: Run, event: Event) -> Run:
     if run.deaths and event.kind in _PROGRESS:
         run = replace(run, deaths=0)
     kind, step = event.kind, event.step
+    if kind in ("message", "reply") or (kind in ("step_completed", "step_failed") and event.info):
+        run = _advance_mail(run, event)
     if step in run.asking:  # Whatever comes next for the step, the question is no longer open.
         run = replace(run, asking=_without(run.asking, step))
     if kind in ("step_started", "step_in_doubt"):
@@ -73,6 +75,24 @@ def _advance_step(run: Run, event: Event) -> Run:
     return run
 
 
+def _advance_mail(run: Run, event: Event) -> Run:
+    details = event.details()
+    if event.kind == "message":
+        return replace(run, unread=run.unread + 1)
+    if event.kind == "reply":
+        return replace(run, asks={**run.asks, details["reply_to"]: event.seq})
+    if "mail" in details:
+        return replace(run, unread=run.unread - 1, mail_cursor=details["mail"])
+    if "reply_to" in details:
+        return replace(run, asks={**run.asks, details["reply_to"]: 0})
+    if run.asks:  # The outcome of an ask closes it, and that of a race the asks of its losers.
+        within = f"{event.step}."
+        return replace(
+            run, asks={k: v for k, v in run.asks.items() if not f"{k}.".startswith(within)}
+        )
+    return run
+
+
 def _without(steps: dict[str, int], step: str) -> dict[str, int]:
     return {key: seq for key, seq in steps.items() if key != step}
 
@@ -84,13 +104,25 @@ def _status(status: str, **more: object) -> dict[str, Any]:
 def _attempt_started(run: Run, event: Event) -> dict[str, Any]:
     process = msgspec.convert(event.details()["process"], ProcessId)
     return _status(
-        "running", attempt=run.attempt + 1, process=process, running_since=event.time, ticked_s=0.0
+        "running",
+        attempt=run.attempt + 1,
+        process=process,
+        deadline_at=run.deadline_at or (event.time + run.deadline_s if run.deadline_s else None),
+        running_since=event.time,
+        ticked_s=0.0,
     )
 
 
 def _attempt_ended(run: Run, event: Event) -> dict[str, Any]:
     deaths = run.deaths + bool(event.details().get("died"))
     return _status("queued", deaths=deaths, wake_at=event.time)
+
+
+def _suspended(run: Run, event: Event) -> dict[str, Any]:
+    details = event.details()
+    return _status(
+        "waiting", deaths=0, wake_at=details["wake_at"], wants_mail=bool(details.get("mail"))
+    )
 
 
 def _parked(run: Run, event: Event) -> dict[str, Any]:
@@ -106,10 +138,7 @@ _TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, 
     "run_started": ((), lambda run, event: {}),
     "attempt_started": (("queued", "waiting"), _attempt_started),
     "attempt_ended": (("running",), _attempt_ended),
-    "run_suspended": (
-        ("running",),
-        lambda run, event: _status("waiting", deaths=0, wake_at=event.details().get("wake_at")),
-    ),
+    "run_suspended": (("running",), _suspended),
     "run_parked": (("queued", "running", "waiting"), _parked),
     "run_resumed": (
         ("parked", "waiting"),
@@ -145,9 +174,16 @@ def admit(run: Run, attempt: int, event: Event) -> Event:
 
 def due_at(run: Run) -> float | None:
     """When the run may be claimed. A queued one keeps its turn, and is due whatever the clock does."""
-    if run.process or run.wake_at is None:
+    if run.process or run.status not in ("queued", "waiting"):
         return None
-    return run.wake_at - (1 << 32 if run.status == "queued" else 0)
+    if run.status == "queued":
+        return (run.wake_at or 0) - (1 << 32)
+    return min((at for at in (run.wake_at, run.deadline_at) if at is not None), default=None)
+
+
+def lane_of(queue: str, first: bool) -> str:
+    """A queue's new runs stand apart from the rest, since only they count against its rate."""
+    return f"{queue}\tnew" if queue and first else queue
 
 
 def is_due(run: Run, now: float) -> bool:
@@ -166,3 +202,18 @@ def after_death(run: Run, cause: str) -> Event | None:
 
 def parking(reason: str, detail: str) -> Event:
     return Event("run_parked", info=info(reason=reason, detail=detail))
+
+
+def failing(type: str, message: str) -> Event:
+    return Event("run_failed", info=info(type=type, message=message, traceback=""))
+
+
+def past_deadline(run: Run) -> Event:
+    return failing("TimeoutError", f"the run passed its deadline of {run.deadline_s:g} s")
+
+
+def error_of(end: Event | None) -> str | None:
+    if end is None or end.kind != "run_failed":
+        return None
+    failure = end.details()
+    return f"{failure['type']}: {failure['message']}".removesuffix(": ")

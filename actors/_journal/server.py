@@ -120,7 +120,7 @@ class Server:
                 break
         if crashpoints.ARMED:
             _reach("journal.after_commit", txn)
-        for change in txn.changed.values():
+        for change in (*txn.changed.values(), *txn.pokes):
             self._post(self._supervisor, change)
         for (peer, _), reply in zip(work, replies, strict=True):
             self._post(peer, reply)

@@ -20,15 +20,25 @@ PRAGMA user_version = {FORMAT};
 CREATE TABLE runs (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     tenant TEXT NOT NULL, id TEXT NOT NULL, actor TEXT NOT NULL, created REAL NOT NULL,
-    status TEXT NOT NULL, due_at REAL, held INTEGER NOT NULL, state TEXT NOT NULL,
+    status TEXT NOT NULL, due_at REAL, held INTEGER NOT NULL, lane TEXT NOT NULL, family INTEGER,
+    state TEXT NOT NULL,
     UNIQUE (tenant, id)
 );
-CREATE INDEX runs_due ON runs (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX runs_due ON runs (lane, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX runs_family ON runs (family) WHERE family IS NOT NULL;
 CREATE INDEX runs_held ON runs (held) WHERE held = 1;
 CREATE TABLE events (
     pos INTEGER PRIMARY KEY, op INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL,
     step TEXT NOT NULL, name TEXT NOT NULL, digest INTEGER NOT NULL, info TEXT, value BLOB
 );
+CREATE TABLE watchers (
+    run INTEGER NOT NULL, watcher INTEGER NOT NULL, PRIMARY KEY (run, watcher)
+) WITHOUT ROWID;
+CREATE INDEX watchers_watcher ON watchers (watcher);
+CREATE TABLE marks (key TEXT PRIMARY KEY, value TEXT NOT NULL, run INTEGER) WITHOUT ROWID;
+CREATE INDEX marks_run ON marks (run) WHERE run IS NOT NULL;
+CREATE TABLE starts (queue TEXT NOT NULL, at REAL NOT NULL);
+CREATE INDEX starts_queue ON starts (queue, at);
 CREATE TABLE outputs (run INTEGER PRIMARY KEY, data BLOB NOT NULL);
 """
 

@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from actors._journal.records import Event, Run
-from actors._journal.rules import due_at
+from actors._journal.commands import Due
+from actors._journal.records import GATED, Event, Run
+from actors._journal.rules import due_at, lane_of
 
 # An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
 _SEQ_BITS = 32
@@ -64,21 +65,48 @@ class Store(abc.ABC):
         where = " AND ".join(given)
         return self._runs(f"{where} ORDER BY number DESC LIMIT ?", *given.values(), limit)
 
-    def due(
-        self, now: float, limit: int, among: list[int] | None
-    ) -> tuple[list[Run], float | None]:
+    def due(self, now: float, query: Due) -> tuple[list[Run], float | None]:
         """Runs that can start, longest overdue first, and when the next one can."""
-        scope = "" if among is None else f" AND number IN ({', '.join(map(str, [0, *among]))})"
-        runs = self._runs(f"due_at <= ?{scope} ORDER BY due_at, number LIMIT ?", now, limit)
-        return runs, self._one(f"SELECT min(due_at) FROM runs WHERE due_at > ?{scope}", now)[0]
+        runs: list[Run] = []
+        times: list[float | None] = []
+        for scope, parameters, limit in self._scopes(query):
+            where = f"{scope} AND number NOT IN ({_listed(query.skip)}) AND due_at <= ?"
+            runs += self._runs(f"{where} ORDER BY due_at, number LIMIT ?", *parameters, now, limit)
+            soonest = f"SELECT min(due_at) FROM runs WHERE {scope} AND due_at > ?"
+            times += self._one(soonest, *parameters, now)
+        runs.sort(key=lambda run: (due_at(run), run.number))
+        return runs if query.roots else runs[: query.limit], min(
+            (at for at in times if at is not None), default=None
+        )
+
+    def _scopes(self, query: Due) -> Iterator[tuple[str, list[str], int]]:
+        if query.among is not None:
+            family = _listed(query.among + query.roots)
+            members = f"SELECT number FROM runs WHERE family IN ({family})"
+            scope = f"(number IN ({_listed(query.among)}) OR number IN ({members}))"
+            # Relatives that nobody waits for must not crowd out those that someone does.
+            yield scope, [], query.limit + 10_000 * bool(query.roots)
+            return
+        # Each lane is asked apart, so that a long backlog in a full one costs nothing.
+        first = "SELECT min(lane) FROM runs WHERE due_at IS NOT NULL"
+        (lane,) = self._one(first)
+        while lane is not None:
+            if room := query.rooms.get(lane, 0 if lane.startswith(GATED) else query.limit):
+                yield "lane = ?", [lane], room
+            (lane,) = self._one(f"{first} AND lane > ?", lane)
+
+    def descendants(self, run: Run) -> list[Run]:
+        """Those that have not finished, oldest first."""
+        family = self._runs("family = ? ORDER BY number", (*run.ancestors, run.number)[0])
+        return [member for member in family if run.number in member.ancestors]
 
     def held(self) -> list[Run]:
         return self._runs("held = 1")
 
     def insert(self, run: Run) -> Run:
         row = self._one(
-            "INSERT INTO runs (tenant, id, actor, created, status, due_at, held, state)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+            "INSERT INTO runs (tenant, id, actor, created, status, due_at, held, lane, family, state)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
             *(run.user, run.id, run.actor, run.created, *_indexed(run), _state(run)),
         )
         return replace(run, number=row[0])
@@ -88,7 +116,8 @@ class Store(abc.ABC):
             self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
         else:
             self.execute(
-                "UPDATE runs SET status = ?, due_at = ?, held = ?, state = ? WHERE number = ?",
+                "UPDATE runs SET status = ?, due_at = ?, held = ?, lane = ?, family = ?, state = ?"
+                " WHERE number = ?",
                 (*_indexed(run), _state(run), run.number),
             )
 
@@ -127,6 +156,44 @@ class Store(abc.ABC):
         rows = self.execute(f"{_EVENT} WHERE {where}", (*_span(number, 0, seq), limit))
         return (Event(*row) for row in rows)
 
+    # Who waits for whose end.
+
+    def watch(self, number: int, watcher: int) -> None:
+        insert = "INSERT INTO watchers (run, watcher) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self.execute(insert, (number, watcher))
+
+    def unwatch(self, watcher: int) -> None:
+        self.execute("DELETE FROM watchers WHERE watcher = ?", (watcher,))
+
+    def watched_by(self, watcher: int) -> list[Run]:
+        return self._runs("number IN (SELECT run FROM watchers WHERE watcher = ?)", watcher)
+
+    def take_watchers(self, number: int) -> list[Run]:
+        if runs := self._runs("number IN (SELECT watcher FROM watchers WHERE run = ?)", number):
+            self.execute("DELETE FROM watchers WHERE run = ?", (number,))
+        return runs
+
+    # Small durable facts: aliases, schedules' last ticks, messages' keys, queues' recent starts.
+
+    def mark(self, key: str) -> str:
+        row = self._one("SELECT value FROM marks WHERE key = ?", key)
+        return str(row[0]) if row else ""
+
+    def set_mark(self, key: str, value: str, number: int | None = None) -> None:
+        """A mark with a run's ``number`` is needed only as long as that run is."""
+        self.execute(
+            "INSERT INTO marks (key, value, run) VALUES (?, ?, ?)"
+            " ON CONFLICT (key) DO UPDATE SET value = excluded.value",
+            (key, value, number),
+        )
+
+    def starts(self, queue: str) -> list[float]:
+        return [at for (at,) in self.execute("SELECT at FROM starts WHERE queue = ?", (queue,))]
+
+    def note_start(self, queue: str, at: float, forget_before: float) -> None:
+        self.execute("DELETE FROM starts WHERE queue = ? AND at < ?", (queue, forget_before))
+        self.execute("INSERT INTO starts (queue, at) VALUES (?, ?)", (queue, at))
+
     # Captured output.
 
     def output(self, number: int) -> bytes:
@@ -146,8 +213,14 @@ def _span(number: int, after: int = 0, before: int = 0) -> tuple[int, int]:
     return base + after, base + (before or 1 << _SEQ_BITS)
 
 
-def _indexed(run: Run) -> tuple[str, float | None, int]:
-    return run.status, due_at(run), int(run.process is not None)
+def _listed(numbers: list[int]) -> str:
+    return ", ".join(str(int(number)) for number in [0, *numbers])
+
+
+def _indexed(run: Run) -> tuple[str, float | None, int, str, int | None]:
+    family = run.ancestors[0] if run.ancestors and not run.ended else None
+    lane = lane_of(run.queue, not run.attempt)
+    return run.status, due_at(run), int(run.process is not None), lane, family
 
 
 def _state(run: Run) -> str:

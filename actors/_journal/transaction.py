@@ -17,6 +17,7 @@ class Transaction:
         self.now = now
         self.written: list[tuple[Run, Event]] = []
         self.changed: dict[int, Changed] = {}
+        self.pokes: list[Changed] = []
 
     def numbered(self, number: int) -> Run:
         if (run := self.store.run(number)) is None:
@@ -47,7 +48,17 @@ class Transaction:
                 self._charge_ancestors(run, after)
             if after.status != run.status or after.cancelling != run.cancelling:
                 self.changed[run.number] = Changed(after, event if event.kind in TERMINAL else None)
+            if after.ended:
+                for watcher in self.store.take_watchers(run.number):
+                    self.poke(watcher, run.id)
         return after
+
+    def poke(self, run: Run, news: str) -> None:
+        """Tell a run that something it may wait for has happened. "" stands for a message."""
+        if run.status == "running":
+            self.pokes.append(Changed(run, news=[news]))
+        elif run.status == "waiting" and (news or run.wants_mail):
+            self.add(run, Event("run_resumed"))
 
     def ancestors(self, run: Run) -> list[Run]:
         return [found for number in run.ancestors if (found := self.store.run(number))]

@@ -57,18 +57,22 @@ class Allowance:
             await trio.sleep(min(left_s, _TICK_S) if left_s > 0 else _TICK_S)
             self._in_time()
 
-    async def reserve(self, branch: Branch, key: str, name: str, quote: Quote) -> int | None:
-        """The output tokens that a call may ask for; None if it must wait or the run is halting."""
+    async def reserve(
+        self, branch: Branch, key: str, name: str, quote: Quote, unless_mail: bool
+    ) -> int | str:
+        """The output tokens that a call may ask for, or the code of the journal's refusal."""
         engine, run = self._engine, self._run
-        reply = await engine.ask(branch, Reserve(run.number, run.attempt, key, name, quote))
-        match reply.refusal:
-            case None:
-                return int(reply.events[0].details()["max_tokens"])
-            case ("budget", why):
-                engine.park("budget", why)
-            case ("busy", _):
-                await trio.sleep(_BUSY_S)
-        return None
+        reply = await engine.ask(
+            branch, Reserve(run.number, run.attempt, key, name, quote, unless_mail)
+        )
+        if reply.refusal is None:
+            return int(reply.events[0].details()["max_tokens"])
+        code, why = reply.refusal
+        if code == "budget":
+            engine.park("budget", why)
+        elif code == "busy":
+            await trio.sleep(_BUSY_S)
+        return code
 
     async def current(self, branch: Branch) -> Run:
         with self._engine.flight(protected=True):

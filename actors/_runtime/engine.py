@@ -19,7 +19,7 @@ from actors._errors import UsageError
 from actors._failure import Failure, describe, here
 from actors._journal import rules
 from actors._journal.client import JournalClient
-from actors._journal.commands import Append, Command, Reply
+from actors._journal.commands import Append, Command, Reply, Suspend
 from actors._journal.records import Event, Run, info
 from actors._runtime.budget import Allowance
 from actors._runtime.history import Diverged, History
@@ -32,12 +32,14 @@ OWN_SCOPE = (
     "a ctx call must not be interrupted by your own cancel scope, which replay cannot repeat; "
     "use ctx.race with ctx.sleep, or the tool's timeout, and ctx.gather for parallel work"
 )
+_SOON_S = 0.5
 _HURRY_S = 0.02
 _REVERT = "Revert the change, or put it behind ctx.patched."
 
 
 class Supervisor(Protocol):
     watched: bool
+    crowded: bool
 
     def tell(self, message: Notice | Deadline) -> None: ...
 
@@ -79,12 +81,13 @@ class Engine:
         self.allowance = Allowance(self)
         self._halt = Halt.NONE
         self._halted = trio.Event()
-        self._last: Event | None = None
+        self._last: Event | Suspend | None = None
+        self._sealed = False  # Nothing may follow the last event.
         self._in_flight = {True: 0, False: 0}
         self._active_at = self._hurried_at = time.monotonic()
 
-    async def play(self, body: Body) -> Event | None:
-        """Run the actor. Returns the event that ends the attempt, or None for a drain."""
+    async def play(self, body: Body) -> Event | Suspend | None:
+        """Run the actor. Returns what ends the attempt, or None for a drain."""
         self.turns.start(self.root, body, self._on_end)
         trio.lowlevel.add_instrument(self.turns)
         self.nursery.start_soon(self._keep_time)
@@ -98,11 +101,12 @@ class Engine:
             )
         ):
             await trio.sleep(0.005)
+        self._sealed = True
         return self._last
 
     # Ending.
 
-    def halt(self, why: Halt, last: Event | None = None) -> None:
+    def halt(self, why: Halt, last: Event | Suspend | None = None) -> None:
         if why > self._halt:
             self._halt, self._last = why, last
         self.turns.shut = True
@@ -150,7 +154,8 @@ class Engine:
     def _on_live(self) -> None:
         self.allowance.start()
         if self.run.attempt > 1:
-            self.notify("replayed", str(self.history.size), str(self.history.checkpoint or ""))
+            size, checkpoint = self.history.size, self.history.checkpoint
+            self.supervisor.tell(Notice("replayed", str(size), str(checkpoint or "")))
 
     # Steps.
 
@@ -210,7 +215,8 @@ class Engine:
                 self.supervisor.die(reply.refusal[1])
             on_reply(reply)
 
-        self.journal.send(command, received)
+        if not self._sealed:
+            self.journal.send(command, received)
 
     def note(self, event: Event, on_reply: Callable[[Reply], None] = lambda reply: None) -> None:
         self.send(Append(self.run.number, self.run.attempt, event), on_reply)
@@ -261,11 +267,15 @@ class Engine:
 
     # Time.
 
-    def deadline(self, key: str, name: str, events: list[Event], span_s: float) -> float:
+    def deadline(
+        self, key: str, name: str, events: list[Event], span_s: float, digest: int = 0
+    ) -> float:
         """A waiting step's deadline, which is set once and then holds across restarts."""
         if not events:
-            events = [Event("timer_started", key, name, info=info(deadline=time.time() + span_s))]
-            self.note(events[0])
+            events = [
+                Event("timer_started", key, name, digest, info=info(deadline=time.time() + span_s))
+            ]
+            self.note(events[0], lambda _: self.waits.nudge())
         return float(events[0].details()["deadline"])
 
     async def _keep_time(self) -> None:
@@ -284,8 +294,13 @@ class Engine:
 
     def _suspend_if_idle(self) -> None:
         idle = self.waits and not self.turns.busy and self.turns.quiet and not self.journal.pending
-        if idle and time.monotonic() > self._active_at + limits.IDLE_S:
-            self.halt(Halt.SUSPEND, Event("run_suspended", info=info(wake_at=self.waits.next_at())))
+        if not idle:
+            return
+        wake_at = self.waits.next_at()
+        in_the_way = self.supervisor.crowded and (wake_at or math.inf) > time.time() + _SOON_S
+        if in_the_way or time.monotonic() > self._active_at + limits.IDLE_S:
+            run = self.run
+            self.halt(Halt.SUSPEND, Suspend(run.number, run.attempt, wake_at, self.waits.expects()))
 
 
 def _nothing_can_wake() -> bool:

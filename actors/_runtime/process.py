@@ -17,7 +17,7 @@ from actors import _codec as codec
 from actors._context import Context
 from actors._errors import UsageError
 from actors._journal.client import JournalClient
-from actors._journal.commands import Append, FromJournal
+from actors._journal.commands import Append, FromJournal, Suspend
 from actors._journal.records import Event
 from actors._journal.rules import parking
 from actors._runtime.engine import Engine, Halt
@@ -61,7 +61,7 @@ def _exit(code: int) -> NoReturn:
 
 class _Attempt:
     def __init__(self, module: ModuleType, control: Channel[m.ToActor], start: m.Start) -> None:
-        self.watched = start.watched
+        self.watched, self.crowded = start.watched, start.crowded
         self._module = module
         self._run = start.run
         self._control = Link(control)
@@ -94,12 +94,13 @@ class _Attempt:
         self._engine_made.set()
         last = await self._last_event(history)
         if last is not None:
-            await self._journal.ask(Append(run.number, run.attempt, last))
+            command = Append(run.number, run.attempt, last) if isinstance(last, Event) else last
+            await self._journal.ask(command)
         while self._journal.pending:
             await trio.sleep(0.001)
         _exit(0)
 
-    async def _last_event(self, history: History) -> Event | None:
+    async def _last_event(self, history: History) -> Event | Suspend | None:
         run, engine = self._run, self._engine
         try:
             name, actor = _code.find(self._module, run.code.attribute)
@@ -119,6 +120,12 @@ class _Attempt:
             await self._journal.serve(Link(Channel(pipe, FromJournal)))
             self._control.post(m.NeedPipe())
             pipe = await self._new_pipes.receive()
+            self._poke(None)  # News may have died with the journal.
+
+    def _poke(self, news: list[str] | None) -> None:
+        if self._engine_made.is_set():
+            self._engine.waits.poke(news)
+            self._engine.waits.nudge()
 
     async def _obey(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -128,6 +135,11 @@ class _Attempt:
                         self._pipes.send_nowait(self._control.channel.fds.popleft())
                     case m.Watch():
                         self.watched = message.watched
+                    case m.Crowd():
+                        self.crowded = message.crowded
+                        self._poke([])
+                    case m.Poke():
+                        self._poke(message.news)
                     case m.Stop():
                         self._control.post(m.Stopping())
                         nursery.start_soon(self._stop, message)

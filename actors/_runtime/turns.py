@@ -73,6 +73,9 @@ class Turns(trio.abc.Instrument):
     def quiet(self) -> bool:
         return self._running is None and not self._ready
 
+    def awaits(self, step: str) -> bool:
+        return step in self._waiters
+
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
         if self._running is not None:
             if task is not self._running.task:

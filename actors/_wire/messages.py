@@ -69,6 +69,7 @@ class Start(Message, frozen=True):
     run: Run
     tag: str
     watched: bool
+    crowded: bool
 
 
 class Pipe(Message, frozen=True):
@@ -81,6 +82,16 @@ class Stop(Message, frozen=True):
 
 class Watch(Message, frozen=True):
     watched: bool
+
+
+class Crowd(Message, frozen=True):
+    """Whether every slot is taken, so that an actor which only waits should give up its own."""
+
+    crowded: bool
+
+
+class Poke(Message, frozen=True):
+    news: list[str]
 
 
 class NeedPipe(Message, frozen=True):
@@ -111,5 +122,5 @@ class Notice(Message, frozen=True):
     step: str = ""
 
 
-ToActor = Start | Pipe | Stop | Watch
+ToActor = Start | Pipe | Stop | Watch | Crowd | Poke
 FromActor = Forked | Described | Outdated | NeedPipe | Stopping | Deadline | Notice

@@ -52,7 +52,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         system: str | Sequence[Mapping[str, Any]] = "",
         *,
         model: str,
-        tools: Iterable[Tool[..., Any] | Mapping[str, Any]] = (),
+        tools: Iterable[Tool[..., Any] | Agent[Any] | Mapping[str, Any]] = (),
         mcp: Iterable[MCPServer] = (),
         budget: Budget | None = None,
         output: type[T] = str,  # type: ignore[assignment]
@@ -62,14 +62,18 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         context_window: int | None = None,
         cache: bool = True,
         name: str | None = None,
+        description: str | None = None,
         **params: Any,
     ) -> None:
-        super().__init__(self.converse, name)
+        super().__init__(self._as_run, name)
         self.__module__, self.__name__ = _binding_module(), name or "agent"
         self._hints = {"prompt": str, "after": str | None, "return": AgentResult[output]}  # type: ignore[valid-type]
         self._system = content.scrub(system if isinstance(system, str) else [*map(dict, system)])
         self._model = check_name("model", model)
-        self._tools, self._server_tools = _sort_tools(tools)
+        tools = list(tools)
+        self._agents = [each for each in tools if isinstance(each, Agent)]
+        self._tools, self._server_tools = _sort_tools(t for t in tools if not isinstance(t, Agent))
+        self._description = description or (system[:1000] if isinstance(system, str) else "")
         self._mcp = [_expect("each of mcp", server, MCPServer) for server in mcp]
         self._budget = _expect("budget", budget or Budget(), Budget)
         self._output_type = output
@@ -89,6 +93,12 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         from actors.agent._loop import Loop
 
         return await Loop(self, ctx, prompt, after).run()
+
+    async def _as_run(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
+        from actors.agent._loop import Loop
+
+        own = ctx._engine.run.actor == _code.locate(self)[0] if _code.spelling(self) else False
+        return await Loop(self, ctx, prompt, after, mailbox=own).run()
 
     @staticmethod
     def has_price(model: str) -> bool:
@@ -114,6 +124,16 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         return {name: Signature(tool) for name, tool in self._tools.items()}
 
     @functools.cached_property
+    def _delegates(self) -> dict[str, Agent[Any]]:
+        """The agents among its tools. Their names are known only once their modules have loaded."""
+        named = {
+            re.sub(r"[^\w-]", "_", _code.locate(a)[0], flags=re.A)[:128]: a for a in self._agents
+        }
+        if len(named.keys() - self._tools.keys()) < len(self._agents):
+            raise UsageError("an agent among the tools has the name of another tool; give it name=")
+        return named
+
+    @functools.cached_property
     def _output(self) -> Output | None:
         from actors.agent._schemas import Output
 
@@ -122,7 +142,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     def _warm_up(self) -> tuple[object, ...]:
         if self._mcp:
             importlib.import_module("actors.agent._mcp_client")
-        return self._signatures, self._output, _prices.window_of(self._model)
+        return self._signatures, self._delegates, self._output, _prices.window_of(self._model)
 
 
 def _warm_up() -> None:
@@ -169,7 +189,9 @@ def _sort_tools(tools: Iterable[Any]) -> tuple[dict[str, Tool[..., Any]], list[d
             if each["type"].startswith(("web_search", "web_fetch")):
                 hosted[-1]["max_uses"] = each.get("max_uses") or _MAX_USES
         else:
-            raise UsageError(f"{each!r} is neither a @tool function nor a server tool's definition")
+            raise UsageError(
+                f"{each!r} is not a @tool function, an Agent or a server tool's definition"
+            )
         if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", name) or name in names:
             raise UsageError(
                 f"the tool name {name!r} is taken, or holds more than letters, digits, _ and -; "

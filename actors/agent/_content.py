@@ -69,14 +69,23 @@ def result(call: Block, outcome: Event | None, remote: bool, limit: int) -> Bloc
         failure = outcome.details()
         words = clip(f"{failure['type']}: {failure['message']}", limit)
         return block | {"is_error": True, "content": words}
+    child = outcome.details()
+    if child.get("status", "completed") != "completed":
+        words = clip(f"The agent's run {child['status']}. {child.get('error', '')}", limit)
+        return block | {"is_error": True, "content": words}
     value = codec.decode(outcome.value or b"")
+    value = value["output"] if child else value
     if remote and isinstance(value, list) and value and all(map(_is_block, value)):
         share = max(limit // len(value), 200)
         parts = [text(clip(p["text"], share)) if p["type"] == "text" else p for p in value]
         return block | {"content": parts}
-    if not isinstance(value, str):
-        value = json.dumps(codec.jsonable(value), ensure_ascii=False)
-    return block | {"content": text(clip(value, limit))["text"]}
+    return block | {"content": text(clip(spell(value), limit))["text"]}
+
+
+def spell(value: object) -> str:
+    return (
+        value if isinstance(value, str) else json.dumps(codec.jsonable(value), ensure_ascii=False)
+    )
 
 
 def _is_block(part: object) -> bool:

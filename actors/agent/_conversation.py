@@ -22,6 +22,7 @@ SETUP = "agent.setup"
 TURN = "agent.turn"
 COMPACT = "agent.compact"
 CHECK = "agent.check"
+INBOX = "agent.inbox"
 PAUSE = "agent.pause"
 
 CUT = frozenset({"max_tokens", "model_context_window_exceeded"})
@@ -94,6 +95,10 @@ class Conversation:
         self.close_turn()
         if event.kind == "step_failed":
             self._failed(event.details())
+        elif event.name == INBOX or (event.name == TURN and event.kind == "step_completed"):
+            self.say(
+                content.clip(content.spell(codec.decode(event.value or b"")), self.setup.window)
+            )
         elif event.name == TURN:
             self._replied(event)
         elif event.name == COMPACT:

@@ -13,9 +13,10 @@ from actors import _codec as codec
 from actors._context import Context
 from actors._errors import UsageError
 from actors._journal import metering
-from actors._journal.commands import Get
+from actors._journal.commands import Expect, Get, Poll
 from actors._journal.records import FINISHED, Event
 from actors._journal.rules import Refused
+from actors._runtime.talk import step_of
 from actors.agent import _content as content
 from actors.agent import _conversation as steps
 from actors.agent import _prices, _requests
@@ -42,7 +43,10 @@ _SUMMARIZE = (
 
 
 class Loop:
-    def __init__(self, agent: Agent[Any], ctx: Context, prompt: str, after: str | None) -> None:
+    def __init__(
+        self, agent: Agent[Any], ctx: Context, prompt: str, after: str | None, mailbox: bool = False
+    ) -> None:
+        self._mailbox = mailbox  # Whether the run's messages are for this conversation.
         self._agent = agent
         self._ctx = ctx
         self._engine = ctx._engine
@@ -58,11 +62,30 @@ class Loop:
         while True:
             if self._talk.crowded:
                 await self._compact()
-            elif (turn := await self._ask(steps.TURN, self._turn_request)) and (
-                answer := await self._follow(turn)
-            ):
+                continue
+            turn = await self._ask(steps.TURN, self._turn_request)
+            answer = await self._follow(turn) if turn and turn.kind == "checkpoint" else None
+            if answer and not await self._has_more():
                 run = await self._engine.allowance.current(self._ctx._branch)
                 return AgentResult(answer[0], Usage(**metering.report(run)))
+
+    async def _has_more(self) -> bool:
+        """A message that came during the last reply keeps the conversation going."""
+        if not self._mailbox:
+            return False
+        engine, branch, key = self._engine, self._ctx._branch, self._ctx._next()
+
+        async def perform(_: list[Event]) -> None:
+            await engine.turns.wait_replayed(branch)
+            with engine.flight(protected=True):  # A park must not come between a run and its end.
+                step = step_of(engine, key, steps.INBOX)
+                reply = await engine.ask(branch, Poll(Expect(step, "message"), expired=True))
+                engine.history.outcomes.extend(reply.events)
+
+        event = await engine.step(branch, key, steps.INBOX, 0, perform)
+        if event.kind == "step_completed":
+            self._talk.take(event)
+        return event.kind == "step_completed"
 
     async def _follow(self, turn: Event) -> tuple[Any] | None:
         """Do what a reply asks for. Returns the answer, boxed, if this was the last reply."""
@@ -169,7 +192,11 @@ class Loop:
             }
             most_input += len(json.dumps(agent._output.format))
         return Request(
-            body | {"messages": talk.messages}, most_input, self._tariff, self._turns + 1
+            body | {"messages": talk.messages},
+            most_input,
+            self._tariff,
+            self._turns + 1,
+            self._mailbox and talk.reply.get("stop_reason") != "pause_turn",
         )
 
     async def _compact(self) -> None:

@@ -9,9 +9,11 @@ from actors import _codec as codec
 from actors import _crashpoints as crashpoints
 from actors._context import Context
 from actors._failure import Failure
+from actors._journal.commands import Expect
 from actors._journal.metering import Quote
 from actors._journal.records import Event, info
-from actors._runtime.engine import failure_info
+from actors._runtime import talk
+from actors._runtime.engine import Engine, failure_info
 from actors._text import storable
 from actors.agent._content import Block
 from actors.agent._conversation import TURN
@@ -26,6 +28,7 @@ class Request:
     most_input: int
     tariff: Tariff
     iteration: int
+    after_mail: bool = False  # If a message waits, the step takes that and makes no call.
 
     def quote(self) -> Quote:
         body = self.body
@@ -47,9 +50,12 @@ async def perform(ctx: Context, key: str, name: str, request: Request) -> None:
         with engine.flight(protected=True):
             if crashpoints.ARMED:
                 reach("actor.before_intent")
-            if (
-                granted := await engine.allowance.reserve(branch, key, name, request.quote())
-            ) is None:
+            quote = request.quote()
+            granted = await engine.allowance.reserve(branch, key, name, quote, request.after_mail)
+            if granted == "mail":
+                take_mail(engine, key, name)
+                return
+            if isinstance(granted, str):
                 continue
             if crashpoints.ARMED:
                 reach("actor.before_tool")
@@ -69,6 +75,10 @@ async def perform(ctx: Context, key: str, name: str, request: Request) -> None:
             engine.conclude(_reply_event(key, name, request, answer, granted))
             engine.notify("finished", request.body["model"], key)
         return
+
+
+def take_mail(engine: Engine, key: str, name: str) -> None:
+    talk.Poller(engine, Expect(talk.step_of(engine, key, name), "message")).begin(0)
 
 
 def _reply_event(key: str, name: str, request: Request, message: Block, granted: int) -> Event:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 from actors._errors import UsageError
+from actors._journal.commands import Expect
 from actors._journal.records import Event
-from actors._runtime import branching
+from actors._runtime import branching, talk
 from actors._runtime.call import Call
 from actors._runtime.engine import Engine
 from actors._runtime.turns import Branch
@@ -40,6 +42,7 @@ class Toolbox:
     async def inventory(self) -> tuple[list[Block], list[RemoteTool], list[str]]:
         """Every tool's definition, the remote tools, and warnings. This starts the MCP servers."""
         local = [signature.definition for signature in self._agent._signatures.values()]
+        local += [_definition(name, agent) for name, agent in self._agent._delegates.items()]
         local += self._agent._server_tools
         listed = []
         for server in self._agent._mcp:
@@ -59,6 +62,8 @@ class Toolbox:
             name = one_line(call["name"], 200) or "?"
 
             async def perform(events: list[Event]) -> None:
+                if await self._delegate(branch, key, call):
+                    return
                 chosen, arguments, server = self._choose(call, setup, events)
                 named = chosen if chosen._settings.name == name else chosen.options(name=name)
                 prepare = functools.partial(self._connections.ready, server) if server else None
@@ -72,6 +77,25 @@ class Toolbox:
             return [await one(0, branch)]
         bodies = [functools.partial(one, index) for index in range(len(calls))]
         return await branching.gather(self._engine, branch, bodies)
+
+    async def _delegate(self, branch: Branch, key: str, call: Block) -> bool:
+        """If the call is a sound one of an agent, run that as a child, on this run's budget."""
+        agent, engine = self._agent._delegates.get(call["name"]), self._engine
+        if (
+            agent is None
+            or not isinstance(call["input"], dict)
+            or list(call["input"]) != ["prompt"]
+        ):
+            return False
+        try:
+            child = talk.child_of(engine, key, agent, call["input"], None, {})
+        except UsageError:
+            return False
+        await engine.turns.wait_open(branch)
+        step = talk.step_of(engine, key, call["name"])
+        talk.Poller(engine, Expect(step, "end", child.origin.id), child).begin(math.inf)
+        engine.notify("started", call["name"], key)
+        return True
 
     def _choose(
         self, call: Block, setup: Setup, events: list[Event]
@@ -89,6 +113,9 @@ class Toolbox:
                     self._agent._signatures[name].arguments(input),
                     None,
                 )
+            if agent := self._agent._delegates.get(name):
+                agent._admit(input if isinstance(input, dict) else {})
+                raise UsageError("it takes a prompt, and nothing else")
             problem = f"there is no tool named {name!r}{suggest(name, offered)}"
             if name in offered:
                 problem = f"the tool {name} is no longer available"
@@ -108,3 +135,10 @@ class Toolbox:
 
         idempotent = server._is_idempotent(remote.tool, remote.idempotent)
         return tool(call, idempotent=idempotent, approval=server._needs_approval(remote.tool))
+
+
+def _definition(name: str, agent: Agent[Any]) -> Block:
+    prompt = {"type": "string", "description": "The whole task: the agent sees nothing else."}
+    schema = {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
+    description = f"Hand a task to another agent, and get its answer. {agent._description}"
+    return {"name": name, "description": description.strip(), "input_schema": schema}

@@ -24,7 +24,7 @@ def build() -> argparse.ArgumentParser:
     )
     _common(parser, None)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (_running, _steering, _inspecting):
+    for group in (_running, _steering, _inspecting, _daemon):
         group(commands)
     return parser
 
@@ -63,10 +63,23 @@ def duration(text: str) -> float:
 
 def _running(commands: Commands) -> None:
     run = add(commands, "run", "running:run", "start, attach to or resume a run; print its result")
-    run.add_argument("target", metavar="TARGET", help=_TARGET)
-    run.add_argument("--id", help="the run's id, and so its idempotency key (default: a new one)")
-    run.add_argument("--input", metavar="JSON|@FILE", help="an object of the actor's arguments")
-    run.add_argument("--idfile", metavar="F", help="write the id here before any tool runs")
+    start = add(commands, "start", "running:start", "record a run durably; print its id")
+    for command in (run, start):
+        option = command.add_argument
+        option("target", metavar="TARGET", help=_TARGET)
+        option("--id", help="the run's id, and so its idempotency key (default: a new one)")
+        option("--input", metavar="JSON|@FILE", help="an object of the actor's arguments")
+        option("--idfile", metavar="F", help="write the id here before any tool runs")
+        option("--queue", metavar="NAME", help="a queue of the daemon's configuration")
+        option("--max-memory", metavar="SIZE", help="fail the run above this, such as 512MB")
+        option(
+            "--deadline", type=duration, metavar="TIME", help="fail it this long after its start"
+        )
+
+    wait = add(commands, "wait", "running:wait", "wait for a run; print its result", id=True)
+    wait.add_argument(
+        "--timeout", type=duration, metavar="TIME", help="then give up, with exit 124"
+    )
 
     resume = add(commands, "resume", "running:resume", "let a run go on; print its result", id=True)
     resume.add_argument("--target", help=f"where its code is now: {_TARGET}")
@@ -90,6 +103,10 @@ def _running(commands: Commands) -> None:
 def _steering(commands: Commands) -> None:
     add(commands, "cancel", "steering:cancel", "cancel a run", id=True)
 
+    send = add(commands, "send", "steering:send", "put a message in a run's mailbox", id=True)
+    send.add_argument("message", metavar="JSON|@FILE")
+    send.add_argument("--key", help="a second send with the same key does nothing")
+
     approve = add(commands, "approve", "steering:approve", "allow a call that waits", id=True)
     deny = add(commands, "deny", "steering:deny", "refuse a call that waits", id=True)
     deny.add_argument("--reason", help="what the actor or the model is told")
@@ -102,6 +119,14 @@ def _steering(commands: Commands) -> None:
     answer.add_argument("--retry", action="store_true", help="it did not; run it again")
     answer.add_argument("--fail", metavar="TEXT", help="raise a ToolError in the actor")
     resolve.add_argument("--step", help="which step, if several are in doubt")
+
+
+def _daemon(commands: Commands) -> None:
+    serve = add(commands, "serve", "daemon:serve", "be the store's daemon, in the foreground")
+    serve.add_argument("--config", metavar="F", help="default: perdure.toml, if there is one")
+    serve.add_argument("--max-actors", type=positive, metavar="N", help="live processes at most")
+    add(commands, "stop", "daemon:stop", "drain the daemon, and wait until it has exited")
+    add(commands, "reload", "daemon:reload", "have the daemon take up new code and configuration")
 
 
 def _inspecting(commands: Commands) -> None:

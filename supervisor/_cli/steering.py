@@ -24,12 +24,21 @@ def _steering(arguments: Namespace) -> Iterator[Client]:
             io.print_json(client.show(arguments.id))
 
 
-def _say_what_follows(client: Client, id: str, done: str) -> None:
+def say_if_only_recorded(client: Client, id: str, done: str) -> None:
+    """Say what is left to do, if anything."""
     with client._reader.reading_run(id) as (_, run):
         if run.status == "parked":
             io.say(f"{done}; {explain.parked(run, client._address)}")
-        else:
-            io.say(f"{done}; to go on: {explain.command('resume', run, client._address)}")
+        elif not run.ended and not (client._session and client._session.daemon):
+            how = explain.command("resume", run, client._address)
+            io.say(f"{done}: only recorded, since no daemon is up; to go on: {how}")
+
+
+def send(arguments: Namespace) -> None:
+    message = io.read_json("the message", arguments.message)
+    with _steering(arguments) as client:
+        client.send(arguments.id, message, key=arguments.key)
+        say_if_only_recorded(client, arguments.id, "sent")
 
 
 def cancel(arguments: Namespace) -> None:
@@ -49,16 +58,16 @@ def resolve(arguments: Namespace) -> None:
     with _steering(arguments) as client:
         retry, fail, step = arguments.retry, arguments.fail, arguments.step
         client.resolve(arguments.id, done=done, retry=retry, fail=fail, step=step)
-        _say_what_follows(client, arguments.id, "recorded")
+        say_if_only_recorded(client, arguments.id, "resolved")
 
 
 def approve(arguments: Namespace) -> None:
     with _steering(arguments) as client:
         client.approve(arguments.id, step=arguments.step)
-        _say_what_follows(client, arguments.id, "approved")
+        say_if_only_recorded(client, arguments.id, "approved")
 
 
 def deny(arguments: Namespace) -> None:
     with _steering(arguments) as client:
         client.deny(arguments.id, reason=arguments.reason, step=arguments.step)
-        _say_what_follows(client, arguments.id, "denied")
+        say_if_only_recorded(client, arguments.id, "denied")

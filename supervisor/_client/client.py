@@ -12,16 +12,17 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
 from actors import _code
 from actors._errors import UsageError
 from actors._journal import address
+from actors._submission import RunOptions
 from actors._text import check_name
 from supervisor import _protocol as p
-from supervisor._client import views
+from supervisor._client import control, views
 from supervisor._client.dial import Dialer
 from supervisor._client.reader import Reader
 from supervisor._client.session import OnNotice, Session
@@ -66,16 +67,44 @@ class Client:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     @overload
-    def run(self, actor: Actor[R], input: Input = None, *, id: str | None = None) -> R: ...
+    def run(
+        self,
+        actor: Actor[R],
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> R: ...
     @overload
-    def run(self, actor: str, input: Input = None, *, id: str | None = None) -> Any: ...
-    def run(self, actor: Actor[Any] | str, input: Input = None, *, id: str | None = None) -> Any:
+    def run(
+        self,
+        actor: str,
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any: ...
+    def run(
+        self,
+        actor: Actor[Any] | str,
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
         """Start the run, attach to it, resume it or fetch its stored result, whichever applies."""
-        return self._drive(self._verbs.run(actor, input, id))
+        return self._drive(self._verbs.run(actor, input, id, **options))
 
-    def start(self, actor: Actor[Any] | str, input: Input = None, *, id: str | None = None) -> str:
+    def start(
+        self,
+        actor: Actor[Any] | str,
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> str:
         """Record a run and return its id. Without a daemon it runs once someone waits for it."""
-        return self._drive(self._verbs.start(actor, input, id))
+        return self._drive(self._verbs.start(actor, input, id, **options))
 
     def wait(self, id: str, *, timeout: float | None = None) -> Any:
         """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
@@ -100,6 +129,10 @@ class Client:
     def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
         self._drive(self._verbs.approve(id, False, reason, step))
 
+    def send(self, id: str, message: object, *, key: str | None = None) -> None:
+        """Put a message in a run's mailbox. Sending again with the same ``key`` does nothing."""
+        self._drive(self._verbs.send(id, message, key))
+
     def cancel(self, id: str) -> None:
         self._drive(self._verbs.cancel(id))
 
@@ -114,6 +147,14 @@ class Client:
     ) -> None:
         """Say what became of a call that is in doubt."""
         self._drive(self._verbs.resolve(id, done, retry, fail, step))
+
+    def stop(self) -> bool:
+        """Drain the daemon and wait until it has exited. Returns whether there was one."""
+        return control.stop(self._address)
+
+    def reload(self) -> None:
+        """Have the daemon take up new code and configuration. It refuses a bad configuration."""
+        control.reload(self._address)
 
     def show(self, id: str) -> dict[str, Any]:
         return self._reader.show(id)

@@ -10,8 +10,8 @@ from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
 from actors._journal.address import DEFAULT, Address
 from actors._journal.commands import Named
 from actors._journal.records import Event, Run
+from actors._journal.rules import error_of
 from actors._text import inert
-from supervisor._client.views import error_of
 
 
 def command(verb: str, run: Run | Named, address: Address, *more: str) -> str:
@@ -54,10 +54,11 @@ def parked(run: Run, address: Address) -> str:
     return inert("\n".join([f"run {run.id!r} is parked ({run.reason}): {run.detail}", *lines]))
 
 
-def trouble(run: Run, end: Event | None, address: Address) -> PerdureError:
-    """The exception for a run that has stopped without a result."""
+def trouble(id: str, run: Run, end: Event | None, address: Address) -> PerdureError:
+    """Why ``id`` gave no result. ``run`` is that run, or a parked one that blocks it."""
     if run.status == "parked":
-        return RunParked(run.id, parked(run, address), run.reason or "")
+        blocked = "" if id == run.id else f"run {id!r} cannot go on until {run.id!r} does:\n"
+        return RunParked(run.id, blocked + parked(run, address), run.reason or "")
     if run.status == "cancelled":
         doubt = "".join(f"; step {step} may or may not have taken effect" for step in run.unsettled)
         return RunCancelled(run.id, f"run {run.id!r} was cancelled{doubt}")

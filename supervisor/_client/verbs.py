@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Generator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from actors import _code
 from actors import _codec as codec
@@ -17,7 +17,8 @@ from actors._caps import caps_of
 from actors._errors import UsageError
 from actors._journal import commands as c
 from actors._journal.address import Address
-from actors._journal.records import Code, Origin, Run
+from actors._journal.records import Run
+from actors._submission import Identity, RunOptions, encode_input, identify, submission
 from actors._text import check_name, storable
 from actors._types import convert
 from supervisor import _protocol as p
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Verb = Generator[p.Question, p.Answer, T]
-
-Identity = tuple[str, Code, tuple[str, ...]]  # The name, the code, and the runs that it needs.
 
 MISSING: Any = object()
 
@@ -55,21 +54,29 @@ class Verbs:
         self._user = user
 
     def start(
-        self, target: Target, input: Mapping[str, Any] | None, id: str | None, hold: bool = False
+        self,
+        target: Target,
+        input: Mapping[str, Any] | None,
+        id: str | None,
+        hold: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Verb[str]:
         if id is not None:
             check_name("a run's id", id)
-        data, digest = _encode_input({} if input is None else input)
-        name, code, needs = yield from self._identify(target, data, id)
-        id = id or f"{name[:100]}-{os.urandom(6).hex()}"
+        encoded = encode_input(input)
+        actor = yield from self._identify(target, encoded.data, id)
+        id = id or f"{actor.name[:100]}-{os.urandom(6).hex()}"
+        submit = submission(self._user, id, actor, encoded, options)
         if hold:
             yield p.Hold(self._user, id)
-        seed, nonce = os.urandom(16).hex(), os.urandom(16).hex()
-        origin = Origin(
-            user=self._user, id=id, actor=name, code=code, seed=seed, nonce=nonce, needs=needs
-        )
-        yield from _ask(c.Submit(origin, data, digest))
+        yield from _ask(submit)
         return id
+
+    def send(self, id: str, message: object, key: str | None = None) -> Verb[None]:
+        key = "" if key is None else check_name("a message's key", key)
+        yield from _ask(
+            c.Post(self._user, check_name("a run's id", id), codec.encode(message), key)
+        )
 
     def run(
         self,
@@ -77,9 +84,10 @@ class Verbs:
         input: Mapping[str, Any] | None,
         id: str | None,
         on_start: Callable[[str], None] | None = None,
+        **options: Unpack[RunOptions],
     ) -> Verb[Any]:
         """``on_start`` is called when the start is durable, and before any tool runs."""
-        id = yield from self.start(target, input, id, hold=on_start is not None)
+        id = yield from self.start(target, input, id, hold=on_start is not None, **options)
         if on_start:
             on_start(id)
         result = yield from self.wait(id)
@@ -94,7 +102,7 @@ class Verbs:
         )
         if answer.end and answer.end.kind == "run_completed":
             return codec.decode(answer.end.value or b"")
-        raise explain.trouble(_run_of(answer), answer.end, self._address)
+        raise explain.trouble(id, _run_of(answer), answer.end, self._address)
 
     def resume(self, id: str, target: Target | None = None, **limits: Any) -> Verb[Any]:
         check_name("a run's id", id)
@@ -129,35 +137,15 @@ class Verbs:
 
     def _identify(self, target: Target, input: bytes | None, id: str | None) -> Verb[Identity]:
         if not isinstance(target, str):
-            return _identify_here(target, input)
+            return identify(target, input)
         code = _code.parse_target(target)
         answer = yield p.Identify(code, input, dict(os.environb))
         if answer.refusal is None:
-            return answer.text, code, answer.needs
+            return Identity(answer.text, code, answer.needs)
         # A run that exists is still owed its result, or a word on why it cannot go on.
         run = (yield c.Get(self._user, id)).run if id else None
         if run and (run.code.attribute, run.code.app.module, run.code.app.file) == (
             code.attribute, code.app.module, code.app.file,
         ):  # fmt: skip
-            return run.actor, code, run.needs
+            return Identity(run.actor, code, run.needs)
         raise UsageError(answer.refusal[1])
-
-
-def _identify_here(target: object, input: bytes | None) -> Identity:
-    from actors._actor import Actor
-
-    if not isinstance(target, Actor):
-        raise UsageError(f"{target!r} is not an actor; mark it with @actor")
-    name, code = _code.locate(target)
-    return name, code, () if input is None else target._admit(codec.decode(input))
-
-
-def _encode_input(input: object) -> tuple[bytes, int]:
-    """The digest is of its JSON form, so the same input from Python and from a shell is the same."""
-    if not isinstance(input, Mapping) or not all(isinstance(key, str) for key in input):
-        raise UsageError(
-            "the input must be an object whose keys name the actor's parameters, "
-            f"not a {type(input).__name__}"
-        )
-    data = codec.encode(input)
-    return data, codec.digest(codec.jsonable(codec.decode(data)))

@@ -10,6 +10,8 @@ from actors import _os
 from actors._caps import CAPS
 from actors._journal import metering
 from actors._journal.records import Event, Run
+from actors._journal.rules import error_of
+from actors._journal.steering import blocker
 from actors._journal.store import Store
 
 View = dict[str, Any]
@@ -21,13 +23,6 @@ def moment(seconds: float) -> str:
 
 def value(data: bytes | None) -> Any:
     return None if data is None else codec.jsonable(codec.decode(data))
-
-
-def error_of(end: Event | None) -> str | None:
-    if end is None or end.kind != "run_failed":
-        return None
-    failure = end.details()
-    return f"{failure['type']}: {failure['message']}".removesuffix(": ")
 
 
 def status_of(run: Run) -> str:
@@ -51,6 +46,8 @@ def summary(store: Store, run: Run) -> View:
         "result": value(end.value) if end else None,
         "error": error_of(end),
         "usage": metering.report(run),
+        "parent": run.parent or None,
+        "queue": run.queue or None,
         "created": moment(run.created),
         "updated": moment(run.updated),
     }
@@ -71,6 +68,9 @@ def details(store: Store, run: Run) -> View:
         "traceback": end.details().get("traceback") if end else None,
         "in_doubt": calls(store, run, run.unsettled) if settled else [],
         "approvals": calls(store, run, run.asking),
+        "children": [each.id for each in store.descendants(run) if each.parent == run.id],
+        "blocked_by": blocked_by.id if (blocked_by := blocker(store, run)) else None,
+        "unread": run.unread,
         "budget": {name: run.caps.get(name) for name in CAPS},
         "running_s": round(run.running_s, 3),
         "wake_at": moment(run.wake_at) if run.wake_at and run.status == "waiting" else None,

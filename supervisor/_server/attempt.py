@@ -21,9 +21,10 @@ from actors._wire.channel import Closed
 from supervisor._protocol import Environment
 from supervisor._server.exits import describe_exit, wait_exit
 from supervisor._server.keeper import Keeper
+from supervisor._server.limits import wait_breach
 from supervisor._server.log import log
 from supervisor._server.output import Capture
-from supervisor._server.spawners import Child, Spawners, Unloadable
+from supervisor._server.spawners import Child, Spawner, Spawners, Unloadable
 from supervisor._server.sweeper import Sweeper
 
 
@@ -37,13 +38,22 @@ class Services:
 
 
 class Attempt:
-    def __init__(self, run: Run, services: Services, notify: Callable[[m.Notice], None]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        services: Services,
+        on_notice: Callable[[Attempt, m.Notice], None],
+        counts_for_s: float,
+    ) -> None:
         self.run = run  # Kept current by the scheduler.
+        self.spawner: Spawner | None = None
         self.pid: int | None = None
         self.over = trio.Event()
         self._services = services
-        self._notify = notify
-        self._watched = False
+        self._on_notice = on_notice
+        self._counts_for_s = counts_for_s
+        self._watched = self._crowded = False
+        self._breach: Event | None = None
         self._child: Child | None = None
         self._forking = trio.CancelScope()
         self._stop: m.Stop | None = None
@@ -73,7 +83,14 @@ class Attempt:
             self._watched = watched
             self._post(m.Watch(watched))
 
-    async def live(self, environment: Environment) -> Release | None:
+    def crowd(self, crowded: bool) -> None:
+        self._crowded = crowded
+        self._post(m.Crowd(crowded))
+
+    def poke(self, news: list[str]) -> None:
+        self._post(m.Poke(news))
+
+    async def live(self, environment: Environment, on_claim: Callable[[], None]) -> Release | None:
         """Returns when the process is dead; None if the run was never claimed."""
         journal, run = self._services.journal, self.run
         with contextlib.ExitStack() as held, contextlib.suppress(Refused):
@@ -88,11 +105,15 @@ class Attempt:
             process = replace(_os.identify(child.pid), store=self._services.store)
             if crashpoints.ARMED:
                 crashpoints.reach("supervisor.before_claim", run=run.id)
-            claimed = (await journal.ask(Claim(run.number, run.code, process))).run or run
+            claimed = (
+                await journal.ask(Claim(run.number, run.code, process, self._counts_for_s))
+            ).run or run
             if crashpoints.ARMED:
                 crashpoints.reach("supervisor.after_claim", run=run.id)
             if self.run.attempt < claimed.attempt:
                 self.run = claimed
+            self.spawner = child.spawner
+            on_claim()
             return await self._watch_over(child, claimed, process)
         return None
 
@@ -101,11 +122,15 @@ class Attempt:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._converse, child, run, process)
             nursery.start_soon(capture.run)
+            if run.max_memory or run.deadline_at:
+                nursery.start_soon(self._enforce, run, process)
             self.pid = child.pid
             await self._wait_exit(process)
             self.pid = self._child = None
             nursery.cancel_scope.cancel()
         capture.finish()
+        if self._breach:
+            return Release(run.number, run.attempt, "killed at a limit", event=self._breach)
         if self._timed_out:  # It may have finished just before the kill.
             with contextlib.suppress(Closed):
                 for message in child.control.drain():
@@ -119,11 +144,17 @@ class Attempt:
             log("actor_died", run=run.id, attempt=run.attempt, cause=cause)
         return Release(run.number, run.attempt, cause, died=True)
 
+    async def _enforce(self, run: Run, process: ProcessId) -> None:
+        self._breach = await wait_breach(run, process.pid)
+        _os.kill(process.pid, process.started)
+
     async def _converse(self, child: Child, run: Run, process: ProcessId) -> None:
         journal = self._services.journal
         with contextlib.suppress(OSError):  # Out of descriptors: this attempt ends, not the rest.
             pipe = await journal.open_pipe()
-            child.control.post(m.Start(run, _sweep.tag(process.store, run), self._watched), [pipe])
+            child.control.post(
+                m.Start(run, _sweep.tag(process.store, run), self._watched, self._crowded), [pipe]
+            )
             self._child = child
             if self._stop:
                 self._post(self._stop)
@@ -137,7 +168,7 @@ class Attempt:
     def _hear(self, message: m.FromActor) -> None:
         match message:
             case m.Notice():
-                self._notify(message)
+                self._on_notice(self, message)
             case m.Deadline(event, None):
                 self._deadlines.pop(event.step, None)
             case m.Deadline(event, float(after_s)):

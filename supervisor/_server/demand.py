@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import trio
@@ -13,30 +14,52 @@ from actors._journal.records import FINISHED, Run
 from actors._wire.messages import Notice
 from supervisor._protocol import Environment
 
+Name = tuple[str, str]
+
 
 @dataclass(eq=False)
 class Waiter:
     environment: Environment
     notify: Callable[[Notice], None] | None
-    number: int = 0
     answer: Changed | None = None
     answered: trio.Event = field(default_factory=trio.Event)
 
 
 class Demand:
     def __init__(self) -> None:
-        self.waiters: dict[tuple[str, str], list[Waiter]] = {}
-        self.holds: Counter[tuple[str, str]] = Counter()
+        self.waiters: dict[Name, list[Waiter]] = {}
+        self.holds: Counter[Name] = Counter()
+        self.runs: dict[int, Run] = {}  # Those waited for, once the journal has been asked.
+        self._numbers: dict[Name, int] = {}
+
+    @contextlib.contextmanager
+    def waiting(self, name: Name, waiter: Waiter) -> Iterator[None]:
+        waiters = self.waiters.setdefault(name, [])
+        waiters.append(waiter)
+        try:
+            yield
+        finally:
+            waiters.remove(waiter)
+            if not waiters:
+                del self.waiters[name]
+                self.runs.pop(self._numbers.pop(name, 0), None)
+
+    def learn(self, run: Run) -> None:
+        if self.of(run):
+            self.runs[run.number] = run
+            self._numbers[run.user, run.id] = run.number
 
     def of(self, run: Run) -> list[Waiter]:
         return self.waiters.get((run.user, run.id), [])
 
-    def numbers(self) -> list[int]:
-        return list({waiter.number for waiters in self.waiters.values() for waiter in waiters})
+    def above(self, run: Run) -> list[Run]:
+        """Of the run and its ancestors, nearest first, those that are waited for."""
+        return [self.runs[n] for n in (run.number, *run.ancestors[::-1]) if n in self.runs]
 
-    def settle(self, change: Changed) -> None:
+    def settle(self, run: Run, change: Changed) -> None:
+        """``change`` is of the run, or of a parked one that blocks it."""
         if change.run.status == "parked" or change.run.status in FINISHED:
-            for waiter in self.of(change.run):
+            for waiter in self.of(run):
                 waiter.answer = change
                 waiter.answered.set()
 

@@ -5,23 +5,32 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import os
 import resource
 import time
+from collections.abc import Callable
+from typing import Literal
 
 import trio
 
-from actors._journal.commands import Changed, Due, Get, Held, Release
-from actors._journal.records import Run
-from actors._journal.rules import Refused, backoff_s
-from actors._wire.messages import Stop
+from actors._journal import commands as c
+from actors._journal.records import GATED, Run
+from actors._journal.rules import Refused, backoff_s, lane_of
+from actors._wire import messages as m
 from supervisor._protocol import Environment
 from supervisor._server.attempt import Attempt, Services, release
 from supervisor._server.demand import Demand, Waiter
+from supervisor._server.lanes import Lanes, QueueLimits
+
+OnEvent = Callable[[Run, Literal["started", "died", "ended"]], None]
 
 _MAX_ACTORS = 512
 _FDS_PER_ACTOR = 7  # Four for its life, and three more while it starts.
 _FDS_SPARE = 64
 _CLOCK_CHECK_S = 1.0
+# So many attempts may be starting or replaying at once. A slow one counts only for a while.
+_PACE = 4 * (os.cpu_count() or 1)
+_WARM_S = 1.0
 
 
 class Scheduler:
@@ -32,128 +41,236 @@ class Scheduler:
         self.draining = False
         self._services = services
         self._nursery = nursery
-        fds, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._slots = min(max_actors or _MAX_ACTORS, max(1, (fds - _FDS_SPARE) // _FDS_PER_ACTOR))
+        self._lanes = Lanes()
+        self._gates: dict[str, OnEvent] = {}
+        self._listeners: dict[str, OnEvent] = {}
+        self._slots = _slots(max_actors)
         self._live = 0
+        self._warming: dict[Attempt, float] = {}
+        self._backlog = False  # More may be due than there was room for.
+        self._crowded = False
         self._wake = trio.Event()
 
     def wake(self) -> None:
         self._wake.set()
 
+    async def configure(self, max_actors: int | None, queues: dict[str, QueueLimits]) -> None:
+        for queue in queues.keys() - self._lanes.limits.keys():
+            self._lanes.recall(queue, (await self._services.journal.ask(c.Starts(queue))).times)
+        self._slots, self._lanes.limits = _slots(max_actors), queues
+        self.wake()
+
     async def run(self) -> None:
-        for run in (await self._services.journal.ask(Held())).runs:
+        for run in (await self._services.journal.ask(c.Held())).runs:
             self._nursery.start_soon(self._recover, run)
         while True:
             self._wake = trio.Event()
-            next_at = await self._start_due()
-            pause_s = math.inf if next_at is None else min(next_at - time.time(), _CLOCK_CHECK_S)
-            with trio.move_on_after(max(pause_s, 0)):
+            times = [
+                at for at in (await self._start_due(), self._lanes.next_at()) if at is not None
+            ]
+            pause_s = min(min(times) - time.time(), _CLOCK_CHECK_S) if times else math.inf
+            if self._backlog and self._warming:
+                pause_s = min(pause_s, _WARM_S / 2)
+            with trio.move_on_after(max(pause_s, 0.001)):
                 await self._wake.wait()
 
     async def _recover(self, run: Run) -> None:
-        how = Release(run.number, run.attempt, "the supervisor died", unwatched=True)
+        how = c.Release(run.number, run.attempt, "the supervisor died", unwatched=True)
         await release(self._services, run, how, urgent=True)
         self.wake()
 
+    # Starting.
+
     async def _start_due(self) -> float | None:
-        among = None if self.environment is not None else self.demand.numbers()
-        if self.draining or self._live >= self._slots or among == []:
+        """Returns when the next run falls due."""
+        recent = trio.current_time() - _WARM_S
+        self._warming = {attempt: at for attempt, at in self._warming.items() if at > recent}
+        room = min(self._slots - self._live, _PACE - len(self._warming))
+        rooms = self._lanes.rooms(room, time.time())
+        among = None if self.environment is not None else list(self.demand.runs)
+        self._backlog = room <= 0
+        if self.draining or room <= 0 or among == []:
             return None
+        rooms |= {lane_of(queue, first): 1 for queue in self._gates for first in (True, False)}
+        roots = [run.ancestors[0] for run in self.demand.runs.values() if run.ancestors]
         # Runs that are being started, or are held back, are still due as the journal sees it.
-        starting = sum(
-            attempt.run.status in ("queued", "waiting") for attempt in self.attempts.values()
-        )
-        limit = self._slots - self._live + starting + len(self.demand.holds)
-        due = await self._services.journal.ask(Due(limit, among))
-        for run in due.runs:
-            environment = self._environment_of(run)
-            if environment is None or run.number in self.attempts or self._live >= self._slots:
-                continue
-            attempt = Attempt(run, self._services, functools.partial(self.demand.notify, run))
-            self.attempts[run.number] = attempt
-            self._live += 1
-            self._review(attempt)
-            self._nursery.start_soon(self._attempt, attempt, environment)
+        skip = [n for n, attempt in self.attempts.items() if attempt.run.status != "running"]
+        limit = room + len(self.demand.holds)
+        due = await self._services.journal.ask(c.Due(limit, among, roots, skip, rooms))
+        started = sum([await self._start(run) for run in due.runs])
+        self._backlog = len(due.runs) >= limit
+        if started and (self._backlog or self._lanes.limits):
+            self.wake()
+        self._set_crowded(self._live >= self._slots or (self._crowded and self._backlog))
         return due.next_at
+
+    async def _start(self, run: Run) -> bool:
+        environment = self._environment_of(run)
+        if environment is None or run.number in self.attempts:
+            return False
+        if run.deadline_at and run.deadline_at <= time.time():
+            with contextlib.suppress(Refused):
+                await self._services.journal.ask(c.Expire(run.number))
+            return True
+        if self._live >= self._slots or not self._lanes.room(
+            run.queue, not run.attempt, time.time()
+        ):
+            return False
+        attempt = Attempt(run, self._services, self._on_notice, self._lanes.period_s(run))
+        attempt.crowd(self._crowded)
+        self.attempts[run.number] = attempt
+        self._warming[attempt] = trio.current_time()
+        self._live += 1
+        self._lanes.enter(run)
+        self._review(attempt)
+        self._nursery.start_soon(self._attempt, attempt, environment)
+        return True
 
     def _environment_of(self, run: Run) -> Environment | None:
         """None if the run is not to run now."""
         if self.draining or (run.attempt == 0 and (run.user, run.id) in self.demand.holds):
             return None
         if self.environment is not None:
-            return self.environment
-        return next((waiter.environment for waiter in self.demand.of(run)), None)
+            shut = run.queue.startswith(GATED) and run.queue not in self._gates
+            return None if shut else self.environment
+        return next(
+            (self.demand.of(wanted)[0].environment for wanted in self.demand.above(run)), None
+        )
 
     async def _attempt(self, attempt: Attempt, environment: Environment) -> None:
-        how = await attempt.live(environment)
+        entered = attempt.run
+        how = await attempt.live(environment, functools.partial(self._on_claim, attempt, entered))
+        if how is None:
+            self._lanes.claimed(entered, None)
         self._live -= 1
-        if self._live == self._slots - 1:
+        self._lanes.leave(entered)
+        self._warming.pop(attempt, None)
+        if self._backlog or self._crowded or entered.queue:
             self.wake()
         if how is not None:
             run = await release(self._services, attempt.run, how, urgent=self.draining)
-            if how.died and run.status == "queued":
+            if how.died and not run.ended and (on_event := self._gates.pop(run.queue, None)):
+                on_event(run, "died")
+            elif how.died and run.status == "queued":
                 await trio.sleep(backoff_s(run.deaths))
-        del self.attempts[attempt.run.number]
+        del self.attempts[entered.number]
         attempt.over.set()
         if not attempt.run.ended:
             self.wake()
 
-    def on_change(self, change: Changed) -> None:
-        run = change.run
-        if attempt := self.attempts.get(run.number):
+    def _on_claim(self, attempt: Attempt, entered: Run) -> None:
+        self._lanes.claimed(entered, time.time())
+        if on_event := self._gates.get(entered.queue):
+            on_event(attempt.run, "started")
+        if not entered.attempt:
+            self._warmed(attempt)
+        if self._lanes.period_s(entered):
+            self.wake()
+
+    def _on_notice(self, attempt: Attempt, notice: m.Notice) -> None:
+        if notice.kind == "replayed":
+            self._warmed(attempt)
+        self.demand.notify(attempt.run, notice)
+
+    def _warmed(self, attempt: Attempt) -> None:
+        if self._warming.pop(attempt, None) and self._backlog:
+            self.wake()
+
+    def _set_crowded(self, crowded: bool) -> None:
+        if crowded != self._crowded:
+            self._crowded = crowded
+            for attempt in self.attempts.values():
+                attempt.crowd(crowded)
+
+    # News from the journal.
+
+    def on_change(self, change: c.Changed) -> None:
+        run, attempt = change.run, self.attempts.get(change.run.number)
+        if change.news is not None:
+            if attempt:
+                attempt.poke(change.news)
+            return
+        if attempt:
             if run.attempt == 0 or run.process or not attempt.run.process:
                 attempt.run = run
-            if run.cancelling or (run.status == "cancelled" and not run.process):
-                attempt.stop(Stop("cancel"))
-        elif run.wake_at is not None and self._environment_of(run) is not None:
+            if run.cancelling or (run.ended and not run.process):
+                attempt.stop(m.Stop("cancel"))
+        elif run.status != "running" and not run.ended and self._environment_of(run) is not None:
             self.wake()
-        self.demand.settle(change)
+        if run.ended and (on_event := self._listeners.get(run.queue)):
+            on_event(run, "ended")
+        self.demand.settle(run, change)
+        if run.status == "parked" or (run.status == "waiting" and run.wake_at is None):
+            for wanted in self.demand.above(run):  # It may now be blocked by a parked descendant.
+                self._nursery.start_soon(self._look_again, wanted.user, wanted.id)
 
     async def catch_up(self) -> None:
         """A journal may have died between a commit and the news of it."""
-        journal = self._services.journal
-        for run in (await journal.ask(Held())).runs:
-            if not run.ended:
-                self.on_change(Changed(run))
+        for run in (await self._services.journal.ask(c.Held())).runs:
+            self.on_change(c.Changed(run))
         for user, id in list(self.demand.waiters):
-            with contextlib.suppress(Refused):
-                await self._look_up(user, id)
+            await self._look_again(user, id)
         self.wake()
 
     async def _look_up(self, user: str, id: str) -> Run | None:
-        reply = await self._services.journal.ask(Get(user, id))
-        if reply.run:
-            self.demand.settle(Changed(reply.run, *reply.events))
-        return reply.run
+        reply = await self._services.journal.ask(c.Get(user, id))
+        if run := reply.run:
+            self.demand.learn(run)
+            end = next(iter(reply.events), None)
+            self.demand.settle(run, c.Changed((reply.runs or [run])[0], end))
+        return run
 
-    async def wait(self, user: str, id: str, waiter: Waiter) -> Changed | None:
-        waiters = self.demand.waiters.setdefault((user, id), [])
-        waiters.append(waiter)
+    async def _look_again(self, user: str, id: str) -> None:
+        with contextlib.suppress(Refused):
+            await self._look_up(user, id)
+
+    # What is wanted.
+
+    async def wait(self, user: str, id: str, waiter: Waiter) -> c.Changed | None:
+        run = None
         try:
-            if run := await self._look_up(user, id):
-                waiter.number = run.number
-                self._demand_changed(run.number)
-                await waiter.answered.wait()
-            return waiter.answer
+            with self.demand.waiting((user, id), waiter):
+                if run := await self._look_up(user, id):
+                    self._review_family(run)
+                    if run.number not in self.attempts or run.status != "queued":
+                        self.wake()
+                    await waiter.answered.wait()
+                return waiter.answer
         finally:
-            waiters.remove(waiter)
-            if not waiters:
-                del self.demand.waiters[user, id]
-            if waiter.answer is None:
-                self._demand_changed(waiter.number)
+            if run:
+                self._review_family(run)
 
-    def _demand_changed(self, number: int) -> None:
-        if attempt := self.attempts.get(number):
-            self._review(attempt)
-        else:
-            self.wake()
+    def _review_family(self, run: Run) -> None:
+        for attempt in self.attempts.values():
+            if attempt.run.number == run.number or run.number in attempt.run.ancestors:
+                self._review(attempt)
 
     def _review(self, attempt: Attempt) -> None:
         attempt.watch(any(waiter.notify for waiter in self.demand.of(attempt.run)))
-        if self._environment_of(attempt.run) is None:
-            attempt.stop(Stop("drain"))
-        else:
+        if self._environment_of(attempt.run) is not None:
             attempt.reprieve()
+        elif not attempt.run.ended:
+            attempt.stop(m.Stop("drain"))
+
+    def open_gate(self, queue: str, on_event: OnEvent) -> None:
+        """Let the run of a supervision tree's child start. Its death shuts the gate again."""
+        self._gates[queue] = self._listeners[queue] = on_event
+        self.wake()
+
+    async def close_gate(self, queue: str) -> None:
+        self._gates.pop(queue, None)
+        for attempt in [each for each in self.attempts.values() if each.run.queue == queue]:
+            self._review(attempt)
+            self._services.sweeper.hurry()
+            await attempt.over.wait()
+
+    async def reload(self) -> None:
+        """Let actors whose source or environment has changed finish their steps, and start anew."""
+        outdated = await self._services.spawners.retire_outdated(self.environment or {})
+        for attempt in self.attempts.values():
+            if attempt.spawner in outdated:
+                attempt.stop(m.Stop("drain"))
+                attempt.reprieve()
 
     async def wait_unwanted(self) -> None:
         """Wait for the attempts that nobody waits for any more."""
@@ -168,3 +285,8 @@ class Scheduler:
         for attempt in self.attempts.values():
             self._review(attempt)
         await self.wait_unwanted()
+
+
+def _slots(max_actors: int | None) -> int:
+    fds, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return min(max_actors or _MAX_ACTORS, max(1, (fds - _FDS_SPARE) // _FDS_PER_ACTOR))

@@ -137,9 +137,14 @@ class Spawners:
             raise Unloadable(answer.error)
         return answer
 
-    def retire_all(self) -> None:
-        for spawner in list(self._current.values()):
-            self._retire(spawner)
+    async def retire_outdated(self, environment: Environment) -> list[Spawner]:
+        """Returns every spawner whose source or environment is no longer the current one."""
+        for spawner in [spawner for spawner in self._current.values() if spawner.link]:
+            with contextlib.ExitStack() as stack, contextlib.suppress(Closed, OSError):
+                stale = spawner.key[1] != frozenset(environment.items())
+                if stale or await _exchange(spawner, m.Describe("", None), stack) == m.Outdated():
+                    self._retire(spawner)
+        return [spawner for spawner in self.all if spawner.retired]
 
     async def _request(
         self,

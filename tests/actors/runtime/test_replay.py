@@ -25,7 +25,7 @@ RUN = Run(user="", id="run", actor="main", code=CODE, seed="seed", nonce="nonce"
 class World:
     """Stands in for the journal and the supervisor, and keeps the tools' effects."""
 
-    watched = False
+    watched = crowded = False
 
     def __init__(self, log, seed):
         self.log = list(log)

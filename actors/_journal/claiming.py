@@ -1,0 +1,94 @@
+"""The supervisor's commands."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from actors import _limits as limits
+from actors._journal import commands as c
+from actors._journal import rules, steering
+from actors._journal.commands import Reply, Request
+from actors._journal.records import Code, Event, Run, info
+from actors._journal.rules import Refused
+from actors._journal.transaction import Transaction
+
+
+def due(txn: Transaction, command: c.Due, request: Request) -> Reply:
+    runs, next_at = txn.store.due(txn.now, command)
+    return Reply(request.op, runs=runs, next_at=next_at)
+
+
+def claim(txn: Transaction, command: c.Claim, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    if run.process != command.process:
+        _check_startable(txn, run, command.code)
+        details = info(attempt=run.attempt + 1, process=command.process)
+        run = txn.add(run, Event("attempt_started", info=details))
+        if command.counts_for_s:
+            txn.store.note_start(run.queue, txn.now, txn.now - command.counts_for_s)
+    return Reply(request.op, run=run)
+
+
+def block(txn: Transaction, command: c.Block, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    _check_startable(txn, run, command.code)
+    return Reply(request.op, run=txn.add(run, rules.parking("blocked", command.detail)))
+
+
+def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    if run.attempt != command.attempt or run.process is None:
+        return Reply(request.op, run=run)
+    if run.status == "running" and command.event and command.event.kind == "run_failed":
+        run = _fail(txn, run, command.event)
+    if run.status == "running":
+        last = txn.store.event(run.number, txn.store.last_seq(run.number))
+        ran_s = (last.time if command.unwatched else txn.now) - run.running_since
+        if command.event:
+            run = txn.add(run, command.event)
+        ran_s = max(ran_s, run.ticked_s) if command.unwatched else ran_s
+        details = info(attempt=run.attempt, cause=command.cause, died=command.died, ran_s=ran_s)
+        run = txn.add(run, Event("attempt_ended", info=details))
+        if sequel := rules.after_death(run, command.cause):
+            run = txn.add(run, sequel)
+    txn.store.update(run, replace(run, process=None))
+    return Reply(request.op, run=run)
+
+
+def expire(txn: Transaction, command: c.Expire, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    _check_startable(txn, run, run.code)
+    return Reply(request.op, run=_fail(txn, run, rules.past_deadline(run)))
+
+
+def _fail(txn: Transaction, run: Run, event: Event) -> Run:
+    """A run that is over a limit takes its descendants with it."""
+    txn.add(run, Event("run_cancelled") if run.cancelling else event)
+    steering.cancel_descendants(txn, run)
+    return txn.numbered(run.number)
+
+
+def starts(txn: Transaction, command: c.Starts, request: Request) -> Reply:
+    return Reply(request.op, times=txn.store.starts(command.queue))
+
+
+def mark(txn: Transaction, command: c.Mark, request: Request) -> Reply:
+    if command.value is not None:
+        txn.store.set_mark(command.key, command.value)
+    return Reply(request.op, text=txn.store.mark(command.key))
+
+
+def held(txn: Transaction, command: c.Held, request: Request) -> Reply:
+    return Reply(request.op, runs=txn.store.held())
+
+
+def output(txn: Transaction, command: c.Output, request: Request) -> Reply:
+    kept = txn.store.output(command.number)
+    if not (request.resent and kept.endswith(command.data)):
+        txn.store.set_output(command.number, (kept + command.data)[-limits.OUTPUT_BYTES :])
+    return Reply(request.op)
+
+
+def _check_startable(txn: Transaction, run: Run, code: Code) -> None:
+    if not rules.is_due(run, txn.now) or run.code != code:
+        raise Refused("state", f"run {run.id!r} has changed since it was due")

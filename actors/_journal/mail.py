@@ -1,0 +1,177 @@
+"""Commands between runs. Each writes the sender's step and its effect in one transaction, which is
+what makes delivery exactly once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from actors import _limits as limits
+from actors._journal import commands as c
+from actors._journal import rules, steering
+from actors._journal.commands import Expect, Reply, Request, Step
+from actors._journal.records import FINISHED, Event, Run, info
+from actors._journal.rules import Refused
+from actors._journal.transaction import Transaction, no_such_run
+
+
+def post(txn: Transaction, command: c.Post, request: Request) -> Reply:
+    """From a client. A key is kept under the id that the client used, which may be an alias."""
+    run = _recipient(txn, command.user, command.id)
+    key = f"message:{command.user}\t{command.id}\t{command.key}"
+    digest = hashlib.sha256(command.message).hexdigest()[:16]
+    if command.key and (earlier := txn.store.mark(key)):
+        if earlier != digest:
+            raise Refused("conflict", f"the key {command.key!r} was used for another message")
+        return Reply(request.op, run=run)
+    if request.resent and txn.store.written_by(run.number, request.op, 0):
+        return Reply(request.op, run=run)
+    _deliver(txn, run, Event("message", value=command.message), request.op)
+    if command.key:
+        txn.store.set_mark(key, digest, run.number)
+    return Reply(request.op, run=txn.numbered(run.number))
+
+
+def send(txn: Transaction, command: c.Send, request: Request) -> Reply:
+    def act(run: Run) -> Event:
+        to = _recipient(txn, run.user, command.to)
+        details = info(sender=run.id, reply_to=command.reply_to)
+        _deliver(txn, to, Event("message", value=command.message, info=details))
+        return _completed(command.step, None, to=to.id, reply_to=command.reply_to)
+
+    return _act(txn, command.step, request, act)
+
+
+def answer(txn: Transaction, command: c.Answer, request: Request) -> Reply:
+    def act(run: Run) -> Event:
+        asker = txn.store.find(run.user, command.to)
+        # An asker that has given up, ended or been answered is no fault of the one who replies.
+        if asker and asker.status not in FINISHED and asker.asks.get(command.reply_to) == 0:
+            details = info(sender=run.id, reply_to=command.reply_to)
+            txn.poke(
+                txn.add(asker, Event("reply", value=command.value, info=details)), command.reply_to
+            )
+        return _completed(command.step, None)
+
+    return _act(txn, command.step, request, act)
+
+
+def spawn(txn: Transaction, command: c.Spawn, request: Request) -> Reply:
+    def act(run: Run) -> Event:
+        return _completed(command.step, None, child=_adopt(txn, run, command.child).id)
+
+    return _act(txn, command.step, request, act)
+
+
+def poll(txn: Transaction, command: c.Poll, request: Request) -> Reply:
+    """The reply holds no event if the step must go on waiting."""
+    expect = command.expect
+
+    def act(run: Run) -> Event | None:
+        if command.child:
+            _adopt(txn, run, command.child)
+        if outcome := _outcome(txn, run, expect):
+            return outcome
+        if command.expired:
+            return _failed(expect.step, "TimeoutError", f"no {expect.what} came in time")
+        _watch(txn, run, expect)
+        return None
+
+    return _act(txn, expect.step, request, act)
+
+
+def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    if request.resent and txn.store.written_by(run.number, request.op, request.after):
+        return Reply(request.op)
+    mail = any(expect.what == "message" for expect in command.expects)
+    event = Event("run_suspended", info=info(wake_at=command.wake_at, mail=mail))
+    run = txn.add(run, rules.admit(run, command.attempt, event), request.op)
+    if run.status == "waiting":
+        txn.store.unwatch(run.number)
+        if any(_outcome(txn, run, expect) for expect in command.expects):
+            txn.add(run, Event("run_resumed"))  # What it waits for came while it was leaving.
+        else:
+            for expect in command.expects:
+                _watch(txn, run, expect)
+    return Reply(request.op)
+
+
+def _act(
+    txn: Transaction, step: Step, request: Request, act: Callable[[Run], Event | None]
+) -> Reply:
+    event = txn.store.written_by(step.number, request.op, request.after) if request.resent else None
+    if event is None:
+        run = txn.numbered(step.number)
+        rules.admit(run, step.attempt, Event("step_started"))  # Refused as an effect's intent is.
+        try:
+            event = act(run)
+        except Refused as refusal:  # Raised before anything was written.
+            kind = "UsageError" if refusal.code == "conflict" else "DeliveryError"
+            event = _failed(step, kind, str(refusal))
+        if event is None:
+            return Reply(request.op)
+        txn.add(txn.numbered(step.number), event, request.op)
+    return Reply(request.op, event.seq, events=[event])
+
+
+def _recipient(txn: Transaction, user: str, id: str) -> Run:
+    return txn.named(c.Named(user, txn.store.mark(f"alias:{user}:{id}") or id))
+
+
+def _deliver(txn: Transaction, to: Run, message: Event, op: int = 0) -> None:
+    if to.status in FINISHED:
+        raise Refused("finished", f"run {to.id!r} is {to.status}, and takes no more messages")
+    if to.unread >= limits.UNREAD:
+        raise Refused(
+            "full", f"run {to.id!r} is full: the limit is {limits.UNREAD:,} unread messages"
+        )
+    txn.poke(txn.add(to, message, op), "")
+
+
+def _adopt(txn: Transaction, parent: Run, child: c.Submit) -> Run:
+    if len(parent.ancestors) >= limits.GENERATIONS:
+        raise Refused("conflict", f"runs may nest {limits.GENERATIONS} deep; that is the limit")
+    origin = replace(child.origin, parent=parent.id, ancestors=(*parent.ancestors, parent.number))
+    run, _ = steering.find_or_begin(txn, replace(child, origin=origin))
+    if run.number in origin.ancestors:
+        raise Refused("conflict", f"run {run.id!r} cannot be its own descendant")
+    return run
+
+
+def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
+    step = expect.step
+    if expect.what == "message":
+        if not run.unread:
+            return None
+        (message,) = txn.store.events_after(run.number, run.mail_cursor, 1, "message")
+        return _completed(step, message.value, mail=message.seq, **message.details())
+    if expect.what == "reply" and (seq := run.asks.get(step.key)):
+        return _completed(step, txn.store.event(run.number, seq).value)
+    if (other := txn.store.find(run.user, expect.id)) is None:
+        return _failed(step, "DeliveryError", no_such_run(run.user, expect.id))
+    if not other.ended:
+        return None
+    if expect.what == "reply":
+        return _failed(
+            step, "DeliveryError", f"run {other.id!r} is {other.status}, and did not reply"
+        )
+    end = txn.store.event(other.number, other.ended)
+    return _completed(step, end.value, status=other.status, error=rules.error_of(end))
+
+
+def _watch(txn: Transaction, run: Run, expect: Expect) -> None:
+    if expect.id and (other := txn.store.find(run.user, expect.id)):
+        txn.store.watch(other.number, run.number)
+
+
+def _completed(step: Step, value: bytes | None, **details: object) -> Event:
+    given = {key: detail for key, detail in details.items() if detail}
+    return Event("step_completed", step.key, step.name, step.digest, value, info(**given))
+
+
+def _failed(step: Step, type: str, message: str) -> Event:
+    details = info(type=type, message=message, traceback="")
+    return Event("step_failed", step.key, step.name, step.digest, None, details)
