@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from actors._journal.commands import ClientCommand, Named
-from actors._journal.records import Code, Event, Run
+from actors._journal.records import Code, Event, ProcessId, Run
 from actors._wire.messages import Message, Notice
 
 SOCKET = "control.sock"
@@ -54,7 +54,15 @@ class Leave(Message, frozen=True):
     """Answered when the runs that only this client wanted have drained."""
 
 
-Question = ClientCommand | Wait | Identify | Hold | Forget | Survey | Leave
+class Halt(Message, frozen=True):
+    """Drain and exit. Answered at once."""
+
+
+class Reload(Message, frozen=True):
+    """Answered when a daemon has taken up its configuration and code anew, or refused to."""
+
+
+Question = ClientCommand | Wait | Identify | Hold | Forget | Survey | Leave | Halt | Reload
 
 
 class Ask(msgspec.Struct, array_like=True):
@@ -78,6 +86,7 @@ class Answer(Message, frozen=True):
     needs: tuple[str, ...] = ()
     processes: list[tuple[str, int, str | None]] = []
     last: bool = False  # The supervisor is about to exit.
+    process: ProcessId | None = None  # The supervisor, in answer to Halt.
 
 
 class Progress(Message, frozen=True):
@@ -86,3 +95,10 @@ class Progress(Message, frozen=True):
 
 
 ToClient = Welcome | Answer | Progress
+
+
+class Report(Message, frozen=True):
+    """From an embedded supervisor to its host: it is ready, or else it is exiting on purpose."""
+
+    ready: bool = False
+    error: str = ""

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 
 import msgspec
 
@@ -16,7 +17,7 @@ from actors import _os
 from actors._errors import StoreError
 from actors._journal.address import Address
 from actors._wire.channel import Channel, Closed
-from supervisor import _launch
+from supervisor import _launch, _seat
 from supervisor._protocol import SOCKET, Answer, Ask, Options, Survey, ToClient, Welcome
 
 _PATIENCE_S = limits.DRAIN_S + 60
@@ -51,24 +52,30 @@ def survey(address: Address, timeout_s: float) -> Answer | None:
 
 class Dialer:
     def __init__(self, address: Address, *, temporary: bool) -> None:
+        self.hosting = False  # This process has embedded a supervisor, and restarts it itself.
         self._address = address
         self._temporary = temporary
         self._reaper: threading.Thread | None = None
 
-    def dial(self) -> tuple[Channel[ToClient], Welcome]:
+    def dial(self, wanted: Callable[[], bool]) -> tuple[Channel[ToClient], Welcome]:
         self._address.prepare()
         deadline, starts = time.monotonic() + _PATIENCE_S, 0
-        while time.monotonic() < deadline and starts < limits.DEATHS:
+        while time.monotonic() < deadline and starts < limits.DEATHS and wanted():
             channel = connect(self._address)
-            if channel is None and (lock := self._address.try_lock("supervisor")) is not None:
+            if channel is None and (lock := self._try_lock()) is not None:
                 channel, starts = self._start(lock), starts + 1
-            if channel is not None and (welcome := _greeting(channel, deadline)):
+            if channel is not None and (welcome := greeting(channel, deadline)):
                 return channel, welcome
             time.sleep(0.01)
         raise StoreError(
             f"no supervisor for {self._address.path} answers or can be started; "
             f"see {self._address.file('supervisor.log')}"
         )
+
+    def _try_lock(self) -> int | None:
+        if self.hosting or _seat.is_taken(self._address):
+            return None
+        return self._address.try_lock("supervisor")
 
     def _start(self, lock: int) -> Channel[ToClient]:
         """The lock passes to the new process, so of many clients only one starts a supervisor."""
@@ -79,7 +86,7 @@ class Dialer:
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, lock)
             stack.enter_context(theirs)
-            log = self._open_log(stack)
+            log = open_log(self._address, stack)
             process = _launch.python(
                 "supervisor._server.boot", msgspec.json.encode(options).decode(),
                 fds=[lock, theirs.fileno()], stdout=log, stderr=log, cwd="/", start_new_session=True,
@@ -88,24 +95,25 @@ class Dialer:
         self._reaper.start()
         return Channel(ours, ToClient)
 
-    def _open_log(self, stack: contextlib.ExitStack) -> int:
-        path = self._address.file("supervisor.log")
-        try:
-            if os.path.exists(path) and os.path.getsize(path) > _LOG_BYTES:
-                os.replace(path, f"{path}.old")
-            fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        except OSError:
-            return subprocess.DEVNULL
-        stack.callback(os.close, fd)
-        return fd
-
     def reap(self) -> None:
         """Wait for the supervisor that this client started, which has said that it is leaving."""
         if self._reaper:
             self._reaper.join(10)
 
 
-def _greeting(channel: Channel[ToClient], deadline: float) -> Welcome | None:
+def open_log(address: Address, stack: contextlib.ExitStack) -> int:
+    path = address.file("supervisor.log")
+    try:
+        if os.path.exists(path) and os.path.getsize(path) > _LOG_BYTES:
+            os.replace(path, f"{path}.old")
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    except OSError:
+        return subprocess.DEVNULL
+    stack.callback(os.close, fd)
+    return fd
+
+
+def greeting(channel: Channel[ToClient], deadline: float) -> Welcome | None:
     try:
         welcome = channel.receive(max(deadline - time.monotonic(), 0))
     except (Closed, TimeoutError):

@@ -68,11 +68,14 @@ class Reader:
                 return
             before = page[-1].number
 
+    def page(self, id: str, seq: int, kind: str = "") -> tuple[Run, list[Event]]:
+        with self.reading_run(id) as (store, run):
+            return run, _bounded(store.events_after(run.number, seq, _PAGE, kind))
+
     def events(self, id: str, *, kind: str = "", follow: bool = False) -> Iterator[Event]:
         seq = 0
         while True:
-            with self.reading_run(id) as (store, run):
-                page = _bounded(store.events_after(run.number, seq, _PAGE, kind))
+            run, page = self.page(id, seq, kind)
             yield from page
             if page:
                 seq = page[-1].seq

@@ -112,7 +112,7 @@ class Session:
 
     def _converse(self) -> float:
         """Returns how long the connection lasted."""
-        channel, welcome = self._dialer.dial()
+        channel, welcome = self._dialer.dial(lambda: not self._closed)
         began, self.daemon = time.monotonic(), welcome.daemon
         with self._lock:
             self._channel = channel

@@ -8,7 +8,7 @@ import resource
 import signal
 import socket
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
@@ -17,12 +17,18 @@ from actors._journal.address import Address
 from supervisor import _launch
 from supervisor._protocol import SOCKET, Options
 
+if TYPE_CHECKING:
+    from supervisor._server.charter import Charter
+
 
 def main() -> NoReturn:
-    boot(msgspec.json.decode(sys.argv[1], type=Options))
+    outcome = boot(msgspec.json.decode(sys.argv[1], type=Options))
+    sys.stderr.flush()
+    os._exit(outcome[0])
 
 
-def boot(options: Options) -> NoReturn:
+def boot(options: Options, charter: Charter | None = None) -> tuple[int, str]:
+    """Returns the exit code and, unless that is 0, the reason. A charter makes it a daemon."""
     os.set_inheritable(options.lock, False)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     with contextlib.suppress(ValueError, OSError):
@@ -35,9 +41,7 @@ def boot(options: Options) -> NoReturn:
 
     from supervisor._server.core import Supervisor
 
-    code = trio.run(Supervisor(options).run, listener, journal)
-    sys.stderr.flush()
-    os._exit(code)
+    return trio.run(Supervisor(options, charter).run, listener, journal)
 
 
 def _listen(path: str) -> socket.socket:

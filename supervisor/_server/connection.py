@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import os
 import socket
 from typing import TYPE_CHECKING
 
 import trio
 
+from actors import _os
 from actors._journal.rules import Refused
 from actors._wire.channel import Channel
 from actors._wire.link import Link
@@ -58,7 +60,7 @@ class Connection:
                 self.attached = False
                 for scope in self._open.values():
                     scope.cancel()
-            case p.Survey():
+            case p.Survey() | p.Halt() | p.Reload():
                 pass
             case _:
                 self.attached = True
@@ -106,6 +108,12 @@ class Connection:
                 while len(self._open) > 1:
                     await trio.lowlevel.checkpoint()
                 return p.Answer(ask.op, last=await supervisor.see_off())
+            case p.Halt():
+                supervisor.halt("asked by a client")
+                return p.Answer(ask.op, process=_os.identify(os.getpid()))
+            case p.Reload():
+                await supervisor.reload()
+                return p.Answer(ask.op)
             case p.Hold() | p.Forget():
                 return p.Answer(ask.op)
         reply = await supervisor.journal.ask(question, ask.op, ask.resent)

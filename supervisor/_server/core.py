@@ -3,33 +3,44 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
 import signal
 import socket
 import subprocess
+from typing import TYPE_CHECKING
 
 import trio
 
 from actors import _os
+from actors._errors import UsageError
 from actors._journal.address import Address
 from actors._journal.commands import Changed, Health
+from actors._journal.rules import Refused
 from actors._wire.messages import Notice
 from supervisor._protocol import SOCKET, Options, Welcome
 from supervisor._server.attempt import Services
 from supervisor._server.connection import Connection
 from supervisor._server.keeper import Keeper
-from supervisor._server.log import log
+from supervisor._server.log import log, log_run
 from supervisor._server.scheduler import Scheduler
 from supervisor._server.spawners import Spawners
 from supervisor._server.sweeper import Sweeper
+
+if TYPE_CHECKING:
+    from supervisor._server.charter import Charter
+    from supervisor._server.daemon import Daemon
 
 _AFTER_DRAIN_S = 5.0
 
 
 class Supervisor:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, charter: Charter | None) -> None:
         self._options = options
+        self._charter = charter
+        self._daemon: Daemon | None = None
+        self._outcome = (0, "")
         self._connections: set[Connection] = set()
         self._opened = trio.Event()
         self._closing = trio.Event()
@@ -39,7 +50,7 @@ class Supervisor:
 
     async def run(
         self, listener: socket.socket, journal: tuple[subprocess.Popen[bytes], socket.socket]
-    ) -> int:
+    ) -> tuple[int, str]:
         options = self._options
         async with trio.open_nursery() as self._nursery:
             nursery = self._nursery
@@ -53,8 +64,11 @@ class Supervisor:
                 nursery.start_soon(task)
             if options.founder is not None:
                 self._admit(options.founder).attached = True
-            nursery.start_soon(self._accept, listener)
-            await self._closing.wait()
+            if self._charter:
+                await self._be_daemon(self._charter, listener)
+            else:
+                nursery.start_soon(self._accept, listener)
+                await self._closing.wait()
             deserted = self._deserted()
             with trio.move_on_after(self._patience_s()):
                 await self.scheduler.drain()
@@ -65,17 +79,56 @@ class Supervisor:
         if options.temporary and deserted:
             shutil.rmtree(os.path.dirname(options.store), ignore_errors=True)
         os.close(options.lock)
-        return 2 if self._fatal else 0
+        return (2, self._fatal) if self._fatal else self._outcome
+
+    async def _be_daemon(self, charter: Charter, listener: socket.socket) -> None:
+        """Returns when it is time to drain, and the tree has stopped."""
+        from supervisor._server.daemon import Daemon
+
+        async def govern() -> None:
+            await self._opened.wait()
+            try:
+                await daemon.govern(lambda: self._nursery.start_soon(self._accept, listener))
+            except UsageError as error:
+                self._fail(2, str(error))
+
+        daemon = self._daemon = Daemon(
+            charter, self._services, self.scheduler, self._nursery, lambda why: self._fail(1, why)
+        )
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(govern)
+            await self._closing.wait()
+            nursery.cancel_scope.cancel()
+        with trio.move_on_after(0 if self._fatal else math.inf):
+            await daemon.stop()
+
+    def halt(self, cause: str) -> None:
+        if not self._closing.is_set():
+            log("stopping", cause=cause)
+            self._closing.set()
+
+    def _fail(self, code: int, cause: str) -> None:
+        if not self._closing.is_set():
+            self._outcome = (code, cause)
+        self.halt(cause)
+
+    async def reload(self) -> None:
+        if self._daemon is None:
+            raise Refused("no_daemon", "this supervisor is not a daemon")
+        await self._daemon.reload()
 
     def processes(self) -> list[tuple[str, int, str | None]]:
         rows: list[tuple[str, int | None, str | None]] = [("supervisor", os.getpid(), None)]
         rows.append(("journal", self.journal.pid, None))
         rows += [("spawner", spawner.pid, None) for spawner in self.spawners.all]
         rows += [("actor", each.pid, each.run.id) for each in self.scheduler.attempts.values()]
+        rows += self._daemon.processes() if self._daemon else []
         return [(role, pid, run) for role, pid, run in rows if pid is not None]
 
     async def see_off(self) -> bool:
         """A client has left. Returns whether the supervisor leaves with it."""
+        if self._charter:
+            return False
         if not self._closing.is_set():
             with trio.move_on_after(self._patience_s()):
                 await self.scheduler.wait_unwanted()
@@ -112,7 +165,7 @@ class Supervisor:
 
     async def _serve(self, connection: Connection) -> None:
         await self._opened.wait()
-        connection.link.post(Welcome(os.getpid(), error=self._fatal))
+        connection.link.post(Welcome(os.getpid(), bool(self._charter), self._fatal))
         if self._fatal:
             self._closing.set()
             return
@@ -123,11 +176,22 @@ class Supervisor:
         await self.see_off()
 
     async def _obey_signals(self) -> None:
-        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
-            async for _ in signals:
-                self._closing.set()
+        impatient = False
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async for number in signals:
+                name = signal.Signals(number).name
+                if number == signal.SIGHUP and self._daemon:
+                    self._daemon.request_reload()
+                elif impatient:
+                    log("aborted", cause=f"a second signal, {name}")
+                    os._exit(128 + number)  # As in a crash, all its processes die with it.
+                else:
+                    impatient = True
+                    self.halt(name)
 
     def _on_change(self, change: Changed) -> None:
+        if self._charter and change.news is None:
+            log_run(change.run)
         self.scheduler.on_change(change)
 
     def _on_health(self, health: Health) -> None:
@@ -137,6 +201,7 @@ class Supervisor:
             if self._opened.is_set():
                 for connection in self._connections:
                     connection.link.post(Welcome(os.getpid(), error=self._fatal))
+            if self._opened.is_set() or self._charter:
                 self._closing.set()
         elif health.trouble:
             log("journal_stalled", cause=health.trouble)

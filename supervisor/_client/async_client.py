@@ -1,0 +1,187 @@
+"""The client for asyncio and trio. It shares the blocking client's verbs and session."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import time
+from collections.abc import AsyncIterator, Generator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+
+from actors._submission import RunOptions
+from supervisor._client import loops, views
+from supervisor._client.client import Client, Input, StoreName
+from supervisor._client.verbs import MISSING, Verb
+
+if TYPE_CHECKING:
+    from actors._actor import Actor
+
+R = TypeVar("R")
+
+_FOLLOW_S = 0.1
+
+
+class AsyncClient:
+    """``Client``, with every verb awaited. Tasks may share it, and a waiting call takes no thread.
+
+    Cancelling a call withdraws the call, not the run.
+    """
+
+    def __init__(self, store: StoreName = None, user: str | None = None) -> None:
+        self._client = Client(store, user)
+        self._verbs = self._client._verbs
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        """Without a daemon, runs that only this client waited for drain, and stay resumable."""
+        await loops.to_the_end(self._client.close)
+
+    @overload
+    async def run(
+        self,
+        actor: Actor[R],
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> R: ...
+    @overload
+    async def run(
+        self,
+        actor: str,
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any: ...
+    async def run(
+        self,
+        actor: Actor[Any] | str,
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Start the run, attach to it, resume it or fetch its stored result, whichever applies."""
+        return await self._drive(self._verbs.run(actor, input, id, **options))
+
+    async def start(
+        self,
+        actor: Actor[Any] | str,
+        input: Input = None,
+        *,
+        id: str | None = None,
+        **options: Unpack[RunOptions],
+    ) -> str:
+        """Record a run and return its id. Without a daemon it runs once someone waits for it."""
+        return await self._drive(self._verbs.start(actor, input, id, **options))
+
+    async def wait(self, id: str, *, timeout: float | None = None) -> Any:
+        """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
+        return await self._drive(self._verbs.wait(id), timeout)
+
+    async def resume(
+        self,
+        id: str,
+        *,
+        target: Actor[Any] | str | None = None,
+        max_tokens: int | None = None,
+        max_cost_usd: float | None = None,
+        max_wall_clock: float | timedelta | None = None,
+    ) -> Any:
+        """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
+        caps = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
+        verb = self._verbs.resume(id, target, **caps, max_wall_clock=max_wall_clock)
+        return await self._drive(verb)
+
+    async def send(self, id: str, message: object, *, key: str | None = None) -> None:
+        """Put a message in a run's mailbox. Sending again with the same ``key`` does nothing."""
+        await self._drive(self._verbs.send(id, message, key))
+
+    async def approve(self, id: str, *, step: str | None = None) -> None:
+        await self._drive(self._verbs.approve(id, True, None, step))
+
+    async def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
+        await self._drive(self._verbs.approve(id, False, reason, step))
+
+    async def cancel(self, id: str) -> None:
+        await self._drive(self._verbs.cancel(id))
+
+    async def resolve(
+        self,
+        id: str,
+        *,
+        done: Any = MISSING,
+        retry: bool = False,
+        fail: str | None = None,
+        step: str | None = None,
+    ) -> None:
+        """Say what became of a call that is in doubt."""
+        await self._drive(self._verbs.resolve(id, done, retry, fail, step))
+
+    async def stop(self) -> bool:
+        """Drain the daemon and wait until it has exited. Returns whether there was one."""
+        return await loops.to_the_end(self._client.stop)
+
+    async def reload(self) -> None:
+        """Have the daemon take up new code and configuration. It refuses a bad configuration."""
+        await loops.to_the_end(self._client.reload)
+
+    async def show(self, id: str) -> dict[str, Any]:
+        return await loops.in_pool(lambda: self._client.show(id))
+
+    async def list(
+        self, *, limit: int | None = None, all_users: bool = False
+    ) -> builtins.list[dict[str, Any]]:
+        """The runs, or the newest ``limit`` of them, oldest first."""
+        return await loops.in_pool(lambda: self._client.list(limit=limit, all_users=all_users))
+
+    async def log(self, id: str) -> builtins.list[dict[str, Any]]:
+        return await loops.in_pool(lambda: self._client.log(id))
+
+    async def follow(self, id: str) -> AsyncIterator[dict[str, Any]]:
+        """The run's events, past and future, until it finishes or parks."""
+        seq = 0
+        while True:
+            run, page = await loops.in_pool(functools.partial(self._client._reader.page, id, seq))
+            for event in page:
+                yield views.event(event)
+            if page:
+                seq = page[-1].seq
+            elif run.ended or run.status == "parked":
+                return
+            else:
+                await loops.sleep(_FOLLOW_S)
+
+    async def checkpoints(self, id: str) -> builtins.list[dict[str, Any]]:
+        return await loops.in_pool(lambda: self._client.checkpoints(id))
+
+    async def ps(self) -> builtins.list[dict[str, Any]]:
+        return await loops.in_pool(self._client.ps)
+
+    async def verify(self) -> dict[str, Any]:
+        return await loops.in_pool(self._client.verify)
+
+    async def _drive(self, verb: Verb[R], timeout_s: float | None = None) -> R:
+        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        answer: Any = None
+        while True:
+            try:
+                question = verb.send(answer)
+            except StopIteration as end:
+                result: R = end.value
+                return result
+            left_s = deadline and max(deadline - time.monotonic(), 0)
+            try:
+                answer = await loops.result_of(self._client._ask(question), left_s)
+            except TimeoutError:
+                raise TimeoutError(f"the run has not finished after {timeout_s:g} s") from None

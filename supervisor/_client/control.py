@@ -1,0 +1,80 @@
+"""Stopping and reloading a daemon. Nothing here starts a supervisor."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+from actors import _limits as limits
+from actors import _os
+from actors._errors import StoreError, UsageError
+from actors._journal.address import Address
+from actors._wire.channel import Channel, Closed
+from supervisor import _protocol as p
+from supervisor import _seat
+from supervisor._client.dial import connect, greeting
+
+_STARTING_S = limits.DRAIN_S + limits.IMPORT_S + 30
+_OBEYING_S = 3600.0
+
+
+def stop(address: Address) -> bool:
+    """Returns once the daemon has exited; False if there was none."""
+    if (channel := _reach(address)) is None:
+        return False
+    answer = None
+    with contextlib.closing(channel), contextlib.suppress(Closed):
+        answer = _ask(channel, p.Halt(), address)
+        while True:
+            _receive(channel, address)
+    # The kernel closes its socket a moment before it frees its locks.
+    deadline = time.monotonic() + 10
+    while answer and answer.process and _os.is_alive(answer.process):
+        if time.monotonic() > deadline:
+            raise StoreError(f"the daemon, pid {answer.process.pid}, has drained but not exited")
+        time.sleep(0.005)
+    return True
+
+
+def reload(address: Address) -> None:
+    if (channel := _reach(address)) is None:
+        raise UsageError(f"no daemon is serving {address.path}; 'perdure serve' starts one")
+    try:
+        with contextlib.closing(channel):
+            answer = _ask(channel, p.Reload(), address)
+    except Closed:
+        raise StoreError("the daemon exited before it had reloaded; see its log") from None
+    if answer.refusal:
+        raise UsageError(answer.refusal[1])
+
+
+def _reach(address: Address) -> Channel[p.ToClient] | None:
+    """A daemon that is still starting is waited for."""
+    deadline = time.monotonic() + _STARTING_S
+    while _seat.is_taken(address):
+        if time.monotonic() > deadline:
+            raise _silent(address)
+        if (channel := connect(address)) and (welcome := greeting(channel, deadline)):
+            if welcome.daemon:
+                return channel
+            channel.close()
+        time.sleep(0.05)
+    return None
+
+
+def _ask(channel: Channel[p.ToClient], question: p.Question, address: Address) -> p.Answer:
+    channel.post(p.Ask(1, question))
+    while not isinstance(message := _receive(channel, address), p.Answer):
+        pass
+    return message
+
+
+def _receive(channel: Channel[p.ToClient], address: Address) -> p.ToClient:
+    try:
+        return channel.receive(_OBEYING_S)
+    except TimeoutError:
+        raise _silent(address) from None
+
+
+def _silent(address: Address) -> StoreError:
+    return StoreError(f"the daemon of {address.path} does not answer; see its log")

@@ -1,0 +1,210 @@
+"""The daemon as a process: its start, signals, reloads and end."""
+
+import json
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from actors import UsageError
+from tests.lab import alive, until
+
+APP = """
+@tool
+def effect(gate: str) -> str:
+    note(f"began {gate}")
+    hold(gate)
+    return gate
+
+@actor
+async def once(ctx, gate: str):
+    await ctx.call(effect, gate)
+    return await ctx.receive()
+
+@tool(idempotent=True)
+def variable(name: str):
+    return os.environ.get(name)
+
+@actor
+async def look(ctx, name: str):
+    return ["v1", await ctx.call(variable, name)]
+"""
+
+
+class Daemon:
+    def __init__(self, lab, *args, **options):
+        self.path = lab.folder / f"daemon{len(lab._started)}.log"
+        with open(self.path, "w") as log:
+            self.process = lab.start("serve", *args, stderr=log, **options)
+        self.pid = self.process.pid
+
+    def events(self, kind):
+        lines = self.path.read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
+
+    def ready(self):
+        until(lambda: self.process.poll() is not None or self.events("ready"))
+        assert self.process.poll() is None
+        return self
+
+
+def test_sigterm_lets_a_step_finish_and_the_next_daemon_resumes_the_run(lab):
+    app = lab.app(APP)
+    first = Daemon(lab).ready()
+    assert lab.pids("supervisor") == [first.pid]
+    for private in (f"{lab.store}.run", f"{lab.store}.run/control.sock"):
+        assert stat.S_IMODE(os.stat(private).st_mode) & 0o077 == 0
+    assert "already serving" in lab.cli("serve", code=2).stderr
+    with lab.client() as client:
+        client.start(f"{app}:once", {"gate": "g"}, id="r")
+    until(lab.ledger)
+    first.process.terminate()
+    until(lambda: first.events("stopping"))
+    lab.open("g")
+    lab.finish(first.process)
+    assert not lab.processes()
+    assert not lab.show("r")["in_doubt"]
+
+    second = Daemon(lab).ready()
+    with lab.client() as client:
+        client.send("r", "secret")
+    until(lambda: lab.show("r")["status"] == "completed")
+    assert lab.json("stop") == {"stopped": True}
+    assert not lab.processes()
+    lab.finish(second.process)
+    assert lab.ledger() == ["began g"]
+    assert [each["status"] for each in second.events("run")][-2:] == ["running", "completed"]
+    assert "secret" not in second.path.read_text()
+
+
+def test_a_second_signal_ends_the_drain_at_once(lab):
+    daemon = Daemon(lab).ready()
+    with lab.client() as client:
+        client.start(f"{lab.app(APP)}:once", {"gate": "never"}, id="r")
+    until(lab.ledger)
+    daemon.process.send_signal(signal.SIGINT)
+    until(lambda: daemon.events("stopping"))
+    daemon.process.send_signal(signal.SIGINT)
+    lab.finish(daemon.process, 130)
+    until(lambda: not lab.processes())
+
+
+def test_a_waiting_client_keeps_its_run_as_daemons_come_and_go(lab):
+    app = lab.app(APP)
+    with ThreadPoolExecutor() as pool, lab.client() as client:
+        result = pool.submit(client.run, f"{app}:once", {"gate": "g"}, id="r")
+        until(lab.ledger)
+        (short_lived,) = lab.pids("supervisor")
+        assert client.stop() is False and alive(short_lived)
+
+        first = Daemon(lab)
+        until(lambda: first.events("taking_over"))
+        lab.open("g")
+        first.ready()
+        until(lambda: client._session.daemon)
+        assert lab.pids("supervisor") == [first.pid]
+
+        first.process.kill()
+        until(lambda: lab.pids("supervisor") not in ([], [first.pid]))
+        second = Daemon(lab).ready()
+        assert lab.pids("supervisor") == [second.pid]
+        assert client.stop() is True and not alive(second.pid)
+        client.send("r", "done")
+        assert result.result(60) == "done"
+    assert lab.ledger() == ["began g"]
+
+
+def test_reload_takes_new_code_and_environment_and_refuses_a_bad_file(lab):
+    app, config, env = lab.app(APP), lab.folder / "perdure.toml", lab.folder / "env"
+    config.write_text('env_file = "env"')
+    env.write_text("COLOUR=red")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, lab.client() as client:
+        name = lab.env[lab.MARK]
+        systemd.bind(f"\0{name}")
+        systemd.settimeout(60)
+        daemon = Daemon(lab, env={"NOTIFY_SOCKET": f"@{name}"})
+        assert systemd.recv(100) == b"READY=1"
+        assert client.run(f"{app}:look", {"name": "NOTIFY_SOCKET"}) == ["v1", None]
+
+        env.write_text("COLOUR=blue")
+        config.write_text('env_file = "env"\nmax_actor = 3')
+        with pytest.raises(UsageError, match=r"(?s)max_actors.*keeps its old configuration"):
+            client.reload()
+        assert client.run(f"{app}:look", {"name": "COLOUR"}) == ["v1", "red"]
+
+        config.write_text('env_file = "env"')
+        lab.app(APP.replace("v1", "second"))
+        daemon.process.send_signal(signal.SIGHUP)
+        until(lambda: daemon.events("reloaded"))
+        assert client.run(f"{app}:look", {"name": "COLOUR"}) == ["second", "blue"]
+        client.stop()
+        told = [systemd.recv(100).split() for _ in range(5)]
+    assert [each[0] for each in told] == [b"RELOADING=1", b"READY=1"] * 2 + [b"STOPPING=1"]
+    assert told[0][1].startswith(b"MONOTONIC_USEC=")
+
+
+def test_with_no_daemon_stop_and_reload_start_nothing(lab):
+    with lab.client() as client:
+        assert client.stop() is False
+    assert "no daemon is serving" in lab.cli("reload", code=2).stderr
+    assert os.listdir(lab.folder) == []
+
+
+def test_serve_refuses_memory_and_a_missing_file(lab):
+    assert "memory store" in lab.cli("serve", "--store", "memory", code=2).stderr
+    assert "cannot read" in lab.cli("serve", "--config", "absent.toml", code=2).stderr
+    assert os.listdir(lab.folder) == []
+
+
+def test_a_log_that_nobody_reads_costs_lines_and_does_not_block(lab):
+    code = """if True:
+        from supervisor._server.log import log
+        for _ in range(100):
+            log("flood", text="é" * 10_000)
+        print(flush=True), input()
+        log("last")
+    """
+    process = lab.python("-c", code, stdin=subprocess.PIPE)
+    process.stdout.readline()
+    kept = [json.loads(line) for line in os.read(process.stderr.fileno(), 1 << 20).splitlines()]
+    assert json.loads(process.communicate("\n")[1])["lines_dropped"] == 100 - len(kept) > 0
+
+
+def test_as_pid_1_it_reaps_orphans_and_forwards_sigterm(lab):
+    unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+    if subprocess.run(" ".join([*unshare, "true"]), shell=True, capture_output=True).returncode:
+        pytest.skip("this machine does not allow pid namespaces")
+    app = lab.app("""
+        import subprocess
+
+        @tool
+        def orphan():
+            subprocess.run("sleep 600 &", shell=True)
+            note("orphaned")
+            hold("end")
+
+        @actor
+        async def main(ctx):
+            await ctx.call(orphan)
+    """)
+    command = [*unshare, sys.executable, "-m", "supervisor", "serve", "--store", lab.store]
+    outer = subprocess.Popen(command, env=lab.env, cwd=lab.folder)
+    lab._started.append(outer)
+    until(lambda: lab.pids("supervisor"))
+    (init,) = psutil.Process(outer.pid).children()
+    with lab.client() as client:
+        client.start(f"{app}:main", id="r")
+        until(lab.ledger)
+        (orphan,) = until(lambda: [each for each in init.children() if each.name() == "sleep"])
+        orphan.kill()
+        until(lambda: not psutil.pid_exists(orphan.pid))  # A zombie would still exist.
+        init.terminate()
+        lab.open("end")
+        lab.finish(outer)
+        assert "step_completed" in [event["kind"] for event in client.log("r")]
