@@ -24,7 +24,10 @@ def python(
 ) -> subprocess.Popen[bytes]:
     """Run ``module.main()``. The working directory is kept off the path: it is the user's."""
     known = [entry for entry in path or sys.path if entry.endswith("-packages")]
-    code = f"import sys; sys.path += {[*known, _ROOT]!r}; import {module} as m; m.main()"
+    code = (  # Imports make little garbage, and looking for it takes a sixth of their time.
+        f"import gc, sys; gc.disable(); sys.path += {[*known, _ROOT]!r}; import {module} as m; "
+        "gc.freeze(); gc.enable(); m.main()"
+    )
     return subprocess.Popen(
         [interpreter, "-P", "-c", code, *map(str, args)],
         stdin=subprocess.DEVNULL,

@@ -25,6 +25,8 @@ from actors._text import storable
 from actors._wire import messages as m
 from actors._wire.channel import Channel, Closed, decoder
 
+_WHILE_IMPORTING = 200_001  # Allocations between collections.
+
 
 class _Spawner:
     def __init__(self, supervisor: Channel[m.ToSpawner], lifeline: int) -> None:
@@ -36,6 +38,8 @@ class _Spawner:
         app = message.app
         sys.path[:] = app.path
         sys.argv = [app.file or app.module]
+        thresholds = gc.get_threshold()
+        gc.set_threshold(_WHILE_IMPORTING)
         try:
             with self._sources.watching():
                 self._module: ModuleType = _code.load(app)
@@ -52,7 +56,8 @@ class _Spawner:
         _os.tag_address()
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
-        gc.collect()
+        if gc.get_threshold()[0] == _WHILE_IMPORTING:  # Unless the app has chosen its own.
+            gc.set_threshold(*thresholds)
         gc.freeze()
         self._supervisor.post(m.Loaded())
         return True
