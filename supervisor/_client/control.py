@@ -9,6 +9,7 @@ from actors import _limits as limits
 from actors import _os
 from actors._errors import StoreError, UsageError
 from actors._journal.address import Address
+from actors._journal.records import ProcessId
 from actors._wire.channel import Channel, Closed
 from supervisor import _protocol as p
 from supervisor import _seat
@@ -16,24 +17,30 @@ from supervisor._client.dial import connect, greeting
 
 _STARTING_S = limits.DRAIN_S + limits.IMPORT_S + 30
 _OBEYING_S = 3600.0
+_EXITING_S = 10.0
 
 
 def stop(address: Address) -> bool:
     """Returns once the daemon has exited; False if there was none."""
     if (channel := _reach(address)) is None:
         return False
-    answer = None
+    process = None
     with contextlib.closing(channel), contextlib.suppress(Closed):
-        answer = _ask(channel, p.Halt(), address)
+        process = _ask(channel, p.Halt(), address).process
         while True:
             _receive(channel, address)
     # The kernel closes its socket a moment before it frees its locks.
-    deadline = time.monotonic() + 10
-    while answer and answer.process and _os.is_alive(answer.process):
-        if time.monotonic() > deadline:
-            raise StoreError(f"the daemon, pid {answer.process.pid}, has drained but not exited")
+    deadline = time.monotonic() + _EXITING_S
+    while _lingers(process, address) and time.monotonic() < deadline:
         time.sleep(0.005)
     return True
+
+
+def _lingers(process: ProcessId | None, address: Address) -> bool:
+    """In another pid namespace only the lock tells, and that may already be a successor's."""
+    if process and process.boot == _os.boot_id():
+        return _os.is_alive(process)
+    return _seat.is_taken(address)
 
 
 def reload(address: Address) -> None:

@@ -149,6 +149,33 @@ def test_reload_takes_new_code_and_environment_and_refuses_a_bad_file(lab):
     assert told[0][1].startswith(b"MONOTONIC_USEC=")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_another_user_is_turned_away_even_if_the_modes_let_them_in(lab):
+    Daemon(lab).ready()
+    folder = f"{lab.store}.run"
+    for path in (folder, f"{folder}/control.sock"):
+        os.chmod(path, 0o777)
+    code = """if True:
+        import os, socket
+        for uid in (0, 65534):
+            os.setuid(uid)
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.connect("control.sock")
+                print("greeted" if connection.recv(1) else "dropped")
+    """
+    assert lab.finish(lab.python("-c", code, cwd=folder)).stdout.split() == ["greeted", "dropped"]
+    with lab.client() as client:
+        client.stop()
+
+
+def test_a_target_that_cannot_be_imported_is_refused_before_any_run_starts(lab):
+    with lab.client() as client:
+        client.start(f"{lab.app(APP)}:look", {"name": "HOME"}, id="r")
+    (lab.folder / "perdure.toml").write_text('[[tree.children]]\nname = "a"\ntarget = "app.py:lok"')
+    assert "tree.children[0].target" in lab.cli("serve", code=2).stderr.splitlines()[-1]
+    assert lab.show("r")["attempt"] == 0
+
+
 def test_with_no_daemon_stop_and_reload_start_nothing(lab):
     with lab.client() as client:
         assert client.stop() is False
