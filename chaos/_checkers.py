@@ -12,6 +12,7 @@ from chaos._history import History, Note, Request, Run
 Verdict = Literal["pass", "fail", "unknown"]
 _Checker = Callable[[Run, list[Note]], Iterator[str]]
 _ModelChecker = Callable[[Run, list[Note], list[Request]], Iterator[str]]
+_PeerChecker = Callable[[Run, list[Note], list[Note]], Iterator[str]]
 
 _TERMINAL = ("run_completed", "run_failed", "run_cancelled")
 
@@ -111,6 +112,64 @@ def no_needless_doubt(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"{resolution.key} is {resolution.guarantee}, yet a person had to resolve it"
 
 
+def no_early_timer(run: Run, notes: list[Note]) -> Iterator[str]:
+    """A replay arms a timer again, so only its earliest due time binds."""
+    armed = _values(notes, "armed")
+    for key, times in _values(notes, "fired").items():
+        if key not in armed:
+            yield f"{key} timed out, though it had no timeout"
+        elif (early_s := min(map(float, armed[key])) - min(map(float, times))) > 0:
+            yield f"the timer {key} fired {early_s:.3g} s early"
+
+
+def faithful_mailbox(run: Run, notes: list[Note]) -> Iterator[str]:
+    outcomes = defaultdict(set)
+    for note in notes:
+        if note.kind == "received":
+            outcome = f"letter {note.value} from {note.peer}" if note.peer else "a timeout"
+            outcomes[note.key].add(outcome)
+    for slot, found in outcomes.items():
+        if len(found) > 1:
+            yield f"receive {slot} changed between attempts: {sorted(found)}"
+
+
+def delivered_in_order(run: Run, notes: list[Note]) -> Iterator[str]:
+    latest: dict[str, int] = {}
+    for sender, number in dict.fromkeys(_deliveries(notes)):
+        if number < latest.get(sender, number):
+            yield f"letter {number} from {sender} came after letter {latest[sender]}"
+        latest[sender] = number
+
+
+def delivered_exactly_once(run: Run, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
+    """`mentions` are the notes of others that name this run as their peer."""
+    sent = {(note.run, int(note.key)) for note in mentions if note.kind == "sent"}
+    delivered = Counter(_deliveries(notes))
+    for (sender, number), count in delivered.items():
+        if count > 1:
+            yield f"letter {number} from {sender} was delivered {count} times"
+    if run.error is None:
+        for sender, number in sorted(sent - delivered.keys()):
+            yield f"letter {number} from {sender} was acknowledged, and never delivered"
+        for sender, number in sorted(delivered.keys() - sent):
+            yield f"letter {number} from {sender} was delivered, and never acknowledged"
+
+
+def one_child_a_spawn(run: Run, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
+    given, started = defaultdict(set), defaultdict(set)
+    for note in notes:
+        if note.kind == "spawned":
+            given[note.key].add(note.peer)
+    for note in mentions:
+        if note.kind == "born":
+            started[note.key].add(note.run)
+    for key in sorted({*given, *started, *run.expected.children}):
+        if len(children := given[key] | started[key]) > 1:
+            yield f"the spawn {key} has {len(children)} children: {sorted(children)}"
+        elif run.error is None and not (given[key] and started[key]):
+            yield f"the run completed, but its spawn {key} gave it no child that ran"
+
+
 def recorded_turn_never_repeats(
     run: Run, notes: list[Note], requests: list[Request]
 ) -> Iterator[str]:
@@ -141,6 +200,23 @@ def no_uncounted_tokens(run: Run, notes: list[Note], requests: list[Request]) ->
         yield f"the run counts {run.counted_tokens} tokens, but the mock billed {billed}"
 
 
+def _deliveries(notes: list[Note]) -> list[tuple[str, int]]:
+    """Sender and number of each letter, in the order received. A replayed receive counts once."""
+    slots: dict[int, Note] = {}
+    for note in notes:
+        if note.kind == "received":
+            slots.setdefault(int(note.key), note)
+    return [(note.peer, int(note.value)) for _, note in sorted(slots.items()) if note.peer]
+
+
+def _strays(history: History) -> list[str]:
+    """Runs in the store that nobody asked for. A spawn may have made one that never started."""
+    known = {run.id for run in history.runs}
+    known |= {note.peer for note in history.witness if note.kind == "spawned"}
+    settled = all(run.error is None for run in history.runs)
+    return [id for id in history.stored_ids if settled and id not in known]
+
+
 def _values(notes: list[Note], kind: str) -> dict[str, set[str]]:
     values = defaultdict(set)
     for note in notes:
@@ -160,7 +236,11 @@ CHECKERS: tuple[_Checker, ...] = (
     stable_idempotency_keys,
     one_live_process,
     no_needless_doubt,
+    no_early_timer,
+    faithful_mailbox,
+    delivered_in_order,
 )
+PEER_CHECKERS: tuple[_PeerChecker, ...] = (delivered_exactly_once, one_child_a_spawn)
 MODEL_CHECKERS: tuple[_ModelChecker, ...] = (
     recorded_turn_never_repeats,
     faithful_conversation,
@@ -169,9 +249,10 @@ MODEL_CHECKERS: tuple[_ModelChecker, ...] = (
 
 
 def check(history: History) -> list[Violation]:
-    notes, requests = defaultdict(list), defaultdict(list)
+    notes, mentions, requests = defaultdict(list), defaultdict(list), defaultdict(list)
     for note in history.witness:
         notes[note.run].append(note)
+        mentions[note.peer].append(note)
     for request in history.requests:
         requests[request.run].append(request)
     found = [
@@ -179,6 +260,12 @@ def check(history: History) -> list[Violation]:
         for run in history.runs
         for checker in CHECKERS
         for message in checker(run, notes[run.id])
+    ]
+    found += [
+        Violation(checker.__name__, run.id, message)
+        for run in history.runs
+        for checker in PEER_CHECKERS
+        for message in checker(run, notes[run.id], mentions[run.id])
     ]
     found += [
         Violation(checker.__name__, run.id, message)
@@ -191,6 +278,7 @@ def check(history: History) -> list[Violation]:
         for x in history.requests
         if x.status == 400
     ]
+    found += [Violation("no_stray_runs", x, "nobody asked for this run") for x in _strays(history)]
     found += [Violation("sound_store", None, problem) for problem in history.store_problems]
     found += [Violation("no_leftovers", None, f"still alive: {x}") for x in history.leftovers]
     return found

@@ -1,19 +1,28 @@
-"""Plays the user: starts runs, waits for them, and answers those that park."""
+"""Plays the user: starts runs, writes to them, waits for them, and answers those that park."""
 
 from __future__ import annotations
 
+import random
 import threading
-from collections.abc import Iterator
-from typing import Any
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from actors import RunParked
 from chaos import _witness, _workloads
 from chaos._history import Resolution, Run
 from chaos._plan import Job
+from chaos._probe import Letter, Probe
+from chaos._social import CLIENT
 from chaos._tools import GUARANTEES
 from supervisor.api import Client
 
+T = TypeVar("T")
+
 _MAX_PARKS_A_RUN = 200
+_MAX_PAUSE_S = 0.1
 
 
 class Driver:
@@ -21,6 +30,7 @@ class Driver:
 
     def __init__(self, client: Client, witness: str, jobs: Iterator[Job], wanted: int) -> None:
         self.runs: list[Run] = []
+        self.children: list[Run] = []
         self.calm = threading.Event()
         self.stop = threading.Event()
         self._client = client
@@ -28,12 +38,14 @@ class Driver:
         self._jobs = jobs
         self._wanted = wanted
         self._lock = threading.Lock()
+        self._resolutions: dict[str, list[Resolution]] = defaultdict(list)
 
     def work(self) -> None:
         while taken := self._take():
             job, run = taken
             try:
-                run.result = self._finish(job, run)
+                run.result = self._play(job, run)
+                self._collect(run)
                 run.error = None
             except Exception as error:  # Whatever a user would have been told, the checkers judge.
                 if not self.stop.is_set():
@@ -45,35 +57,78 @@ class Driver:
             if self.stop.is_set() or (self.calm.is_set() and len(self.runs) >= self._wanted):
                 return None
             job = next(self._jobs)
-            self.runs.append(Run(job.id, _workloads.WORKLOADS[job.workload](job.n)))
+            expected = _workloads.WORKLOADS[job.workload](job.n)
+            self.runs.append(Run(job.id, expected, resolutions=self._resolutions[job.id]))
             return job, self.runs[-1]
 
-    def _finish(self, job: Job, run: Run) -> Any:
+    def _play(self, job: Job, run: Run) -> Any:
         target, input = _workloads.target(job.workload), _workloads.input_for(job, self._witness)
+        if not run.expected.client_letters:
+            return self._finish(run, target, input)
+        self._client.start(target, input, id=run.id)
+        finished = in_thread(lambda: self._finish(run, target, input))
+        self._write_to(run)
+        return finished.result()
+
+    def _write_to(self, run: Run) -> None:
+        """Send each letter again under its key, as a client that missed the answer would."""
+        for number in range(run.expected.client_letters):
+            letter = Letter(CLIENT, number)
+            for _ in range(2):
+                time.sleep(random.uniform(0, _MAX_PAUSE_S))
+                self._client.send(run.id, letter, key=f"letter-{number}")
+                Probe(self._witness, CLIENT).sent(run.id, letter)
+
+    def _collect(self, run: Run) -> None:
+        """Add the descendants of a finished run to the history, to be judged like any other."""
+        notes = _witness.read(self._witness, run.id) if run.expected.children else []
+        for id, key in {x.peer: x.key for x in notes if x.kind == "spawned"}.items():
+            child = Run(id, run.expected.children[key], parent=run.id)
+            child.resolutions = self._resolutions[id]
+            self.children.append(child)
+            child.result, child.error = self._client.wait(id), None
+            self._collect(child)
+
+    def _finish(self, run: Run, target: str, input: dict[str, Any]) -> Any:
         for parks in range(_MAX_PARKS_A_RUN):
             try:
                 if parks:
-                    return self._client.resume(job.id)
-                return self._client.run(target, input, id=job.id)
+                    return self._client.resume(run.id)
+                return self._client.run(target, input, id=run.id)
             except RunParked as parked:
                 if parked.reason == "in_doubt":
-                    self._resolve(run)
+                    self._resolve(parked.id)
                 elif parked.reason == "crash_loop":
                     run.crash_loops += 1
                 else:
                     raise
         raise RuntimeError(f"the run parked {_MAX_PARKS_A_RUN} times")
 
-    def _resolve(self, run: Run) -> None:
+    def _resolve(self, id: str) -> None:
         """Do what a careful person would: look at the world, and say what happened."""
-        for doubt in self._client.show(run.id)["in_doubt"]:
+        for doubt in self._client.show(id)["in_doubt"]:
             key = _key_of(doubt)
-            effect = _witness.effect(self._witness, run.id, key)
+            effect = _witness.effect(self._witness, id, key)
             if effect is None:
-                self._client.resolve(run.id, retry=True, step=doubt["step"])
+                self._client.resolve(id, retry=True, step=doubt["step"])
             else:
-                self._client.resolve(run.id, done=effect.value, step=doubt["step"])
-            run.resolutions.append(Resolution(key, GUARANTEES[doubt["name"]], effect is not None))
+                self._client.resolve(id, done=effect.value, step=doubt["step"])
+            resolution = Resolution(key, GUARANTEES[doubt["name"]], effect is not None)
+            self._resolutions[id].append(resolution)
+
+
+def in_thread(task: Callable[[], T]) -> Future[T]:
+    """A daemon thread, unlike a pool's, lets us report and exit though a client call hangs."""
+    future: Future[T] = Future()
+
+    def body() -> None:
+        try:
+            future.set_result(task())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=body, daemon=True).start()
+    return future
 
 
 def _key_of(doubt: dict[str, Any]) -> str:

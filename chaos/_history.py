@@ -8,6 +8,9 @@ from typing import Any, Literal
 import msgspec
 
 Guarantee = Literal["at_most_once", "reconciled", "idempotent"]
+NoteKind = Literal[
+    "began", "effect", "seen", "sent", "received", "spawned", "born", "armed", "fired"
+]
 
 
 class Note(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -15,15 +18,21 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
 
     ``began``: a tool was entered. ``effect``: it had its effect, and will return `value`.
     ``seen``: the actor was handed `value`, live or on replay.
+    ``sent``: letter number `key` to `peer` was acknowledged.
+    ``received``: receive number `key` gave letter number `value` from `peer`, or with no `peer`
+    timed out. ``spawned``: the spawn `key` gave the child `peer`. ``born``: this run is what
+    `peer` started with its spawn `key`. ``armed``: a timer is about to be set, and is due no
+    sooner than the time `value`. ``fired``: it had gone off by the time `value`.
     """
 
-    kind: Literal["began", "effect", "seen"]
+    kind: NoteKind
     run: str
     key: str
     pid: int
     value: str = ""
     guarantee: Guarantee | None = None
     idempotency_key: str | None = None
+    peer: str = ""
 
 
 class Kill(msgspec.Struct, frozen=True):
@@ -41,6 +50,8 @@ class Expected(msgspec.Struct, frozen=True):
     results: list[Any]
     effects: list[str]
     field: str | None = None  # The part of the result that can be predicted, if not all of it.
+    children: dict[str, Expected] = {}  # By the key of their spawn.
+    client_letters: int = 0  # How many the run needs from the client.
 
 
 class Resolution(msgspec.Struct, frozen=True):
@@ -78,6 +89,7 @@ class Run(msgspec.Struct):
     crash_loops: int = 0
     log: list[Event] = []
     counted_tokens: int = 0
+    parent: str | None = None
 
 
 class History(msgspec.Struct):
@@ -87,6 +99,7 @@ class History(msgspec.Struct):
     runs: list[Run]
     witness: list[Note]
     requests: list[Request] = []
+    stored_ids: list[str] = []
     store_problems: list[str] = []
     leftovers: list[str] = []
     duration_s: float = 0.0

@@ -20,13 +20,19 @@ def summarize(history: History) -> dict[str, Any]:
     effects = [note for note in history.witness if note.kind == "effect"]
     idempotent = [(note.run, note.key) for note in effects if note.guarantee == "idempotent"]
     turns = {(request.run, request.turn) for request in history.requests}
+    runs = [run for run in history.runs if run.parent is None]
+    receives = {(x.run, x.key): x.peer for x in history.witness if x.kind == "received"}
     return {
         "verdict": _checkers.verdict(history, violations),
         "kills": {role: kills[role] for role in ROLES},
         "violations": [asdict(violation) for violation in violations],
         "seed": history.seed,
-        "runs": len(history.runs),
-        "completed": sum(run.error is None for run in history.runs),
+        "runs": len(runs),
+        "completed": sum(run.error is None for run in runs),
+        "children": len(history.runs) - len(runs),
+        "messages": sum(bool(sender) for sender in receives.values()),
+        "receive_timeouts": sum(not sender for sender in receives.values()),
+        "timers": len({(x.run, x.key) for x in history.witness if x.kind == "fired"}),
         "at_most_once_effects": len(effects) - len(idempotent),
         "idempotent_effects": len(set(idempotent)),
         "idempotent_repeats": len(idempotent) - len(set(idempotent)),
@@ -44,10 +50,12 @@ def render(summary: dict[str, Any]) -> str:
     rows = {
         "seed": "{seed}",
         "kills": f"{sum(summary['kills'].values())} ({by_role})",
-        "runs": "{completed} of {runs} completed in {duration_s} s",
+        "runs": "{completed} of {runs} completed in {duration_s} s, with {children} children",
         "at most once": "{at_most_once_effects} effects",
         "idempotent": "{idempotent_effects} effects, {idempotent_repeats} repeats (allowed)",
         "in doubt": "{resolved_done} had happened, {resolved_retry} had not",
+        "messages": "{messages} delivered",
+        "timers": "{timers} fired, {receive_timeouts} of them in a receive",
         "model": "{model_turns} turns, {model_repeats} further requests",
         "violations": str(len(summary["violations"])),
     }

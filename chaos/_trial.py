@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from actors import PerdureError
 from chaos import _plan, _witness
-from chaos._driver import Driver
+from chaos._driver import Driver, in_thread
 from chaos._history import Event, History
 from chaos._model import Model, pointed_at
 from chaos._nemesis import Nemesis
@@ -72,28 +71,14 @@ def _work_under_fire(
 
     try:
         workers = [driver.work] * min(settings.runs, _PARALLEL_RUNS)
-        _watch([_in_thread(x) for x in (fault_phase, *workers)], _witness.Counter(witness), tick)
+        _watch([in_thread(x) for x in (fault_phase, *workers)], _witness.Counter(witness), tick)
     finally:
         driver.stop.set()
         nemesis.stop.set()
         # A supervisor that hangs must not hang us; it will be reported as a leftover.
-        wait([_in_thread(client.close)], _EXIT_TIMEOUT_S)
-    return History(settings.seed, settings.kills, nemesis.kills, driver.runs, witness=[])
-
-
-def _in_thread(task: Callable[[], None]) -> Future[None]:
-    """A daemon thread, unlike a pool's, lets us report and exit though a client call hangs."""
-    future: Future[None] = Future()
-
-    def body() -> None:
-        try:
-            task()
-            future.set_result(None)
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=body, daemon=True).start()
-    return future
+        wait([in_thread(client.close)], _EXIT_TIMEOUT_S)
+    runs = [*driver.runs, *driver.children]
+    return History(settings.seed, settings.kills, nemesis.kills, runs, witness=[])
 
 
 def _watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[[], None]) -> None:
@@ -112,6 +97,10 @@ def _watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[
 
 def _read_logs(history: History, store: str) -> None:
     with connect(store=store) as client:
+        try:
+            history.stored_ids = [row["id"] for row in client.list()]
+        except PerdureError as error:
+            history.store_problems.append(f"the runs cannot be listed: {error}")
         for run in history.runs:
             try:
                 run.log = [Event(x["seq"], x["kind"], x["value"]) for x in client.log(run.id)]

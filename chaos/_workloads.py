@@ -5,64 +5,22 @@ To add one, write an actor that takes `witness` and `n`, and list it in `WORKLOA
 
 from __future__ import annotations
 
-import os
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
-from actors import Context, Done, Tool, actor
-from chaos import _model, _witness
-from chaos._history import Expected, Note
+from actors import Context, Done, actor
+from chaos import _model, _social
+from chaos._history import Expected
 from chaos._plan import Job
-from chaos._tools import Call, amount, charge, compute, fetch, post, send
+from chaos._probe import Probe, after, keys
+from chaos._tools import charge, compute, fetch, post, send
+
+mailroom, desk, family = _social.mailroom, _social.desk, _social.family
 
 _CHAIN = (fetch, send, compute, charge, post, fetch, charge, compute)
 _WIDTH = 6
 _ROUNDS = 4
 _NAPS_S = (0.05, 2.3)  # The second is long enough for the run to give up its process.
-
-
-@dataclass(frozen=True)
-class Probe:
-    """Makes steps, and tells the witness each value that the actor is handed."""
-
-    witness: str
-    run: str
-
-    def saw(self, key: str, value: object) -> None:
-        _witness.write(self.witness, Note("seen", self.run, key, os.getpid(), str(value)))
-
-    async def step(self, ctx: Context, tool: Tool[..., Any], key: str, n: int) -> int:
-        receipt = await ctx.call(tool, Call(self.witness, self.run, key, n))
-        self.saw(key, receipt)
-        return amount(receipt)
-
-    async def map(self, ctx: Context, tool: Tool[..., Any], key: str, ns: list[int]) -> list[int]:
-        calls = [Call(self.witness, self.run, f"{key}{i}", n) for i, n in enumerate(ns)]
-        receipts = await ctx.map(tool, calls, limit=3)
-        for call, receipt in zip(calls, receipts, strict=True):
-            self.saw(call.key, receipt)
-        return [amount(receipt) for receipt in receipts]
-
-    def branch(self, key: str, n: int, *tools: Tool[..., Any]) -> Callable[..., Awaitable[int]]:
-        """A branch that passes `n` through each tool in turn."""
-
-        async def steps(ctx: Context) -> int:
-            value = n
-            for i, tool in enumerate(tools):
-                value = await self.step(ctx, tool, f"{key}{i}", value)
-            return value
-
-        return steps
-
-
-def _after(steps: int, n: int) -> int:
-    """What `n` becomes when it passes through that many tools."""
-    return ((n + 1) << steps) - 1
-
-
-def _keys(count: int, *prefixes: str) -> list[str]:
-    return [f"{prefix}{i}" for prefix in prefixes for i in range(count)]
 
 
 @actor
@@ -71,7 +29,7 @@ async def chain(ctx: Context, witness: str, n: int) -> int:
 
 
 def _expect_chain(n: int) -> Expected:
-    return Expected([_after(len(_CHAIN), n)], _keys(len(_CHAIN), "link"))
+    return Expected([after(len(_CHAIN), n)], keys(len(_CHAIN), "link"))
 
 
 @actor
@@ -84,8 +42,8 @@ async def fan_out(ctx: Context, witness: str, n: int) -> list[int]:
 
 
 def _expect_fan_out(n: int) -> Expected:
-    result = [_after(3, n + i) for i in range(_WIDTH)]
-    return Expected([result], _keys(_WIDTH, "fetch", "send", "charge"))
+    result = [after(3, n + i) for i in range(_WIDTH)]
+    return Expected([result], keys(_WIDTH, "fetch", "send", "charge"))
 
 
 @actor
@@ -100,7 +58,7 @@ async def branches(ctx: Context, witness: str, n: int) -> list[int]:
 
 
 def _expect_branches(n: int) -> Expected:
-    return Expected([[_after(3, n + i) for i in range(3)]], _keys(3, "a", "b", "c"))
+    return Expected([[after(3, n + i) for i in range(3)]], keys(3, "a", "b", "c"))
 
 
 @actor
@@ -115,7 +73,7 @@ async def contest(ctx: Context, witness: str, n: int) -> int:
 
 
 def _expect_contest(n: int) -> Expected:
-    return Expected([_after(6, n), _after(6, n + 1)], _keys(3, "prize"))
+    return Expected([after(6, n), after(6, n + 1)], keys(3, "prize"))
 
 
 @actor
@@ -133,7 +91,7 @@ async def rounds(ctx: Context, witness: str, n: int) -> int:
 
 
 def _expect_rounds(n: int) -> Expected:
-    return Expected([_after(3 * _ROUNDS, n)], _keys(_ROUNDS, "fetch", "post", "charge"))
+    return Expected([after(3 * _ROUNDS, n)], keys(_ROUNDS, "fetch", "post", "charge"))
 
 
 @actor
@@ -143,19 +101,19 @@ async def sleeper(ctx: Context, witness: str, n: int) -> dict[str, int]:
     for i, nap_s in enumerate(_NAPS_S):
         before = await ctx.now()
         probe.saw(f"time{i}", before)
-        await ctx.sleep(nap_s)
+        await probe.sleep(ctx, f"nap{i}", nap_s)
         woke_early += (await ctx.now() - before).total_seconds() < nap_s
         n = await probe.step(ctx, send, f"wake{i}", n)
     return {"value": n, "woke_early": woke_early}
 
 
 def _expect_sleeper(n: int) -> Expected:
-    result = {"value": _after(len(_NAPS_S), n), "woke_early": 0}
-    return Expected([result], _keys(len(_NAPS_S), "wake"))
+    result = {"value": after(len(_NAPS_S), n), "woke_early": 0}
+    return Expected([result], keys(len(_NAPS_S), "wake"))
 
 
 def _expect_agent(n: int) -> Expected:
-    output = str([_after(_model.TURNS, n)] * len(_model.TOOLS))
+    output = str([after(_model.TURNS, n)] * len(_model.TOOLS))
     effects = [key for turn in range(_model.TURNS) for key in _model.keys(turn)]
     return Expected([output], effects, field="output")
 
@@ -168,10 +126,14 @@ WORKLOADS: dict[str, Callable[[int], Expected]] = {
     "rounds": _expect_rounds,
     "sleeper": _expect_sleeper,
     "agent": _expect_agent,
+    "mailroom": _social.expect_mailroom,
+    "desk": _social.expect_desk,
+    "family": _social.expect_family,
 }
 
 
 def target(workload: str) -> str:
+    """All but the agent are reached through this module, so that they share a spawner."""
     return "chaos._agent:agent" if workload == "agent" else f"{__name__}:{workload}"
 
 

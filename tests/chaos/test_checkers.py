@@ -69,7 +69,56 @@ def twice(guarantee):
     return with_notes(effect("x", 3, "d", guarantee), effect("x", 4, "e", guarantee))
 
 
+def note(kind, key, value="", peer="", run="r"):
+    return Note(kind, run, str(key), 3, str(value), peer=peer)
+
+
+def mail(sent, received):
+    """A letter is its sender and its number, such as "a0". A timeout is "-"."""
+    notes = [note("sent", x[1], peer="r", run=x[0]) for x in sent.split()]
+    for slot, x in enumerate(received.split()):
+        notes.append(note("received", slot, x[1:], peer=x[0].strip("-")))
+    return notes
+
+
+def spawned(child):
+    return note("spawned", "kid", peer=child)
+
+
+def born(child):
+    return note("born", "kid", peer="r", run=child)
+
+
 BROKEN = {
+    "delivered_exactly_once": {
+        "twice": with_notes(*mail("a0 a1", "a0 a1 a1")),
+        "again later": with_notes(*mail("a0 a1", "a0 a1 a0")),
+        "lost": with_notes(*mail("a0 a1 a2", "a0 a2")),
+        "eaten by a timeout": with_notes(*mail("a0 b0", "a0 -")),
+        "never sent": with_notes(*mail("a0", "a0 b0")),
+        "meant for another": with_notes(*mail("", "a0"), note("sent", 0, peer="s", run="a")),
+    },
+    "delivered_in_order": {
+        "swapped": with_notes(*mail("a0 a1", "a1 a0")),
+        "among others": with_notes(*mail("a0 a1 a2 b0", "a0 a2 b0 - a1")),
+    },
+    "faithful_mailbox": {
+        "senders swapped": with_notes(*mail("a0 b0", "a0 b0"), *mail("", "b0 a0")),
+        "a timeout undone": with_notes(*mail("a0", "- a0"), *mail("", "a0")),
+    },
+    "one_child_a_spawn": {
+        "two ran": with_notes(spawned("c"), born("c"), born("d")),
+        "another on replay": with_notes(spawned("c"), born("c"), spawned("d")),
+        "not the one given": with_notes(spawned("c"), born("d")),
+        "never ran": with_notes(spawned("c")),
+        "never given": with_notes(born("c")),
+        "skipped": with_run(expected=Expected([7], [], children={"kid": Expected([1], [])})),
+    },
+    "no_stray_runs": {"never started": replace(GOOD, stored_ids=["r", "r/1"])},
+    "no_early_timer": {
+        "early": with_notes(note("armed", "t", 10.0), note("fired", "t", 9.9)),
+        "never set": with_notes(note("fired", "t", 9.9)),
+    },
     "contiguous_log": {
         "gap": with_run(log=[Event(1, "run_started"), Event(3, "run_completed", 7)]),
         "repeat": with_run(log=[Event(1, "run_started"), Event(1, "run_completed", 7)]),
@@ -146,8 +195,17 @@ def test_a_broken_promise_is_caught_by_its_own_checker(check, case):
     assert check in _report.render(summary)
 
 
+def test_replayed_sends_receives_spawns_and_timers_count_once():
+    attempt = [*mail("a0 a1 b0", "a0 - b0 - - - - - - - a1"), spawned("c"), born("c")]
+    timer = [note("armed", "t", 9.0), note("armed", "t", 11.0), note("fired", "t", 10.0)]
+    history = replace(with_notes(*attempt, *attempt, *timer), stored_ids=["r", "c"])
+    summary = _report.summarize(history)
+    assert summary["violations"] == []
+    assert (summary["messages"], summary["receive_timeouts"], summary["timers"]) == (3, 8, 1)
+
+
 def test_no_checker_lacks_a_history_that_breaks_it():
-    checkers = (*_checkers.CHECKERS, *_checkers.MODEL_CHECKERS)
+    checkers = (*_checkers.CHECKERS, *_checkers.PEER_CHECKERS, *_checkers.MODEL_CHECKERS)
     assert {checker.__name__ for checker in checkers} <= BROKEN.keys()
 
 
@@ -169,8 +227,9 @@ def test_a_violation_fails_though_no_kill_landed():
 
 
 def test_a_saved_history_reads_back_the_same(tmp_path):
-    _history.save(GOOD, tmp_path / "history.json")
-    assert _history.load(tmp_path / "history.json") == GOOD
+    history = with_run(expected=Expected([7], [], children={"kid": Expected([1], [])}))
+    _history.save(history, tmp_path / "history.json")
+    assert _history.load(tmp_path / "history.json") == history
 
 
 @pytest.mark.parametrize("module", [_checkers, _history])

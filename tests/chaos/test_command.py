@@ -62,6 +62,7 @@ def test_every_workload_survives_kills_of_every_role(lab, scratch):
     }
     assert report["completed"] == report["runs"] >= len(WORKLOADS)
     assert report["model_turns"] > _model.TURNS
+    assert min(report["children"], report["messages"], report["receive_timeouts"]) > 0
     assert not list(scratch.iterdir())
 
 
