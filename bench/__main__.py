@@ -13,16 +13,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import growth, recovery, steps
+from bench import growth, live, recovery, steps, waiting
 from bench.figure import Figure, medians
 
 BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
     "steps": steps.measure,
     "recovery": recovery.measure,
     "growth": growth.measure,
+    "live": live.measure,
+    "waiting": waiting.measure,
 }
 ROUNDS = 3
-ONCE = {"growth"}  # A size does not vary with the machine's load.
+# A size does not vary with the machine's load, and `waiting` takes many samples of its own.
+ONCE = {"growth", "live", "waiting"}
 
 # Where a store goes by default. The system's temporary folder is often in memory, with no fsync.
 SCRATCH = Path(".perdure")

@@ -10,6 +10,7 @@ import psutil
 import trio
 
 from actors import Context, actor, tool
+from bench.daemon import now
 from bench.figure import Figure
 from bench.steps import async_tool
 from supervisor.api import connect
@@ -23,7 +24,7 @@ _PATIENCE_S = 60.0
 @tool(idempotent=True)
 async def next_step(flag: str) -> float:
     """The first try waits to be killed. The second returns the time at which it was entered."""
-    entered = _now()
+    entered = now()
     if not Path(flag).exists():
         Path(flag).touch()
         await trio.sleep(_PATIENCE_S)
@@ -44,20 +45,15 @@ def measure(folder: Path, steps: int = STEPS) -> list[Figure]:
         entered = pool.submit(client.run, veteran, {"flag": str(flag), "steps": steps})
         _wait_for(flag, entered)
         (victim,) = [psutil.Process(row["pid"]) for row in client.ps() if row["role"] == "actor"]
-        killed = _now()
+        killed = now()
         victim.kill()
         gap_ms = (entered.result(_PATIENCE_S) - killed) * 1000
     return [Figure(f"kill to next step, after {steps:,} steps", gap_ms, "ms", under=TARGET_MS)]
 
 
-def _now() -> float:
-    """A clock that every process on the machine shares."""
-    return time.clock_gettime(time.CLOCK_MONOTONIC)
-
-
 def _wait_for(flag: Path, run: Future[float]) -> None:
-    deadline = _now() + _PATIENCE_S
+    deadline = now() + _PATIENCE_S
     while not flag.exists():
-        if run.done() or _now() > deadline:
+        if run.done() or now() > deadline:
             run.result(0)  # Raises the run's error, or a timeout.
         time.sleep(0.02)
