@@ -1,0 +1,167 @@
+"""Agents as the tools of agents, and messages to an agent, against the mock model."""
+
+import json
+import threading
+from pathlib import Path
+
+import pytest
+
+from actors import RunParked
+from chaos.mock import Fault, MockAnthropic, Reply, tool_use
+from tests.agent.stage import ask, stalled
+from tests.cases.rig import kill, open_rig
+from tests.lab import until
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "lead_agent.py"
+APP = """
+from actors.agent import Agent, Budget
+
+@tool(idempotent=True)
+def look() -> str:
+    return "nothing"
+
+OPTIONS = {"model": "unlisted", "max_tokens": 1000}
+helper = Agent("Help.", name="helper", description="Helps.", tools=[look, pause], **OPTIONS)
+chief = Agent("Lead.", name="chief", tools=[helper], budget=Budget(max_tokens=9000), **OPTIONS)
+"""
+
+
+@pytest.fixture(scope="module")
+def server():
+    with MockAnthropic([]) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def shared_rig(server, tmp_path_factory):
+    with open_rig(tmp_path_factory.mktemp("rig"), APP, server.env) as rig:
+        yield rig
+
+
+@pytest.fixture
+def mock(server):
+    server.requests.clear()
+    yield server
+    assert [request.error for request in server.requests if request.status == 400] == []
+
+
+@pytest.fixture
+def rig(shared_rig, mock):
+    shared_rig.reset()
+    return shared_rig
+
+
+def delegating(prompts, helping):
+    """The chief hands out the prompts, then repeats the results."""
+
+    def script(request):
+        if request.system == "Help.":
+            return helping(request)
+        if request.turn == 0:
+            return [tool_use("helper", prompt=prompt) for prompt in prompts]
+        return json.dumps([[result["text"], result["is_error"]] for result in request.results])
+
+    return script
+
+
+def billed(mock):
+    return sum(request.tokens for request in mock.requests)
+
+
+def test_a_tool_agent_is_a_child_run_that_outlives_a_kill_of_its_parent(rig, mock):
+    hold = threading.Event()
+    mock.script = delegating(["task"], lambda request: Reply("the answer", hold=hold))
+    run = ask(rig, "chief")
+    stalled(mock, 2)
+    (child,) = run.show()["children"]
+    assert rig.show(child)["pid"] not in (None, run.show()["pid"])
+    run.kill()
+    hold.set()
+
+    result = run.result()
+    assert json.loads(result["output"]) == [["the answer", False]]
+    assert [(r.system, r.turn) for r in mock.requests] == [("Lead.", 0), ("Help.", 0), ("Lead.", 1)]
+    assert result["usage"]["tokens"] == billed(mock)
+    assert rig.show(child)["usage"]["tokens"] == mock.requests[1].tokens
+    (offered,) = mock.requests[0].body["tools"]
+    assert offered["name"] == "helper" and "Helps." in offered["description"]
+    assert [*offered["input_schema"]["properties"]] == ["prompt"]
+
+
+def test_a_child_that_fails_or_cannot_start_is_an_error_result(rig, mock):
+    mock.script = delegating(["task", " "], lambda request: Reply("No.", stop_reason="refusal"))
+    results = json.loads(ask(rig, "chief").result()["output"])
+    assert [is_error for _, is_error in results] == [True, True]
+    assert "refus" in results[0][0] and "empty" in results[1][0]
+
+
+def test_d2_three_children_never_exceed_the_budget_that_they_share(rig, mock):
+    def helping(request):
+        faults = [Fault.hang()] if (request.prompt, request.turn) == ("a", 0) else []
+        content = tool_use("look") if request.turn < 4 else request.prompt
+        output = min(900, request.body["max_tokens"])
+        return Reply(content, usage={"output_tokens": output}, faults=faults)
+
+    mock.script = delegating("abc", helping)
+    run = ask(rig, "chief")
+    until(lambda: any(request.stalled for request in mock.requests))
+    children = map(rig.show, run.show()["children"])
+    kill(next(child["pid"] for child in children if child["input"]["prompt"] == "a"))
+    with pytest.raises(RunParked) as raised:
+        run.result()
+    assert raised.value.reason == "budget" and rig.show(raised.value.id)["parent"] == run.id
+    assert 4500 < billed(mock) <= run.show()["usage"]["tokens"] <= 9000
+
+    result = rig.api.resume(run.id, max_tokens=100_000)
+    assert json.loads(result["output"]) == [[prompt, False] for prompt in "abc"]
+    assert len(mock.requests) == 2 + 3 * 5 + 1
+    assert result["usage"]["cut_off_calls"] == 1
+
+
+def test_a_message_joins_the_next_turn_once_though_the_agent_is_killed(rig, mock):
+    mock.script = [
+        tool_use("pause", gate="gate"),
+        Reply(tool_use("look"), faults=[Fault.hang()]),
+        "done",
+    ]
+    run = ask(rig, "helper")
+    rig.noted("at gate")
+    rig.api.send(run.id, "use metric units")
+    rig.open("gate")
+    stalled(mock, 2)
+    run.kill()
+    assert run.result()["output"] == "done"
+    counts = [json.dumps(request.messages).count("use metric units") for request in mock.requests]
+    assert counts == [0, 1, 1, 1]
+    assert "use metric units" in json.dumps(mock.requests[1].messages[-1])
+
+
+def test_a_message_that_arrives_during_the_last_reply_is_not_dropped(rig, mock):
+    hold = threading.Event()
+    mock.script = [Reply("in feet", hold=hold), "in metres"]
+    run = ask(rig, "helper")
+    stalled(mock, 1)
+    rig.api.send(run.id, "use metric units")
+    hold.set()
+    assert run.result()["output"] == "in metres"
+
+
+def test_the_example_fans_out_to_researchers_that_work_side_by_side(lab):
+    parts, together = ["moon", "sun", "coast"], threading.Barrier(3, timeout=60)
+
+    def script(request):
+        if request.prompt in parts:
+            together.wait()
+            return f"about the {request.prompt}"
+        if request.turn == 0:
+            return [tool_use("researcher", prompt=part) for part in parts]
+        return "; ".join(result["text"] for result in request.results)
+
+    with MockAnthropic(script) as mock:
+        done = lab.finish(lab.python(EXAMPLE, "Why tides?", "--id", "tides", env=mock.env))
+    assert done.stdout.splitlines() == [
+        "about the moon; about the sun; about the coast",
+        f"5 model calls, {billed(mock)} tokens",
+    ]
+    with lab.client() as client:
+        assert [run["actor"] for run in client.list()] == ["lead"] + ["researcher"] * 3
