@@ -56,9 +56,13 @@ def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
 
 
 def expire(txn: Transaction, command: c.Expire, request: Request) -> Reply:
-    run = txn.numbered(command.number)
-    _check_startable(txn, run, run.code)
-    return Reply(request.op, run=_fail(txn, run, rules.past_deadline(run)))
+    for _ in range(100):
+        if not (runs := txn.store.expiring(1)):
+            return Reply(request.op)
+        if (runs[0].deadline_at or 0) > txn.now:
+            break
+        _fail(txn, runs[0], rules.past_deadline(runs[0]))
+    return Reply(request.op, next_at=runs[0].deadline_at)
 
 
 def _fail(txn: Transaction, run: Run, event: Event) -> Run:

@@ -180,9 +180,7 @@ class Release(Message, frozen=True):
 
 
 class Expire(Message, frozen=True):
-    """Fail a run whose deadline passed while it had no process."""
-
-    number: int
+    """Fail the runs with no process whose deadlines have passed, and say when the next will."""
 
 
 class Starts(Message, frozen=True):
@@ -234,6 +232,7 @@ class Reply(Message, frozen=True):
     events: list[Event] = []
     runs: list[Run] = []
     next_at: float | None = None
+    numbers: list[int] = []
     times: list[float] = []
     text: str = ""
 

@@ -178,7 +178,7 @@ def due_at(run: Run) -> float | None:
         return None
     if run.status == "queued":
         return (run.wake_at or 0) - (1 << 32)
-    return min((at for at in (run.wake_at, run.deadline_at) if at is not None), default=None)
+    return run.wake_at
 
 
 def lane_of(queue: str, first: bool) -> str:

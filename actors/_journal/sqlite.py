@@ -21,11 +21,12 @@ CREATE TABLE runs (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     tenant TEXT NOT NULL, id TEXT NOT NULL, actor TEXT NOT NULL, created REAL NOT NULL,
     status TEXT NOT NULL, due_at REAL, held INTEGER NOT NULL, lane TEXT NOT NULL, family INTEGER,
-    state TEXT NOT NULL,
+    expires_at REAL, state TEXT NOT NULL,
     UNIQUE (tenant, id)
 );
 CREATE INDEX runs_due ON runs (lane, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX runs_family ON runs (family) WHERE family IS NOT NULL;
+CREATE INDEX runs_expiring ON runs (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX runs_held ON runs (held) WHERE held = 1;
 CREATE TABLE events (
     pos INTEGER PRIMARY KEY, op INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 
 import msgspec
 from msgspec.structs import replace
@@ -46,22 +47,29 @@ def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
 def get(txn: Transaction, command: c.Get, request: Request) -> Reply:
     run = txn.named(command)
     end = [txn.store.event(run.number, run.ended)] if run.ended else []
-    blocked_by = blocker(txn.store, run)
-    return Reply(request.op, run=run, events=end, runs=[blocked_by] if blocked_by else [])
+    others = awaited(txn.store, run)
+    blocked = [other for other in [blocker(txn.store, run)] if other]
+    numbers = [other.number for other in others if run.number not in other.ancestors]
+    return Reply(request.op, run=run, events=end, runs=blocked, numbers=numbers)
 
 
-def blocker(store: Store, run: Run) -> Run | None:
-    """A parked run that this one waits on, directly or through others, with no timer to end it."""
+def awaited(store: Store, run: Run, *, timeless: bool = False) -> Iterator[Run]:
+    """The runs on which a suspended one waits, directly or through others."""
     seen, todo = {run.number}, [run]
     while todo:
-        if (waiter := todo.pop()).status == "waiting" and waiter.wake_at is None:
+        if (waiter := todo.pop()).status == "waiting" and not (timeless and waiter.wake_at):
             for other in store.watched_by(waiter.number):
-                if other.status == "parked":
-                    return other
                 if other.number not in seen:
                     seen.add(other.number)
                     todo.append(other)
-    return None
+                    yield other
+
+
+def blocker(store: Store, run: Run) -> Run | None:
+    """A parked run on which this one waits, with no timer to end the wait."""
+    return next(
+        (each for each in awaited(store, run, timeless=True) if each.status == "parked"), None
+    )
 
 
 def resume(txn: Transaction, command: c.Resume, request: Request) -> Reply:

@@ -70,11 +70,14 @@ class Store(abc.ABC):
         runs: list[Run] = []
         times: list[float | None] = []
         for scope, parameters, limit in self._scopes(query):
-            where = f"{scope} AND number NOT IN ({_listed(query.skip)}) AND due_at <= ?"
-            runs += self._runs(f"{where} ORDER BY due_at, number LIMIT ?", *parameters, now, limit)
+            where = f"{scope} AND number NOT IN ({_listed(query.skip)}) AND due_at BETWEEN ? AND ?"
+            for span in ((-1e18, -1), (0, now)):  # Queued runs, and those whose timer is over.
+                runs += self._runs(
+                    f"{where} ORDER BY due_at, number LIMIT ?", *parameters, *span, limit
+                )
             soonest = f"SELECT min(due_at) FROM runs WHERE {scope} AND due_at > ?"
             times += self._one(soonest, *parameters, now)
-        runs.sort(key=lambda run: (due_at(run), run.number))
+        runs.sort(key=lambda run: (run.wake_at, run.number))
         return runs if query.roots else runs[: query.limit], min(
             (at for at in times if at is not None), default=None
         )
@@ -95,6 +98,10 @@ class Store(abc.ABC):
                 yield "lane = ?", [lane], room
             (lane,) = self._one(f"{first} AND lane > ?", lane)
 
+    def expiring(self, limit: int) -> list[Run]:
+        """Unfinished runs with a deadline and no process, the nearest deadline first."""
+        return self._runs("expires_at IS NOT NULL ORDER BY expires_at LIMIT ?", limit)
+
     def descendants(self, run: Run) -> list[Run]:
         """Those that have not finished, oldest first."""
         family = self._runs("family = ? ORDER BY number", (*run.ancestors, run.number)[0])
@@ -105,8 +112,9 @@ class Store(abc.ABC):
 
     def insert(self, run: Run) -> Run:
         row = self._one(
-            "INSERT INTO runs (tenant, id, actor, created, status, due_at, held, lane, family, state)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
+            "INSERT INTO runs (tenant, id, actor, created,"
+            " status, due_at, held, lane, family, expires_at, state)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
             *(run.user, run.id, run.actor, run.created, *_indexed(run), _state(run)),
         )
         return replace(run, number=row[0])
@@ -116,8 +124,8 @@ class Store(abc.ABC):
             self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
         else:
             self.execute(
-                "UPDATE runs SET status = ?, due_at = ?, held = ?, lane = ?, family = ?, state = ?"
-                " WHERE number = ?",
+                "UPDATE runs SET status = ?, due_at = ?, held = ?, lane = ?, family = ?,"
+                " expires_at = ?, state = ? WHERE number = ?",
                 (*_indexed(run), _state(run), run.number),
             )
 
@@ -217,10 +225,11 @@ def _listed(numbers: list[int]) -> str:
     return ", ".join(str(int(number)) for number in [0, *numbers])
 
 
-def _indexed(run: Run) -> tuple[str, float | None, int, str, int | None]:
+def _indexed(run: Run) -> tuple[object, ...]:
     family = run.ancestors[0] if run.ancestors and not run.ended else None
     lane = lane_of(run.queue, not run.attempt)
-    return run.status, due_at(run), int(run.process is not None), lane, family
+    expires_at = None if run.ended or run.process else run.deadline_at
+    return run.status, due_at(run), int(run.process is not None), lane, family, expires_at
 
 
 def _state(run: Run) -> str:

@@ -78,6 +78,9 @@ async def race(engine: Engine, parent: Branch, key: str, bodies: Sequence[Body])
 
     async def perform(_: list[Event]) -> None:
         await engine.turns.wait_replayed(parent)
+        # A loser's question, if sent again to a new journal, could be answered after this record.
+        while any(step.startswith(f"{key}.") for step in engine.polling):
+            await trio.sleep(0.001)
         details = info(winner=winner)
         engine.conclude(Event("step_completed", key, "ctx.race", len(bodies), None, details))
 

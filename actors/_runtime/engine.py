@@ -77,6 +77,7 @@ class Engine:
         self.nursery = nursery
         self.turns = Turns(history, nursery, self._on_live, self._on_stuck)
         self.waits = Waits()
+        self.polling: set[str] = set()  # Steps with a Poll on its way.
         self.root = Branch()
         self.allowance = Allowance(self)
         self._halt = Halt.NONE

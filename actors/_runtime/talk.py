@@ -63,7 +63,7 @@ class Poller:
         self._engine = engine
         self._what = what
         self._child = child
-        self._asking = self._again = self._expired = False
+        self._again = self._expired = False
 
     def begin(self, deadline: float) -> None:
         """With a deadline of 0, it asks once."""
@@ -78,15 +78,17 @@ class Poller:
         self._ask()
 
     def _ask(self) -> None:
-        if self._asking:
+        if (key := self._what.step.key) in self._engine.polling:
             self._again = True
         elif not self._engine.turns.shut:
-            self._asking, self._again = True, False
+            self._engine.polling.add(key)
+            self._again = False
             self._engine.send(Poll(self._what, self._expired, self._child), self._answered)
 
     def _answered(self, reply: Reply) -> None:
         engine, key = self._engine, self._what.step.key
-        self._asking, self._child = False, None
+        engine.polling.remove(key)
+        self._child = None
         if reply.events:
             engine.waits.discard(key)
             engine.history.outcomes.extend(reply.events)

@@ -30,6 +30,7 @@ class Demand:
         self.waiters: dict[Name, list[Waiter]] = {}
         self.holds: Counter[Name] = Counter()
         self.runs: dict[int, Run] = {}  # Those waited for, once the journal has been asked.
+        self.awaited: dict[int, int] = {}  # Unrelated runs that those wait on, and for which.
         self._numbers: dict[Name, int] = {}
 
     @contextlib.contextmanager
@@ -42,10 +43,12 @@ class Demand:
             waiters.remove(waiter)
             if not waiters:
                 del self.waiters[name]
-                self.runs.pop(self._numbers.pop(name, 0), None)
+                self.runs.pop(number := self._numbers.pop(name, 0), None)
+                self.awaited = {other: by for other, by in self.awaited.items() if by != number}
 
-    def learn(self, run: Run) -> None:
+    def learn(self, run: Run, awaited: list[int]) -> None:
         if self.of(run):
+            self.awaited |= dict.fromkeys(awaited, run.number)
             self.runs[run.number] = run
             self._numbers[run.user, run.id] = run.number
 
@@ -53,8 +56,10 @@ class Demand:
         return self.waiters.get((run.user, run.id), [])
 
     def above(self, run: Run) -> list[Run]:
-        """Of the run and its ancestors, nearest first, those that are waited for."""
-        return [self.runs[n] for n in (run.number, *run.ancestors[::-1]) if n in self.runs]
+        """The runs, nearest first, that are waited for and need this one."""
+        lineage = [run.number, *run.ancestors[::-1]]
+        lineage += [self.awaited[number] for number in lineage if number in self.awaited]
+        return [self.runs[number] for number in lineage if number in self.runs]
 
     def settle(self, run: Run, change: Changed) -> None:
         """``change`` is of the run, or of a parked one that blocks it."""

@@ -50,6 +50,7 @@ class Scheduler:
         self._backlog = False  # More may be due than there was room for.
         self._crowded = False
         self._wake = trio.Event()
+        self._deadlines = trio.Event()
 
     def wake(self) -> None:
         self._wake.set()
@@ -63,6 +64,7 @@ class Scheduler:
     async def run(self) -> None:
         for run in (await self._services.journal.ask(c.Held())).runs:
             self._nursery.start_soon(self._recover, run)
+        self._nursery.start_soon(self._expire)
         while True:
             self._wake = trio.Event()
             times = [
@@ -77,7 +79,17 @@ class Scheduler:
     async def _recover(self, run: Run) -> None:
         how = c.Release(run.number, run.attempt, "the supervisor died", unwatched=True)
         await release(self._services, run, how, urgent=True)
+        self._deadlines.set()
         self.wake()
+
+    async def _expire(self) -> None:
+        """The deadlines of runs with no process. An attempt watches its own."""
+        while True:
+            self._deadlines = trio.Event()
+            at = (await self._services.journal.ask(c.Expire())).next_at
+            while not self._deadlines.is_set() and (left_s := (at or math.inf) - time.time()) > 0:
+                with trio.move_on_after(min(left_s, _CLOCK_CHECK_S) if at else math.inf):
+                    await self._deadlines.wait()
 
     # Starting.
 
@@ -87,7 +99,7 @@ class Scheduler:
         self._warming = {attempt: at for attempt, at in self._warming.items() if at > recent}
         room = min(self._slots - self._live, _PACE - len(self._warming))
         rooms = self._lanes.rooms(room, time.time())
-        among = None if self.environment is not None else list(self.demand.runs)
+        among = None if self.environment is not None else [*self.demand.runs, *self.demand.awaited]
         self._backlog = room <= 0
         if self.draining or room <= 0 or among == []:
             return None
@@ -97,21 +109,17 @@ class Scheduler:
         skip = [n for n, attempt in self.attempts.items() if attempt.run.status != "running"]
         limit = room + len(self.demand.holds)
         due = await self._services.journal.ask(c.Due(limit, among, roots, skip, rooms))
-        started = sum([await self._start(run) for run in due.runs])
+        started = sum(map(self._start, due.runs))
         self._backlog = len(due.runs) >= limit
         if started and (self._backlog or self._lanes.limits):
             self.wake()
         self._set_crowded(self._live >= self._slots or (self._crowded and self._backlog))
         return due.next_at
 
-    async def _start(self, run: Run) -> bool:
+    def _start(self, run: Run) -> bool:
         environment = self._environment_of(run)
         if environment is None or run.number in self.attempts:
             return False
-        if run.deadline_at and run.deadline_at <= time.time():
-            with contextlib.suppress(Refused):
-                await self._services.journal.ask(c.Expire(run.number))
-            return True
         if self._live >= self._slots or not self._lanes.room(
             run.queue, not run.attempt, time.time()
         ):
@@ -149,9 +157,15 @@ class Scheduler:
             self.wake()
         if how is not None:
             run = await release(self._services, attempt.run, how, urgent=self.draining)
-            if how.died and not run.ended and (on_event := self._gates.pop(run.queue, None)):
+            # Its exit may have been seen before the news that it had suspended or parked.
+            died = (
+                how.died and run.deaths and (run.status == "queued" or run.reason == "crash_loop")
+            )
+            if run.deadline_at:
+                self._deadlines.set()
+            if died and (on_event := self._gates.pop(run.queue, None)):
                 on_event(run, "died")
-            elif how.died and run.status == "queued":
+            elif died and run.status == "queued":
                 await trio.sleep(backoff_s(run.deaths))
         del self.attempts[entered.number]
         attempt.over.set()
@@ -200,7 +214,7 @@ class Scheduler:
         if run.ended and (on_event := self._listeners.get(run.queue)):
             on_event(run, "ended")
         self.demand.settle(run, change)
-        if run.status == "parked" or (run.status == "waiting" and run.wake_at is None):
+        if run.status in ("parked", "waiting"):
             for wanted in self.demand.above(run):  # It may now be blocked by a parked descendant.
                 self._nursery.start_soon(self._look_again, wanted.user, wanted.id)
 
@@ -215,7 +229,9 @@ class Scheduler:
     async def _look_up(self, user: str, id: str) -> Run | None:
         reply = await self._services.journal.ask(c.Get(user, id))
         if run := reply.run:
-            self.demand.learn(run)
+            self.demand.learn(run, reply.numbers)
+            if reply.numbers:
+                self.wake()
             end = next(iter(reply.events), None)
             self.demand.settle(run, c.Changed((reply.runs or [run])[0], end))
         return run
