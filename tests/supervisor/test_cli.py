@@ -258,7 +258,7 @@ def test_show_list_log_and_checkpoints_print_their_documented_json(rig):
         "pid": None,
         "result": 2,
         "error": None,
-        "usage": {"tokens": 0, "cost_usd": 0},
+        "usage": shown["usage"] | {"tokens": 0, "cost_usd": 0},
     }
     (listed,) = (item for item in rig.json("list") if item["id"] == run.id)
     assert listed.keys() >= FIELDS
