@@ -65,7 +65,7 @@ async def deaf(ctx: Context) -> None:
     await ctx.receive()
 
 @actor
-async def asker(ctx: Context, to: str, timeout: float | None = None) -> list:
+async def asker(ctx: Context, to: str, timeout: float | None = None, stay: bool = False) -> list:
     def asking(number):
         async def branch(ctx):
             try:
@@ -73,7 +73,11 @@ async def asker(ctx: Context, to: str, timeout: float | None = None) -> list:
             except (DeliveryError, TimeoutError) as error:
                 return type(error).__name__
         return branch
-    return [*await ctx.gather(asking(1), asking(2)), await ctx.receive()]
+    async def keep_process(ctx):
+        if stay:
+            await ctx.call(pause, "gate-asker")
+    *replies, _ = await ctx.gather(asking(1), asking(2), keep_process)
+    return [*replies, await ctx.receive()]
 
 @actor
 async def tally(ctx: Context) -> list[int]:
@@ -123,11 +127,12 @@ def test_receive_inside_a_race_is_an_error_that_points_to_its_timeout(rig):
 
 def test_each_ask_gets_its_own_reply_across_kills_and_leaves_the_mailbox_alone(rig):
     server = begun(rig, "doubler", count=2)
-    asker = rig.begin("asker", to=server.id)
+    asker = rig.begin("asker", to=server.id, stay=True)
     rig.noted("at gate")
     rig.api.send(asker.id, "mail")
     asker.kill()
     server.kill()
+    rig.open("gate-asker")
     rig.open("gate")
     assert asker.result() == [2, 4, "mail"]
     assert server.result() == ["Request", "Request"]

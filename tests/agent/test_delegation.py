@@ -22,7 +22,7 @@ def look() -> str:
 
 OPTIONS = {"model": "unlisted", "max_tokens": 1000}
 helper = Agent("Help.", name="helper", description="Helps.", tools=[look, pause], **OPTIONS)
-chief = Agent("Lead.", name="chief", tools=[helper], budget=Budget(max_tokens=9000), **OPTIONS)
+chief = Agent("Lead.", tools=[helper, pause], budget=Budget(max_tokens=9000), **OPTIONS)
 """
 
 
@@ -51,14 +51,14 @@ def rig(shared_rig, mock):
     return shared_rig
 
 
-def delegating(prompts, helping):
+def delegating(prompts, helping, *more_calls):
     """The chief hands out the prompts, then repeats the results."""
 
     def script(request):
         if request.system == "Help.":
             return helping(request)
         if request.turn == 0:
-            return [tool_use("helper", prompt=prompt) for prompt in prompts]
+            return [tool_use("helper", prompt=prompt) for prompt in prompts] + [*more_calls]
         return json.dumps([[result["text"], result["is_error"]] for result in request.results])
 
     return script
@@ -70,21 +70,23 @@ def billed(mock):
 
 def test_a_tool_agent_is_a_child_run_that_outlives_a_kill_of_its_parent(rig, mock):
     hold = threading.Event()
-    mock.script = delegating(["task"], lambda request: Reply("the answer", hold=hold))
+    stay = tool_use("pause", gate="gate")  # Or the chief could be suspended before the kill.
+    mock.script = delegating(["task"], lambda request: Reply("the answer", hold=hold), stay)
     run = ask(rig, "chief")
     stalled(mock, 2)
     (child,) = run.show()["children"]
     assert rig.show(child)["pid"] not in (None, run.show()["pid"])
     run.kill()
     hold.set()
+    rig.open("gate")
 
     result = run.result()
-    assert json.loads(result["output"]) == [["the answer", False]]
+    assert json.loads(result["output"]) == [["the answer", False], ["gate", False]]
     assert [(r.system, r.turn) for r in mock.requests] == [("Lead.", 0), ("Help.", 0), ("Lead.", 1)]
     assert result["usage"]["tokens"] == billed(mock)
     assert rig.show(child)["usage"]["tokens"] == mock.requests[1].tokens
-    (offered,) = mock.requests[0].body["tools"]
-    assert offered["name"] == "helper" and "Helps." in offered["description"]
+    (offered,) = (tool for tool in mock.requests[0].body["tools"] if tool["name"] == "helper")
+    assert "Helps." in offered["description"]
     assert [*offered["input_schema"]["properties"]] == ["prompt"]
 
 

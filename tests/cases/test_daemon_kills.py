@@ -54,6 +54,16 @@ async def receiver(ctx: Context) -> list[str]:
     return words
 
 @actor
+async def sleepless(ctx: Context) -> list[str]:
+    words = []
+    while words[-1:] != ["end"]:
+        try:
+            words.append(await ctx.receive(str, timeout=0.5))
+        except TimeoutError:
+            pass  # Never idle for long enough to give up the process that a test wants to kill.
+    return words[:-1]
+
+@actor
 async def hasty(ctx: Context) -> list:
     seen = []
     while seen[-1:] != ["end"]:
@@ -93,7 +103,7 @@ def kill_actors(rig, ids):
 
 def listening(rig, actor="receiver"):
     run = rig.begin(actor)
-    until(lambda: (rig.show(run.id) or {}).get("pid"))
+    until(lambda: (rig.show(run.id) or {}).get("attempt"))
     return run
 
 
@@ -112,10 +122,12 @@ def test_d2_a_kill_at_the_spawn_leaves_one_child(rig, points, point, victim):
 
 
 @pytest.mark.parametrize("victims", [["{}"], ["{}/1"], ["{}", "{}/1"]], ids=str)
-def test_d2_a_kill_of_parent_child_or_both_leaves_one_ledger_line(rig, victims):
-    run = rig.begin("parent")
-    rig.noted("at gate")
-    kill_actors(rig, [victim.format(run.id) for victim in victims])
+def test_d2_a_kill_of_parent_child_or_both_leaves_one_ledger_line(rig, points, victims):
+    with points.trap("actor.after_record", name="ctx.spawn") as trap:
+        run = rig.begin("parent")
+        trap.wait()
+        rig.noted("at gate")
+        kill_actors(rig, [victim.format(run.id) for victim in victims])
     rig.open("gate")
     assert run.result() == "born"
     assert rig.ledger().count("born") == 1
@@ -156,7 +168,7 @@ def test_d2_a_wait_that_lost_a_race_stays_lost_when_it_is_sent_to_a_new_journal(
 @pytest.mark.parametrize("victim", ["sender", "receiver", "journal", "supervisor"])
 @pytest.mark.parametrize("point", COMMITS)
 def test_d3_a_kill_at_a_send_delivers_once_and_in_order(rig, points, point, victim):
-    id, receiver = rig.new_id(), listening(rig)
+    id, receiver = rig.new_id(), listening(rig, "sleepless")
     with points.trap(point, run=id, step="2") as trap:
         sent = start(rig, "sender", id, to=receiver.id)
         trap.wait()

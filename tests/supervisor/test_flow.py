@@ -150,15 +150,25 @@ def test_a_run_over_its_memory_limit_fails_once_and_spares_its_neighbour(rig):
 
 
 def test_a_deadline_ends_a_tool_that_holds_the_gil_and_a_run_that_only_waits(rig):
-    busy = submit(rig, "hog", deadline=2)
+    busy = submit(rig, "hog", deadline=4)
     idle = submit(rig, "listener", deadline=timedelta(seconds=4))
-    for id, seconds in ((busy, 2), (idle, 4)):
+    for id in (busy, idle):
         with pytest.raises(RunFailed, match="deadline"):
             rig.api.wait(id, timeout=60)
         ended = datetime.fromisoformat(rig.api.log(id)[-1]["time"])
-        assert ended - first_start(rig, id) >= timedelta(seconds=seconds)
+        assert ended - first_start(rig, id) >= timedelta(seconds=4)
     (pid,) = rig.ledger()
     until(lambda: not alive(int(pid)))
+
+
+def test_a_deadline_needs_no_free_slot(rig):
+    id = submit(rig, "listener", deadline=1)
+    others = [submit(rig, input={"gate": "gate"}) for _ in range(4)]
+    rig.noted("at gate", 4)
+    with pytest.raises(RunFailed, match="deadline"):
+        rig.api.wait(id, timeout=60)
+    rig.open("gate")
+    assert [rig.api.wait(other) for other in others] == others
 
 
 def test_a_child_takes_a_queue_and_a_deadline_of_its_own(rig):
