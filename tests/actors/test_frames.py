@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors._wire.frames import BadFrame, Splitter, frame
+from tests.fuzz import fuzz
 
 
 @given(st.lists(st.binary()), st.lists(st.integers(0, 200)), st.binary(min_size=1))
@@ -18,3 +19,7 @@ def test_payloads_survive_any_chunking_and_half_a_frame_is_dropped(payloads, cut
 def test_a_frame_over_the_cap_is_refused_from_its_header():
     with pytest.raises(BadFrame, match="limit"):
         Splitter().feed(b"\xff\xff\xff\xff")
+
+
+def test_mutated_frames_crash_neither_the_decoder_nor_the_journal():
+    assert fuzz(3000, seed=1).keys() == {"decoded", "rejected", "applied", "refused"}
