@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import trio
 
 from actors._journal.commands import Changed
-from actors._journal.records import FINISHED, Run
+from actors._journal.records import Run
 from actors._wire.messages import Notice
 from supervisor._protocol import Environment
 
@@ -63,7 +63,7 @@ class Demand:
 
     def settle(self, run: Run, change: Changed) -> None:
         """``change`` is of the run, or of a parked one that blocks it."""
-        if change.run.status == "parked" or change.run.status in FINISHED:
+        if change.run.status == "parked" or change.end:  # News of an end may come without it.
             for waiter in self.of(run):
                 waiter.answer = change
                 waiter.answered.set()
