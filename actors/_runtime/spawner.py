@@ -20,6 +20,7 @@ from actors._errors import UsageError
 from actors._failure import describe
 from actors._journal.commands import FromJournal
 from actors._runtime import process
+from actors._runtime.rehearsal import rehearse
 from actors._runtime.sources import Sources
 from actors._text import storable
 from actors._wire import messages as m
@@ -54,6 +55,7 @@ class _Spawner:
         for incoming in (m.ToActor, FromJournal):
             decoder(incoming)
         _os.tag_address()
+        rehearse(vars(self._module))
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         if gc.get_threshold()[0] == _WHILE_IMPORTING:  # Unless the app has chosen its own.

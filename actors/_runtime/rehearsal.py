@@ -1,0 +1,77 @@
+"""What a spawner does before its first fork, so that each child writes to fewer shared pages.
+
+Those copies are most of what an actor costs, in time and in memory.
+"""
+
+from __future__ import annotations
+
+import gc
+import socket
+from typing import Any
+
+import trio
+
+from actors import _crashpoints as crashpoints
+from actors._actor import Actor
+from actors._context import Context
+from actors._journal import commands as c
+from actors._journal.client import JournalClient
+from actors._journal.records import App, Code, Event, Run
+from actors._runtime.engine import Engine
+from actors._runtime.history import History
+from actors._tool import Tool, tool
+from actors._wire.channel import Channel
+from actors._wire.link import Link
+
+_RUNS = 10  # The interpreter rewrites a function's bytecode during its first several calls.
+
+
+class _Nobody:
+    watched = crowded = False
+
+    def tell(self, message: object) -> None:
+        """There is no supervisor."""
+
+    def die(self, why: str) -> Any:
+        raise RuntimeError(why)
+
+
+@tool(idempotent=True)
+async def _echo(text: str) -> str:
+    return text
+
+
+async def _play() -> None:
+    """An attempt of two steps, against a journal that agrees to everything and stores nothing."""
+    ours, theirs = socket.socketpair()
+    journal, far = JournalClient(), Link[c.Request](Channel(theirs, c.Request))
+    journal.wait_briefly = lambda: None  # type: ignore[method-assign]
+    run = Run(user="", id="", actor="", code=Code(App("", (), ""), ""), seed="", nonce="")
+
+    async def agree() -> None:
+        async for request in far:
+            far.post(c.Reply(request.op, events=[Event("run_started", value=b"\x80")]))
+
+    async def body(branch: Any) -> None:
+        ctx = Context(engine, branch)
+        await ctx.call(_echo, await ctx.call(_echo, ""))
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(agree)
+        nursery.start_soon(journal.serve, Link(Channel(ours, c.FromJournal)))
+        engine = Engine(run, History(await journal.read(0)), journal, _Nobody(), nursery)
+        await engine.play(body)
+        nursery.cancel_scope.cancel()
+    far.close()
+
+
+def rehearse(names: dict[str, Any]) -> None:
+    """``names`` are the app's globals."""
+    armed, crashpoints.ARMED = crashpoints.ARMED, ""
+    for _ in range(_RUNS):
+        trio.run(_play)
+    crashpoints.ARMED = armed
+    for each in list(names.values()):  # Reading these works them out, and keeps the answer.
+        if type(each) in (Tool, Actor):
+            getattr(each, "_returns" if type(each) is Tool else "_hints")
+    gc.collect(1)
