@@ -247,6 +247,32 @@ MODEL_CHECKERS: tuple[_ModelChecker, ...] = (
     no_uncounted_tokens,
 )
 
+# Every check by name, with the promise that it guards.
+PROMISES = {
+    "contiguous_log": "P2",
+    "one_completion": "P2",
+    "recorded_step_never_reruns": "P3",
+    "faithful_replay": "P3",
+    "recorded_turn_never_repeats": "P3",
+    "faithful_conversation": "P3",
+    "no_repeated_effect": "P4",
+    "no_lost_effect": "P4",
+    "stable_idempotency_keys": "P4",
+    "no_needless_doubt": "P4",
+    "one_live_process": "P5",
+    "no_uncounted_tokens": "P7",
+    "delivered_exactly_once": "P8",
+    "delivered_in_order": "P8",
+    "faithful_mailbox": "P8",
+    "right_result": "",
+    "no_early_timer": "",
+    "one_child_a_spawn": "",
+    "no_stray_runs": "",
+    "valid_requests": "",
+    "sound_store": "",
+    "no_leftovers": "",
+}
+
 
 def check(history: History) -> list[Violation]:
     notes, mentions, requests = defaultdict(list), defaultdict(list), defaultdict(list)

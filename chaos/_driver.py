@@ -33,6 +33,7 @@ class Driver:
         self.children: list[Run] = []
         self.calm = threading.Event()
         self.stop = threading.Event()
+        self.reading = threading.RLock()  # Held to read the store, which a power cut rewrites.
         self._client = client
         self._witness = witness
         self._jobs = jobs
@@ -56,13 +57,16 @@ class Driver:
         with self._lock:
             if self.stop.is_set() or (self.calm.is_set() and len(self.runs) >= self._wanted):
                 return None
-            job = next(self._jobs)
-            expected = _workloads.WORKLOADS[job.workload](job.n)
-            self.runs.append(Run(job.id, expected, resolutions=self._resolutions[job.id]))
+            if (job := next(self._jobs, None)) is None:
+                return None
+            expected = job.expected or _workloads.WORKLOADS[job.workload](job.n)
+            resolutions = self._resolutions[job.id]
+            self.runs.append(Run(job.id, expected, resolutions=resolutions, workload=job.workload))
             return job, self.runs[-1]
 
     def _play(self, job: Job, run: Run) -> Any:
-        target, input = _workloads.target(job.workload), _workloads.input_for(job, self._witness)
+        target = job.target or _workloads.target(job.workload)
+        input = _workloads.input_for(job, self._witness)
         if not run.expected.client_letters:
             return self._finish(run, target, input)
         self._client.start(target, input, id=run.id)
@@ -83,7 +87,7 @@ class Driver:
         """Add the descendants of a finished run to the history, to be judged like any other."""
         notes = _witness.read(self._witness, run.id) if run.expected.children else []
         for id, key in {x.peer: x.key for x in notes if x.kind == "spawned"}.items():
-            child = Run(id, run.expected.children[key], parent=run.id)
+            child = Run(id, run.expected.children[key], parent=run.id, workload=run.workload)
             child.resolutions = self._resolutions[id]
             self.children.append(child)
             child.result, child.error = self._client.wait(id), None
@@ -106,7 +110,9 @@ class Driver:
 
     def _resolve(self, id: str) -> None:
         """Do what a careful person would: look at the world, and say what happened."""
-        for doubt in self._client.show(id)["in_doubt"]:
+        with self.reading:
+            doubts = self._client.show(id)["in_doubt"]
+        for doubt in doubts:
             key = _key_of(doubt)
             effect = _witness.effect(self._witness, id, key)
             if effect is None:

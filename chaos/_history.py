@@ -1,4 +1,7 @@
-"""Everything that happened in one trial, as plain data. The checkers see nothing else."""
+"""Everything that happened in one trial, as plain data. The checkers see nothing else.
+
+Every ``time`` is in seconds since the trial began, on the monotonic clock.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,9 @@ import msgspec
 Guarantee = Literal["at_most_once", "reconciled", "idempotent"]
 NoteKind = Literal[
     "began", "effect", "seen", "sent", "received", "spawned", "born", "armed", "fired"
+]
+DisturbanceKind = Literal[
+    "pause", "disk_full", "write_error", "sync_error", "clock_jump", "power_loss"
 ]
 
 
@@ -33,6 +39,7 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     guarantee: Guarantee | None = None
     idempotency_key: str | None = None
     peer: str = ""
+    time: float = 0.0
 
 
 class Kill(msgspec.Struct, frozen=True):
@@ -42,6 +49,17 @@ class Kill(msgspec.Struct, frozen=True):
     role: str
     pid: int
     run: str | None = None
+
+
+class Disturbance(msgspec.Struct, frozen=True):
+    """A fault other than a kill. `amount` is the seconds of a jump, or the pages that a cut lost."""
+
+    time: float
+    end: float
+    kind: DisturbanceKind
+    role: str | None = None
+    run: str | None = None
+    amount: float = 0.0
 
 
 class Expected(msgspec.Struct, frozen=True):
@@ -78,6 +96,10 @@ class Event(msgspec.Struct, frozen=True):
     seq: int
     kind: str
     value: Any = None
+    time: float = 0.0
+    step: str | None = None
+    name: str | None = None
+    info: Any = None
 
 
 class Run(msgspec.Struct):
@@ -90,6 +112,7 @@ class Run(msgspec.Struct):
     log: list[Event] = []
     counted_tokens: int = 0
     parent: str | None = None
+    workload: str = ""
 
 
 class History(msgspec.Struct):
@@ -103,6 +126,9 @@ class History(msgspec.Struct):
     store_problems: list[str] = []
     leftovers: list[str] = []
     duration_s: float = 0.0
+    faults: list[Disturbance] = []
+    calm_at: float = 0.0
+    command: str = ""
 
 
 def save(history: History, path: Path) -> None:

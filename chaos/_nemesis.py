@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
+from chaos import _witness
 from chaos._history import Kill
 from chaos._plan import Fault
-from chaos._tree import Tree, wait_until
+from chaos._scene import Trial
+from chaos._tree import wait_until
 
 _PROGRESS_TIMEOUT_S = 3.0
 _VICTIM_TIMEOUT_S = 3.0
@@ -18,16 +18,10 @@ _MAX_MISSES_IN_A_ROW = 20
 
 
 class Nemesis:
-    """`roster` lists processes as ``perdure ps`` does; `progress` counts the witness's lines."""
-
-    def __init__(
-        self, tree: Tree, roster: Callable[[], list[dict[str, Any]]], progress: Callable[[], int]
-    ) -> None:
-        self.kills: list[Kill] = []
-        self.stop = threading.Event()
-        self._tree = tree
-        self._roster = roster
-        self._progress = progress
+    def __init__(self, trial: Trial) -> None:
+        self.kills, self.stop, self._now = trial.kills, trial.stop, trial.now
+        self._tree, self._roster = trial.tree, trial.client.ps
+        self._progress = _witness.Counter(str(trial.witness)).lines
 
     def run(self, faults: Iterable[Fault], wanted: int) -> None:
         """Go on until `wanted` kills have landed, or there is plainly nobody left to kill."""
@@ -51,7 +45,7 @@ class Nemesis:
             return False
         row = rows[int(fault.pick * len(rows))]
         victim = self._tree.member(row["pid"])
-        when = time.time()
+        when = self._now()
         if victim is None or not self._tree.kill(victim):
             return False
         self.kills.append(Kill(when, fault.role, victim.pid, row["run"]))

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from chaos._history import Expected
 
 ROLES = ("actor", "journal", "spawner", "supervisor")
+FAULTS = ("kill", "multi", "tree", "pause", "disk", "clock", "power")
 
 _DECK = ("actor",) * 5 + ("journal",) * 2 + ("spawner", "supervisor")
 _SHARE_DURING_RECOVERY = 0.2
@@ -18,11 +22,14 @@ _MAX_RECOVERY_DELAY_S = 0.3
 
 @dataclass(frozen=True)
 class Job:
-    """One run to make."""
+    """One run to make. A workload that is not built in needs a `target` and what is `expected`."""
 
     id: str
     workload: str
     n: int
+    target: str | None = None
+    expected: Expected | None = None
+    input: Mapping[str, Any] | None = None  # By default, `witness` and `n`.
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import psutil
 
@@ -50,20 +52,31 @@ class Tree:
     def members(self) -> list[Member]:
         return [member for member in map(self.member, psutil.pids()) if member]
 
-    def kill(self, member: Member) -> bool:
-        """SIGKILL a member and wait for its death. False if it was gone, or never was ours."""
-        try:
+    def signal(self, member: Member, number: int) -> psutil.Process | None:
+        """The process that was signalled. None if it was gone, or never was ours."""
+        with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(member.pid)
-            if self.member(member.pid) != member:
-                return False
-            process.kill()  # psutil compares the start time once more.
-        except psutil.NoSuchProcess:
-            return False
-        return wait_until(lambda: _is_dead(process), _DEATH_TIMEOUT_S)
+            if self.member(member.pid) == member:
+                process.send_signal(number)  # psutil compares the start time once more.
+                return process
+        return None
+
+    def kill(self, member: Member) -> bool:
+        return bool(self.kill_together([member]))
+
+    def kill_together(self, members: Iterable[Member]) -> list[Member]:
+        """SIGKILL all before waiting for any. Returns those that were alive and now are dead."""
+        hit = [(x, process) for x in members if (process := self.signal(x, signal.SIGKILL))]
+        return [x for x, process in hit if wait_until(partial(_is_dead, process), _DEATH_TIMEOUT_S)]
 
     def kill_all(self) -> None:
         """Go on until a pass finds nobody, because a victim may have just forked."""
-        wait_until(lambda: not [self.kill(x) for x in self.members()], _DEATH_TIMEOUT_S)
+
+        def found_nobody() -> bool:
+            self.kill_together(members := self.members())
+            return not members
+
+        wait_until(found_nobody, _DEATH_TIMEOUT_S)
 
 
 def describe(member: Member) -> str:

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import msgspec
 
 from actors import PerdureError
 from chaos import _plan, _witness
 from chaos._driver import Driver, in_thread
 from chaos._history import Event, History
+from chaos._machine import open_machine
 from chaos._model import Model, pointed_at
 from chaos._nemesis import Nemesis
-from chaos._tree import Tree, describe, open_tree, wait_until
+from chaos._scene import Trial
+from chaos._tree import describe, open_tree, wait_until
 from chaos._workloads import WORKLOADS
 from supervisor.api import connect
 
@@ -25,14 +33,27 @@ _STALL_TIMEOUT_S = 90.0
 _EXIT_TIMEOUT_S = 15.0
 _TICK_S = 0.25
 
+__all__ = ["Progress", "Settings", "Trial", "run_trial", "store_problems"]
+
 Progress = Callable[[int, int], None]  # Given the kills landed and the runs completed so far.
 
 
 @dataclass(frozen=True)
 class Settings:
+    """`fault_phase` takes the place of the nemesis, and `jobs` of the seed's jobs.
+
+    Runs are made until the fault phase has returned and `runs` are made, or `jobs` are used up.
+    `env` is added to the environment of every process.
+    """
+
     seed: int
     runs: int
     kills: int
+    fault_phase: Callable[[Trial], None] | None = None
+    jobs: Sequence[_plan.Job] | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    command: str = ""
+    faults: Sequence[str] = ("kill",)
 
 
 def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
@@ -41,44 +62,57 @@ def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
     store, witness = folder / "journal.db", folder / "witness.jsonl"
     witness.touch()
     model = Model()
-    with model.mock, pointed_at(model.mock), open_tree() as tree:
-        history = _work_under_fire(settings, tree, str(store), str(witness), progress)
+    with (
+        model.mock,
+        pointed_at(model.mock),
+        patch.dict(os.environ, settings.env),
+        open_machine(folder / "machine", store, power_loss="power" in settings.faults) as machine,
+        open_tree() as tree,
+    ):
+        client = connect(store=str(store))
+        jobs = (
+            _plan.jobs(settings.seed, list(WORKLOADS)) if settings.jobs is None else settings.jobs
+        )
+        driver = Driver(client, str(witness), iter(jobs), settings.runs)
+        trial = Trial(folder, store, witness, tree, client, driver, machine, started)
+        history = _work_under_fire(settings, trial, progress)
         wait_until(lambda: not tree.members(), _EXIT_TIMEOUT_S, poll_s=0.05)
         history.leftovers = [describe(member) for member in tree.members()]
-    history.witness = _witness.read(str(witness))
+    notes = _witness.read(str(witness))
+    history.witness = [msgspec.structs.replace(x, time=x.time - started) for x in notes]
     history.requests = model.requests()
     history.store_problems = store_problems(store)
-    _read_logs(history, str(store))
-    history.duration_s = time.monotonic() - started
+    _read_logs(history, str(store), time.time() - trial.now())
+    history.duration_s = trial.now()
     return history
 
 
-def _work_under_fire(
-    settings: Settings, tree: Tree, store: str, witness: str, progress: Progress
-) -> History:
-    client = connect(store=store)
-    driver = Driver(client, witness, _plan.jobs(settings.seed, list(WORKLOADS)), settings.runs)
-    nemesis = Nemesis(tree, client.ps, _witness.Counter(witness).lines)
+def _work_under_fire(settings: Settings, trial: Trial, progress: Progress) -> History:
+    driver = trial.driver
+    history = History(settings.seed, settings.kills, trial.kills, [], [], faults=trial.faults)
+    history.command = settings.command
 
     def fault_phase() -> None:
-        nemesis.run(_plan.faults(settings.seed), settings.kills)
+        if settings.fault_phase:
+            settings.fault_phase(trial)
+        else:
+            Nemesis(trial).run(_plan.faults(settings.seed), settings.kills)
+        history.calm_at = trial.now()
         driver.calm.set()
 
     def tick() -> None:
-        progress(len(nemesis.kills), sum(run.error is None for run in driver.runs))
-        if driver.stop.is_set():
-            nemesis.stop.set()
+        progress(len(trial.kills), sum(run.error is None for run in driver.runs))
 
     try:
         workers = [driver.work] * min(settings.runs, _PARALLEL_RUNS)
-        _watch([in_thread(x) for x in (fault_phase, *workers)], _witness.Counter(witness), tick)
+        tasks = [in_thread(x) for x in (fault_phase, *workers)]
+        _watch(tasks, _witness.Counter(str(trial.witness)), tick)
     finally:
-        driver.stop.set()
-        nemesis.stop.set()
+        trial.stop.set()
         # A supervisor that hangs must not hang us; it will be reported as a leftover.
-        wait([in_thread(client.close)], _EXIT_TIMEOUT_S)
-    runs = [*driver.runs, *driver.children]
-    return History(settings.seed, settings.kills, nemesis.kills, runs, witness=[])
+        wait([in_thread(trial.client.close)], _EXIT_TIMEOUT_S)
+    history.runs = [*driver.runs, *driver.children]
+    return history
 
 
 def _watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[[], None]) -> None:
@@ -95,7 +129,7 @@ def _watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[
             lines, deadline = witness.lines(), time.monotonic() + _STALL_TIMEOUT_S
 
 
-def _read_logs(history: History, store: str) -> None:
+def _read_logs(history: History, store: str, began: float) -> None:
     with connect(store=store) as client:
         try:
             history.stored_ids = [row["id"] for row in client.list()]
@@ -103,10 +137,22 @@ def _read_logs(history: History, store: str) -> None:
             history.store_problems.append(f"the runs cannot be listed: {error}")
         for run in history.runs:
             try:
-                run.log = [Event(x["seq"], x["kind"], x["value"]) for x in client.log(run.id)]
+                run.log = [_event(x, began) for x in client.log(run.id)]
                 run.counted_tokens = client.show(run.id)["usage"]["tokens"]
             except PerdureError as error:
                 history.store_problems.append(f"the log of {run.id} cannot be read: {error}")
+
+
+def _event(row: dict[str, Any], began: float) -> Event:
+    return Event(
+        row["seq"],
+        row["kind"],
+        row["value"],
+        datetime.fromisoformat(row["time"]).timestamp() - began,
+        row["step"],
+        row["name"],
+        row["info"],
+    )
 
 
 def store_problems(store: Path) -> list[str]:

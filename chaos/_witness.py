@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ _decoder = msgspec.json.Decoder(Note)
 
 def write(path: str, note: Note) -> None:
     """Append one line with one system call, so that writers never interleave."""
+    note = msgspec.structs.replace(note, time=time.monotonic())
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
     try:
         os.write(descriptor, b"\n" + msgspec.json.encode(note))

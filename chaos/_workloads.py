@@ -138,6 +138,8 @@ def target(workload: str) -> str:
 
 
 def input_for(job: Job, witness: str) -> dict[str, Any]:
+    if job.input is not None:
+        return dict(job.input)
     if job.workload == "agent":
         return {"prompt": _model.prompt(witness, job.id, job.n)}
     return {"witness": witness, "n": job.n}
