@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from chaos import _history, _report
+from chaos import _history, _progress, _report, _report_html
 from chaos._trial import Settings, run_trial
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 3}
@@ -25,7 +25,7 @@ def main() -> int:
     seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up after `timeout`, too.
     try:
-        summary = _judge(Settings(seed, options.runs, options.kills))
+        summary = _judge(Settings(seed, options.runs, options.kills), options.report)
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr)
         return _INTERRUPTED
@@ -33,25 +33,19 @@ def main() -> int:
     return _EXIT_CODES[summary["verdict"]]
 
 
-def _judge(settings: Settings) -> dict[str, Any]:
+def _judge(settings: Settings, report: Path | None) -> dict[str, Any]:
     """Run a trial in a temporary folder, which is kept only if it holds a failure."""
     command = (
         f"python -m chaos --seed {settings.seed} --runs {settings.runs} --kills {settings.kills}"
     )
-    live = sys.stderr.isatty()
-
-    def progress(kills: int, runs: int) -> None:
-        if live:
-            text = f"{kills} of {settings.kills} kills landed, {runs} runs completed"
-            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
-
     print(f"running: {command}", file=sys.stderr)
     folder, keep = Path(tempfile.mkdtemp(prefix="perdure-chaos-")).resolve(), False
     try:
-        history = run_trial(settings, folder, progress)
-        if live:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        with _progress.open_progress(sys.stderr, settings.kills) as progress:
+            history = run_trial(settings, folder, progress)
         summary = _report.summarize(history)
+        if report:
+            _report_html.write(report, history, summary)
         if keep := summary["verdict"] == "fail":
             _history.save(history, folder / "history.json")
             print(f"the store, witness and history are kept in {folder}", file=sys.stderr)
@@ -85,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="kills to land (default: %(default)s)",
     )
+    add("--report", type=_report_html.destination, metavar="FILE.html", help="also write a page")
     add("--json", action="store_true", help="print the report as one JSON object")
     return parser
 
