@@ -22,7 +22,7 @@ from actors import PerdureError, UsageError
 from actors import _codec as codec
 from actors._submission import encode_input, identify
 from actors._text import inert
-from chaos import _own_plan, _own_replies
+from chaos import _own_plan
 from chaos._model import pointed_at
 from chaos._own_bench import Bench, open_bench
 from chaos._own_judge import judge, verdict
@@ -166,6 +166,8 @@ def _model(test: _Test) -> Iterator[Mapping[str, Any] | None]:
     if test.from_run is None:
         yield test.input
         return
+    from chaos import _own_replies  # Here, or a spawner of a test module would load the SDK.
+
     recording = _own_replies.read(test.from_run, test.store, test.user)
     with MockAnthropic(recording.answer) as mock, pointed_at(mock):
         yield recording.input if test.input is None else test.input
