@@ -123,10 +123,10 @@ def session_mark(pid: int) -> str:
 
 
 def tag_of(pid: int) -> str | None:
-    """None if the process shows no environment at all, as in the middle of an exec."""
+    """None if it cannot be told yet: in the middle of an exec, a process shows no environment."""
     if LINUX:
         if not (environment := _read(f"/proc/{pid}/environ")):
-            return None
+            return "" if _has_no_environment(pid) else None
         tag = (b"\0" + environment).partition(f"\0{TAG}=".encode())[2]
         return tag[:TAG_CHARS].decode(errors="replace")
     import psutil
@@ -134,6 +134,14 @@ def tag_of(pid: int) -> str | None:
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).environ().get(TAG, "")
     return ""
+
+
+def _has_no_environment(pid: int) -> bool:
+    """The kernel sets the start of a program's code last, once the environment is in place."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) < 49 or fields[20] == b"0":  # It is gone, or has given up its memory.
+        return True
+    return fields[23] != b"0" and fields[47] == fields[48]
 
 
 def identify(pid: int) -> ProcessId:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import time
@@ -10,6 +11,8 @@ from collections.abc import Iterable
 
 from actors import _os
 from actors._journal.records import ProcessId, Run
+
+_EXEC_S = 2.0
 
 
 def tag(store: str, run: Run) -> str:
@@ -39,9 +42,17 @@ def sweep(store: str, runs: Iterable[Run]) -> set[int]:
 
 
 def _tag_of(pid: int, earliest: int) -> str:
-    if (found := _os.tag_of(pid)) is None and (_os.started(pid) or -1) >= earliest:
-        time.sleep(0.001)
-        found = _os.tag_of(pid)
+    if (found := _os.tag_of(pid)) is not None:
+        return found
+    start = _os.started(pid)
+    return "" if start is None or start < earliest else _tag_after_exec(pid, start)
+
+
+@functools.lru_cache(maxsize=64)  # A stranger that is stuck in its exec costs one wait.
+def _tag_after_exec(pid: int, start: int) -> str:
+    deadline = time.monotonic() + _EXEC_S
+    while (found := _os.tag_of(pid)) is None and time.monotonic() < deadline:
+        time.sleep(0.0005)
     return found or ""
 
 

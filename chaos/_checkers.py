@@ -7,6 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from chaos._checkers_faults import (
+    Timeline,
+    doubt_matches_a_fault,
+    no_collateral_death,
+    no_early_timer,
+)
 from chaos._history import History, Note, Request, Run
 
 Verdict = Literal["pass", "fail", "unknown"]
@@ -112,14 +118,28 @@ def no_needless_doubt(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"{resolution.key} is {resolution.guarantee}, yet a person had to resolve it"
 
 
-def no_early_timer(run: Run, notes: list[Note]) -> Iterator[str]:
-    """A replay arms a timer again, so only its earliest due time binds."""
-    armed = _values(notes, "armed")
-    for key, times in _values(notes, "fired").items():
-        if key not in armed:
-            yield f"{key} timed out, though it had no timeout"
-        elif (early_s := min(map(float, armed[key])) - min(map(float, times))) > 0:
-            yield f"the timer {key} fired {early_s:.3g} s early"
+def acknowledged_is_kept(run: Run, notes: list[Note]) -> Iterator[str]:
+    """An actor is handed a result only once the journal has acknowledged it."""
+    stored = {event.value for event in run.log if isinstance(event.value, str)}
+    returned = _values(notes, "effect")
+    for key, values in _values(notes, "seen").items():
+        for value in sorted(values & returned[key] - stored):
+            yield f"the journal acknowledged {value!r} for {key}, and the store does not hold it"
+
+
+def no_surviving_descendant(run: Run, notes: list[Note]) -> Iterator[str]:
+    for note in notes:
+        if note.kind == "outlived":
+            yield f"process {note.pid} began while a descendant of an earlier attempt was alive"
+
+
+def code_change_parks(run: Run, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
+    told = [note.value for note in mentions if note.kind == "diverged"]
+    if (tool := run.expected.diverges_at) and run.error is None and not told:
+        yield f"its call of {tool} was edited away, and it went on without parking"
+    for message in told:
+        if tool not in message:
+            yield f"it parked without naming its call of {tool}: {message}"
 
 
 def faithful_mailbox(run: Run, notes: list[Note]) -> Iterator[str]:
@@ -236,11 +256,17 @@ CHECKERS: tuple[_Checker, ...] = (
     stable_idempotency_keys,
     one_live_process,
     no_needless_doubt,
-    no_early_timer,
+    acknowledged_is_kept,
+    no_surviving_descendant,
     faithful_mailbox,
     delivered_in_order,
 )
-PEER_CHECKERS: tuple[_PeerChecker, ...] = (delivered_exactly_once, one_child_a_spawn)
+PEER_CHECKERS: tuple[_PeerChecker, ...] = (
+    delivered_exactly_once,
+    one_child_a_spawn,
+    code_change_parks,
+)
+FAULT_CHECKERS = (doubt_matches_a_fault, no_collateral_death, no_early_timer)
 MODEL_CHECKERS: tuple[_ModelChecker, ...] = (
     recorded_turn_never_repeats,
     faithful_conversation,
@@ -249,6 +275,7 @@ MODEL_CHECKERS: tuple[_ModelChecker, ...] = (
 
 # Every check by name, with the promise that it guards.
 PROMISES = {
+    "acknowledged_is_kept": "P1",
     "contiguous_log": "P2",
     "one_completion": "P2",
     "recorded_step_never_reruns": "P3",
@@ -259,11 +286,15 @@ PROMISES = {
     "no_lost_effect": "P4",
     "stable_idempotency_keys": "P4",
     "no_needless_doubt": "P4",
+    "doubt_matches_a_fault": "P4",
     "one_live_process": "P5",
+    "no_surviving_descendant": "P5",
+    "no_collateral_death": "P6",
     "no_uncounted_tokens": "P7",
     "delivered_exactly_once": "P8",
     "delivered_in_order": "P8",
     "faithful_mailbox": "P8",
+    "code_change_parks": "P9",
     "right_result": "",
     "no_early_timer": "",
     "one_child_a_spawn": "",
@@ -299,6 +330,13 @@ def check(history: History) -> list[Violation]:
         for checker in MODEL_CHECKERS
         for message in checker(run, notes[run.id], requests[run.id])
     ]
+    faults = Timeline(history)
+    found += [
+        Violation(checker.__name__, run.id, message)
+        for run in history.runs
+        for checker in FAULT_CHECKERS
+        for message in checker(run, notes[run.id], faults)
+    ]
     found += [
         Violation("valid_requests", x.run or None, f"the mock refused turn {x.turn}: {x.error}")
         for x in history.requests
@@ -314,5 +352,6 @@ def verdict(history: History, violations: list[Violation]) -> Verdict:
     """A clean history proves nothing unless the kills that were asked for landed."""
     if violations:
         return "fail"
-    tested = history.runs and len(history.kills) >= max(history.kills_wanted, 1)
-    return "pass" if tested else "unknown"
+    landed = (history.kills or history.faults) and len(history.kills) >= history.kills_wanted
+    whole = not (history.sweep and history.sweep.missed)
+    return "pass" if history.runs and landed and whole else "unknown"

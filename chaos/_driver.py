@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from actors import RunParked
-from chaos import _witness, _workloads
+from chaos import _hazards, _witness, _workloads
 from chaos._history import Resolution, Run
 from chaos._plan import Job
 from chaos._probe import Letter, Probe
@@ -28,7 +28,10 @@ _MAX_PAUSE_S = 0.1
 class Driver:
     """Call `work` from several threads. They make at least `wanted` runs, and more until `calm`."""
 
-    def __init__(self, client: Client, witness: str, jobs: Iterator[Job], wanted: int) -> None:
+    def __init__(
+        self, client: Client, witness: str, jobs: Iterator[Job], wanted: int, started: float
+    ) -> None:
+        self._started = started
         self.runs: list[Run] = []
         self.children: list[Run] = []
         self.calm = threading.Event()
@@ -65,7 +68,7 @@ class Driver:
             return job, self.runs[-1]
 
     def _play(self, job: Job, run: Run) -> Any:
-        target = job.target or _workloads.target(job.workload)
+        target = job.target or _workloads.target(job, self._witness)
         input = _workloads.input_for(job, self._witness)
         if not run.expected.client_letters:
             return self._finish(run, target, input)
@@ -104,6 +107,9 @@ class Driver:
                     self._resolve(parked.id)
                 elif parked.reason == "crash_loop":
                     run.crash_loops += 1
+                elif parked.reason == "diverged" and run.expected.diverges_at:
+                    Probe(self._witness, CLIENT).note("diverged", parks, parked, peer=run.id)
+                    _hazards.write_original(self._witness, run.id)
                 else:
                     raise
         raise RuntimeError(f"the run parked {_MAX_PARKS_A_RUN} times")
@@ -113,13 +119,15 @@ class Driver:
         with self.reading:
             doubts = self._client.show(id)["in_doubt"]
         for doubt in doubts:
-            key = _key_of(doubt)
+            key, when = _key_of(doubt), time.monotonic() - self._started
             effect = _witness.effect(self._witness, id, key)
             if effect is None:
                 self._client.resolve(id, retry=True, step=doubt["step"])
             else:
                 self._client.resolve(id, done=effect.value, step=doubt["step"])
-            resolution = Resolution(key, GUARANTEES[doubt["name"]], effect is not None)
+            resolution = Resolution(
+                key, GUARANTEES[doubt["name"]], effect is not None, doubt["step"], when
+            )
             self._resolutions[id].append(resolution)
 
 

@@ -12,7 +12,18 @@ import msgspec
 
 Guarantee = Literal["at_most_once", "reconciled", "idempotent"]
 NoteKind = Literal[
-    "began", "effect", "seen", "sent", "received", "spawned", "born", "armed", "fired"
+    "began",
+    "effect",
+    "seen",
+    "sent",
+    "received",
+    "spawned",
+    "born",
+    "armed",
+    "fired",
+    "crashed",
+    "outlived",
+    "diverged",
 ]
 DisturbanceKind = Literal[
     "pause", "disk_full", "write_error", "sync_error", "clock_jump", "power_loss"
@@ -29,6 +40,8 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     timed out. ``spawned``: the spawn `key` gave the child `peer`. ``born``: this run is what
     `peer` started with its spawn `key`. ``armed``: a timer is about to be set, and is due no
     sooner than the time `value`. ``fired``: it had gone off by the time `value`.
+    ``crashed``: the process is about to end by its own doing. ``outlived``: it found a descendant
+    of an earlier attempt alive. ``diverged``: the client was told `value` when `peer` parked so.
     """
 
     kind: NoteKind
@@ -70,6 +83,7 @@ class Expected(msgspec.Struct, frozen=True):
     field: str | None = None  # The part of the result that can be predicted, if not all of it.
     children: dict[str, Expected] = {}  # By the key of their spawn.
     client_letters: int = 0  # How many the run needs from the client.
+    diverges_at: str = ""  # The tool that the run's edit to its own code replaces.
 
 
 class Resolution(msgspec.Struct, frozen=True):
@@ -78,6 +92,8 @@ class Resolution(msgspec.Struct, frozen=True):
     key: str
     guarantee: Guarantee
     happened: bool
+    step: str = ""
+    time: float = 0.0
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -115,6 +131,14 @@ class Run(msgspec.Struct):
     workload: str = ""
 
 
+class Coverage(msgspec.Struct, frozen=True):
+    """Of a sweep. `skipped` points lie on a path that timing chooses, and did not come up again."""
+
+    planned: int
+    missed: list[str]
+    skipped: list[str]
+
+
 class History(msgspec.Struct):
     seed: int
     kills_wanted: int
@@ -129,6 +153,7 @@ class History(msgspec.Struct):
     faults: list[Disturbance] = []
     calm_at: float = 0.0
     command: str = ""
+    sweep: Coverage | None = None
 
 
 def save(history: History, path: Path) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +14,18 @@ from chaos._history import Expected
 ROLES = ("actor", "journal", "spawner", "supervisor")
 FAULTS = ("kill", "multi", "tree", "pause", "disk", "clock", "power")
 
-_DECK = ("actor",) * 5 + ("journal",) * 2 + ("spawner", "supervisor")
+LETHAL = ("kill", "multi", "tree", "power")
+
+# How often each fault comes. Those from which the system takes a second to recover are rare.
+_KILLS = ("actor",) * 60 + ("journal",) * 8 + ("spawner",) * 2 + ("supervisor",)
+_OTHERS = {"multi": 12, "tree": 1, "pause": 3, "disk": 1, "clock": 1, "power": 1}
+_RARE_WORKLOADS = ("edited",)  # Each of its runs starts three interpreters.
+_RARE_EVERY = 10
 _SHARE_DURING_RECOVERY = 0.2
-_MAX_LINES = 60
+_MAX_LINES = 30
 _MAX_DELAY_S = 0.03
 _MAX_RECOVERY_DELAY_S = 0.3
+_MAX_HOLD_S = 0.6
 
 
 @dataclass(frozen=True)
@@ -34,34 +42,71 @@ class Job:
 
 @dataclass(frozen=True)
 class Fault:
-    """Wait until the witness has grown by `lines`, then for `delay_s`, then kill a `role`.
+    """Wait until the witness has grown by `lines`, then for `delay_s`, then strike.
 
     Counting lines ties the pace to the work done, so a slow machine is tested as hard as a fast
     one. A fault with no lines to wait for tends to fall in the recovery from the one before.
     """
 
-    role: str
+    kind: str
+    roles: tuple[str, ...]  # Whom a kill or a pause hits.
     lines: int
     delay_s: float
-    pick: float  # In [0, 1): which process, when several have the role.
+    hold_s: float  # How long a pause, a broken disk or a clock that is set back lasts.
+    pick: float  # Seeds the choices that depend on who is alive.
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The fault phase ends at whichever comes first."""
+
+    kills: int | None
+    duration_s: float | None = None
+    lethal: bool = True  # If no planned fault kills, each fault counts as one.
+
+    def is_met(self, kills: int, faults: int, now: float) -> bool:
+        return self.room(kills if self.lethal else faults, now) <= 0
+
+    def room(self, kills: int, now: float) -> int:
+        if self.duration_s is not None and now >= self.duration_s:
+            return 0
+        return sys.maxsize if self.kills is None else self.kills - kills
 
 
 def jobs(seed: int, workloads: Sequence[str]) -> Iterator[Job]:
     """Every workload comes once before any comes again."""
     chance = random.Random(f"jobs {seed}")
     numbers = itertools.count(1)
-    while True:
-        for workload in chance.sample(workloads, len(workloads)):
+    for round in itertools.count():
+        common = [x for x in workloads if x not in _RARE_WORKLOADS]
+        deck = common if common and round % _RARE_EVERY else workloads
+        for workload in chance.sample(deck, len(deck)):
             yield Job(f"{workload}-{next(numbers)}", workload, chance.randrange(1, 1000))
 
 
-def faults(seed: int) -> Iterator[Fault]:
-    """The first four cover the four roles; after them, actors are hit most."""
+def faults(seed: int, kinds: Sequence[str] = FAULTS) -> Iterator[Fault]:
+    """First comes a kill of each role, then each other kind once. After that, most hit actors."""
     chance = random.Random(f"faults {seed}")
-    for deck in itertools.chain([ROLES], itertools.repeat(_DECK)):
-        for role in chance.sample(deck, len(deck)):
-            if chance.random() < _SHARE_DURING_RECOVERY:
-                lines, delay_s = 0, chance.uniform(0, _MAX_RECOVERY_DELAY_S)
-            else:
-                lines, delay_s = chance.randint(1, _MAX_LINES), chance.uniform(0, _MAX_DELAY_S)
-            yield Fault(role, lines, delay_s, chance.random())
+    others = [kind for kind in _OTHERS if kind in kinds]
+    deck = [*_KILLS * ("kill" in kinds), *(x for x in others for _ in range(_OTHERS[x]))]
+    openings = [ROLES * ("kill" in kinds), [x for x in others if x not in LETHAL]]
+    openings.append([x for x in others if x in LETHAL])
+    for cards in itertools.chain(openings, itertools.repeat(deck)):
+        for card in chance.sample(cards, len(cards)):
+            yield _fault(card, chance)
+
+
+def _fault(card: str, chance: random.Random) -> Fault:
+    if chance.random() < _SHARE_DURING_RECOVERY:
+        lines, delay_s = 0, chance.uniform(0, _MAX_RECOVERY_DELAY_S)
+    else:
+        lines, delay_s = chance.randint(1, _MAX_LINES), chance.uniform(0, _MAX_DELAY_S)
+    if card in ROLES:
+        kind, roles = "kill", [card]
+    elif card == "pause":
+        kind, roles = card, [chance.choice(ROLES)]
+    else:
+        kind, roles = card, chance.sample(_KILLS, chance.randint(2, len(ROLES)))
+    return Fault(
+        kind, tuple(roles), lines, delay_s, chance.uniform(0, _MAX_HOLD_S), chance.random()
+    )

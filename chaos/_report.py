@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+import msgspec
+
 from actors._text import one_line
 from chaos import _checkers, _recovery
 from chaos._history import History
@@ -62,6 +64,7 @@ def summarize(history: History) -> dict[str, Any]:
         "checks": _tally(violations),
         "recovery": {role: _recovery.figures(x) for role, x in _recovery.times(history).items()},
         "command": history.command,
+        "sweep": history.sweep and msgspec.structs.asdict(history.sweep),
     }
 
 
@@ -91,7 +94,14 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         "kills": _total(summary["kills"]),
         "other faults": _total(summary["faults"]),
         **{label: text.format_map(summary) for label, text in rows.items()},
+        **({"crash points": _coverage(**summary["sweep"])} if summary["sweep"] else {}),
     }
+
+
+def _coverage(planned: int, missed: list[str], skipped: list[str]) -> str:
+    hit = f"{planned - len(missed) - len(skipped)} of {planned} hit"
+    never = f"; never reached: {', '.join(missed[:5])}" if missed else ""
+    return f"{hit}, {len(skipped)} on paths that timing did not take again{never}"
 
 
 def _total(counts: dict[str, int]) -> str:

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,9 @@ class Trial:
         self.kills += [Kill(when, victims[x]["role"], x.pid, victims[x]["run"]) for x in dead]
         return len(dead)
 
+    def kill_tree(self) -> None:
+        self.kill(self.roster())
+
     def cut_power(self, chance: random.Random) -> None:
         """Kill everything and lose what was not synced. The trial's faults must include power."""
         with self.driver.reading:
@@ -70,19 +74,20 @@ class Trial:
 
     @contextlib.contextmanager
     def _no_supervisor(self) -> Iterator[None]:
-        """The client starts a supervisor whenever it has none, and may get to the lock first."""
-        held: list[int] = []
+        """The client starts a supervisor whenever it has none, unless a daemon seems to be due."""
+        address = Address(str(self.store))
+        with contextlib.ExitStack() as held:
 
-        def seize() -> bool:
-            if (lock := Address(str(self.store)).try_lock("supervisor")) is None:
-                self.tree.kill_all()
-                return False
-            held.append(lock)
-            return True
+            def seize(role: str) -> bool:
+                if (lock := address.try_lock(role)) is not None:
+                    held.callback(os.close, lock)
+                elif role == "supervisor":
+                    self.tree.kill_all()
+                return lock is not None
 
-        if not wait_until(seize, _LOCK_TIMEOUT_S):
-            raise RuntimeError("the supervisor's lock stayed taken, so the power cannot be cut")
-        try:
+            for role in ("daemon", "supervisor"):
+                if not wait_until(partial(seize, role), _LOCK_TIMEOUT_S):
+                    raise RuntimeError(
+                        f"the {role}'s lock stayed taken, so the power cannot be cut"
+                    )
             yield
-        finally:
-            os.close(held[0])

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import msgspec
 
-from actors import PerdureError
 from chaos import _plan, _witness
 from chaos._driver import Driver, in_thread
-from chaos._history import Event, History
+from chaos._history import History
+from chaos._logs import read_logs, store_problems
 from chaos._machine import open_machine
 from chaos._model import Model, pointed_at
 from chaos._nemesis import Nemesis
@@ -32,8 +28,6 @@ _PARALLEL_RUNS = 6
 _STALL_TIMEOUT_S = 90.0
 _EXIT_TIMEOUT_S = 15.0
 _TICK_S = 0.25
-
-__all__ = ["Progress", "Settings", "Trial", "run_trial", "store_problems"]
 
 Progress = Callable[[int, int], None]  # Given the kills landed and the runs completed so far.
 
@@ -48,12 +42,14 @@ class Settings:
 
     seed: int
     runs: int
-    kills: int
+    kills: int | None
     fault_phase: Callable[[Trial], None] | None = None
-    jobs: Sequence[_plan.Job] | None = None
+    jobs: Iterable[_plan.Job] | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     command: str = ""
     faults: Sequence[str] = ("kill",)
+    workloads: Sequence[str] = tuple(WORKLOADS)
+    duration_s: float | None = None
 
 
 def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
@@ -71,9 +67,11 @@ def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
     ):
         client = connect(store=str(store))
         jobs = (
-            _plan.jobs(settings.seed, list(WORKLOADS)) if settings.jobs is None else settings.jobs
+            _plan.jobs(settings.seed, settings.workloads)
+            if settings.jobs is None
+            else settings.jobs
         )
-        driver = Driver(client, str(witness), iter(jobs), settings.runs)
+        driver = Driver(client, str(witness), iter(jobs), settings.runs, started)
         trial = Trial(folder, store, witness, tree, client, driver, machine, started)
         history = _work_under_fire(settings, trial, progress)
         wait_until(lambda: not tree.members(), _EXIT_TIMEOUT_S, poll_s=0.05)
@@ -82,21 +80,24 @@ def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
     history.witness = [msgspec.structs.replace(x, time=x.time - started) for x in notes]
     history.requests = model.requests()
     history.store_problems = store_problems(store)
-    _read_logs(history, str(store), time.time() - trial.now())
+    read_logs(history, store, time.time() - trial.now(), trial.now())
     history.duration_s = trial.now()
     return history
 
 
 def _work_under_fire(settings: Settings, trial: Trial, progress: Progress) -> History:
     driver = trial.driver
-    history = History(settings.seed, settings.kills, trial.kills, [], [], faults=trial.faults)
+    history = History(settings.seed, 0, trial.kills, [], [], faults=trial.faults)
     history.command = settings.command
 
     def fault_phase() -> None:
         if settings.fault_phase:
             settings.fault_phase(trial)
         else:
-            Nemesis(trial).run(_plan.faults(settings.seed), settings.kills)
+            lethal = any(kind in _plan.LETHAL for kind in settings.faults)
+            goal = _plan.Goal(settings.kills, settings.duration_s, lethal)
+            history.kills_wanted = (settings.kills or 0) if lethal and not goal.duration_s else 0
+            Nemesis(trial, goal).run(_plan.faults(settings.seed, settings.faults))
         history.calm_at = trial.now()
         driver.calm.set()
 
@@ -127,38 +128,3 @@ def _watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[
             return
         if witness.lines() > lines:
             lines, deadline = witness.lines(), time.monotonic() + _STALL_TIMEOUT_S
-
-
-def _read_logs(history: History, store: str, began: float) -> None:
-    with connect(store=store) as client:
-        try:
-            history.stored_ids = [row["id"] for row in client.list()]
-        except PerdureError as error:
-            history.store_problems.append(f"the runs cannot be listed: {error}")
-        for run in history.runs:
-            try:
-                run.log = [_event(x, began) for x in client.log(run.id)]
-                run.counted_tokens = client.show(run.id)["usage"]["tokens"]
-            except PerdureError as error:
-                history.store_problems.append(f"the log of {run.id} cannot be read: {error}")
-
-
-def _event(row: dict[str, Any], began: float) -> Event:
-    return Event(
-        row["seq"],
-        row["kind"],
-        row["value"],
-        datetime.fromisoformat(row["time"]).timestamp() - began,
-        row["step"],
-        row["name"],
-        row["info"],
-    )
-
-
-def store_problems(store: Path) -> list[str]:
-    """What SQLite itself finds wrong with the file."""
-    try:
-        with contextlib.closing(sqlite3.connect(f"{store.as_uri()}?mode=ro", uri=True)) as db:
-            return [text for (text,) in db.execute("PRAGMA integrity_check") if text != "ok"]
-    except sqlite3.Error as error:
-        return [f"SQLite cannot read the store: {error}"]

@@ -54,3 +54,8 @@ class Counter:
         self._offset += len(new)
         self._lines += new.count(b"\n")
         return self._lines
+
+
+def beside(path: str, name: str) -> Path:
+    """A scratch file of the trial."""
+    return Path(path).with_name(name)

@@ -9,13 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 from actors import Context, Done, actor
-from chaos import _model, _social
+from chaos import _hazards, _model, _social
 from chaos._history import Expected
 from chaos._plan import Job
 from chaos._probe import Probe, after, keys
 from chaos._tools import charge, compute, fetch, post, send
 
 mailroom, desk, family = _social.mailroom, _social.desk, _social.family
+vandal, litter = _hazards.vandal, _hazards.litter
 
 _CHAIN = (fetch, send, compute, charge, post, fetch, charge, compute)
 _WIDTH = 6
@@ -95,21 +96,17 @@ def _expect_rounds(n: int) -> Expected:
 
 
 @actor
-async def sleeper(ctx: Context, witness: str, n: int) -> dict[str, int]:
+async def sleeper(ctx: Context, witness: str, n: int) -> int:
     probe = Probe(witness, ctx.id)
-    woke_early = 0
     for i, nap_s in enumerate(_NAPS_S):
-        before = await ctx.now()
-        probe.saw(f"time{i}", before)
+        probe.saw(f"time{i}", await ctx.now())
         await probe.sleep(ctx, f"nap{i}", nap_s)
-        woke_early += (await ctx.now() - before).total_seconds() < nap_s
         n = await probe.step(ctx, send, f"wake{i}", n)
-    return {"value": n, "woke_early": woke_early}
+    return n
 
 
 def _expect_sleeper(n: int) -> Expected:
-    result = {"value": after(len(_NAPS_S), n), "woke_early": 0}
-    return Expected([result], keys(len(_NAPS_S), "wake"))
+    return Expected([after(len(_NAPS_S), n)], keys(len(_NAPS_S), "wake"))
 
 
 def _expect_agent(n: int) -> Expected:
@@ -129,12 +126,17 @@ WORKLOADS: dict[str, Callable[[int], Expected]] = {
     "mailroom": _social.expect_mailroom,
     "desk": _social.expect_desk,
     "family": _social.expect_family,
+    "vandal": _hazards.expect_vandal,
+    "litter": _hazards.expect_litter,
+    "edited": _hazards.expect_edited,
 }
 
 
-def target(workload: str) -> str:
-    """All but the agent are reached through this module, so that they share a spawner."""
-    return "chaos._agent:agent" if workload == "agent" else f"{__name__}:{workload}"
+def target(job: Job, witness: str) -> str:
+    """Most are reached through this module, so that they share a spawner."""
+    if job.workload == "edited":
+        return _hazards.write_original(witness, job.id)
+    return "chaos._agent:agent" if job.workload == "agent" else f"{__name__}:{job.workload}"
 
 
 def input_for(job: Job, witness: str) -> dict[str, Any]:

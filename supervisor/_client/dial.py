@@ -16,11 +16,13 @@ from actors import _limits as limits
 from actors import _os
 from actors._errors import StoreError
 from actors._journal.address import Address
+from actors._journal.rules import backoff_s
 from actors._wire.channel import Channel, Closed
 from supervisor import _launch, _seat
 from supervisor._protocol import SOCKET, Answer, Ask, Options, Survey, ToClient, Welcome
 
 _PATIENCE_S = limits.DRAIN_S + 60
+_STARTS = 15  # With their pauses, enough to outlast a burst of kills.
 _LOG_BYTES = 4 * limits.MIB
 
 
@@ -60,13 +62,13 @@ class Dialer:
     def dial(self, wanted: Callable[[], bool]) -> tuple[Channel[ToClient], Welcome]:
         self._address.prepare()
         deadline, starts = time.monotonic() + _PATIENCE_S, 0
-        while time.monotonic() < deadline and starts < limits.DEATHS and wanted():
+        while time.monotonic() < deadline and starts < _STARTS and wanted():
             channel = connect(self._address)
             if channel is None and (lock := self._try_lock()) is not None:
                 channel, starts = self._start(lock), starts + 1
             if channel is not None and (welcome := greeting(channel, deadline)):
                 return channel, welcome
-            time.sleep(0.01)
+            time.sleep(0.01 + backoff_s(starts) / 8 * (channel is not None))
         raise StoreError(
             f"no supervisor for {self._address.path} answers or can be started; "
             f"see {self._address.file('supervisor.log')}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from chaos import _checkers, _history, _report
+from chaos import _checkers, _checkers_faults, _history, _report
 from chaos._history import Event, Expected, History, Kill, Note, Request, Resolution, Run
 
 
@@ -23,7 +23,21 @@ def seen(key, pid, value):
 
 
 def log(*kinds, result=7):
-    return [Event(i, x, result if x == "run_completed" else None) for i, x in enumerate(kinds, 1)]
+    """It starts with the results that the actor saw."""
+    rows = [("step_completed", x) for x in "bc"]
+    rows += [(x, result if x == "run_completed" else None) for x in kinds]
+    return [Event(i, *row) for i, row in enumerate(rows, 1)]
+
+
+def renumbered(*seqs):
+    return [replace(x, seq=seq) for x, seq in zip(log("run_completed"), seqs, strict=True)]
+
+
+def died_at(time):
+    *steps, began, ended, last = log("attempt_started", "attempt_ended", "run_completed")
+    began = replace(began, time=time - 1, info={"process": {"pid": 2}})
+    ended = replace(ended, time=time, info={"died": True, "cause": "killed by SIGKILL"})
+    return with_run(log=[*steps, began, ended, last])
 
 
 # Process 1 dies after an idempotent effect, and process 2 after one that is at most once.
@@ -114,18 +128,35 @@ BROKEN = {
         "never given": with_notes(born("c")),
         "skipped": with_run(expected=Expected([7], [], children={"kid": Expected([1], [])})),
     },
+    "acknowledged_is_kept": {"lost": with_notes(effect("x", 3, "d"), seen("x", 3, "d"))},
+    "no_surviving_descendant": {"alive": with_notes(note("outlived", "descendant"))},
+    "no_collateral_death": {"long after the last kill": died_at(60)},
+    "doubt_matches_a_fault": {
+        "no kill": replace(GOOD, kills=[Kill(0, "journal", 8), Kill(0, "actor", 1, "s")]),
+        "a kill before the step": replace(
+            with_run(resolutions=[Resolution("x", "at_most_once", False, time=61)]),
+            witness=[*WITNESS, replace(began("x", 3), time=60)],
+        ),
+        "after its result": with_run(resolutions=[Resolution("pay", "at_most_once", True, time=1)]),
+    },
+    "code_change_parks": {
+        "went on": with_run(expected=Expected([7], [], diverges_at="get")),
+        "named no step": replace(
+            with_run(expected=Expected([7], [], diverges_at="get")),
+            witness=[*WITNESS, note("diverged", 0, "it parked", peer="r", run="client")],
+        ),
+    },
     "no_stray_runs": {"never started": replace(GOOD, stored_ids=["r", "r/1"])},
     "no_early_timer": {
         "early": with_notes(note("armed", "t", 10.0), note("fired", "t", 9.9)),
         "never set": with_notes(note("fired", "t", 9.9)),
     },
     "contiguous_log": {
-        "gap": with_run(log=[Event(1, "run_started"), Event(3, "run_completed", 7)]),
-        "repeat": with_run(log=[Event(1, "run_started"), Event(1, "run_completed", 7)]),
-        "late start": with_run(log=[Event(2, "run_started"), Event(3, "run_completed", 7)]),
+        "gap": with_run(log=renumbered(1, 2, 4)),
+        "repeat": with_run(log=renumbered(1, 2, 2)),
+        "late start": with_run(log=renumbered(2, 3, 4)),
     },
     "one_completion": {
-        "lost log": with_run(log=[]),
         "none": with_run(log=log("run_started")),
         "two": with_run(log=log("run_started", "run_completed", "run_completed")),
         "failed": with_run(log=log("run_started", "run_failed")),
@@ -145,7 +176,10 @@ BROKEN = {
     "no_lost_effect": {"skipped": with_run(expected=Expected([7], ["get", "pay", "ship"]))},
     "recorded_step_never_reruns": {"idempotent": with_notes(began("get", 4, "idempotent"))},
     "faithful_replay": {
-        "an earlier try": with_notes(seen("get", 4, "a")),
+        "an earlier try": replace(
+            with_run(log=[Event(1, "step_completed", "a"), *renumbered(2, 3, 4)]),
+            witness=[*WITNESS, seen("get", 4, "a")],
+        ),
         "another winner": with_notes(seen("winner", 3, "1"), seen("winner", 4, "2")),
         "another step's value": with_notes(effect("x", 3, "d"), seen("x", 3, "c")),
     },
@@ -205,8 +239,8 @@ def test_replayed_sends_receives_spawns_and_timers_count_once():
 
 
 def test_no_checker_lacks_a_history_that_breaks_it():
-    checkers = (*_checkers.CHECKERS, *_checkers.PEER_CHECKERS, *_checkers.MODEL_CHECKERS)
-    assert {checker.__name__ for checker in checkers} <= BROKEN.keys()
+    assert _checkers.PROMISES.keys() == BROKEN.keys()
+    assert _checkers.check(died_at(1)) == []
 
 
 def test_one_runs_notes_are_not_held_against_another():
@@ -216,7 +250,13 @@ def test_one_runs_notes_are_not_held_against_another():
 
 
 @pytest.mark.parametrize(
-    "changes", [{"kills": [], "kills_wanted": 0}, {"kills_wanted": 3}, {"runs": []}]
+    "changes",
+    [
+        {"kills": [], "kills_wanted": 0, "runs": [replace(RUN, resolutions=[])]},
+        {"kills_wanted": 3},
+        {"runs": []},
+        {"sweep": _history.Coverage(5, ["chain: actor.before_tool"], [])},
+    ],
 )
 def test_a_clean_history_that_was_not_put_to_the_test_is_unknown(changes):
     assert _report.summarize(replace(GOOD, **changes))["verdict"] == "unknown"
@@ -232,10 +272,10 @@ def test_a_saved_history_reads_back_the_same(tmp_path):
     assert _history.load(tmp_path / "history.json") == history
 
 
-@pytest.mark.parametrize("module", [_checkers, _history])
+@pytest.mark.parametrize("module", [_checkers, _checkers_faults, _history])
 def test_the_checkers_share_no_code_with_what_they_judge(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = [x.module for x in nodes if isinstance(x, ast.ImportFrom)]
     imported += [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
     ours = {name for name in imported if name.startswith(("actors", "supervisor", "chaos"))}
-    assert ours <= {"chaos._history"}
+    assert ours <= {"chaos._history", "chaos._checkers_faults"}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from chaos import _checkers, _history, _model
+from chaos import _flags, _model
 from chaos._workloads import WORKLOADS
 from tests.lab import until
 
@@ -33,8 +33,19 @@ async def once(ctx: Context, witness: str, n: int) -> int:
 if __name__ == "__main__":
     _workloads.WORKLOADS.clear()
     _workloads.WORKLOADS["once"] = lambda n: Expected([2 * n + 1], ["mail"])
-    _workloads.target = lambda name: f"{__file__}:{name}"
+    _workloads.target = lambda job, witness: f"{__file__}:once"
     _witness.effect = lambda *_: None
+    sys.exit(_cli.main())
+"""
+
+SWEPT = """
+@actor
+async def once(ctx: Context, witness: str, n: int) -> int:
+    return await _workloads.Probe(witness, ctx.id).step(ctx, _tools.send, "mail", n)
+
+if __name__ == "__main__":
+    _workloads.WORKLOADS["once"] = lambda n: Expected([2 * n + 1], ["mail"])
+    _workloads.target = lambda job, witness: f"{__file__}:once"
     sys.exit(_cli.main())
 """
 
@@ -48,12 +59,13 @@ def scratch(lab):
     return path
 
 
-def test_every_workload_survives_kills_of_every_role(lab, scratch):
-    flags = ["--seed", 1, "--runs", len(WORKLOADS), "--kills", 12, "--json"]
+def test_every_workload_survives_every_fault(lab, scratch):
+    flags = ["--seed", 1, "--json"]
     theirs = {"ANTHROPIC_API_KEY": "not-the-mocks", "ANTHROPIC_BASE_URL": "not a URL"}
     report = json.loads(lab.finish(lab.python("-m", "chaos", *flags, env=theirs)).stdout)
     assert (report["verdict"], report["violations"]) == ("pass", [])
-    assert sum(report["kills"].values()) == 12
+    assert sum(report["kills"].values()) >= 30
+    assert {"pause", "clock_jump"} < report["faults"].keys()
     assert {role for role, count in report["kills"].items() if count} == {
         "actor",
         "journal",
@@ -67,14 +79,17 @@ def test_every_workload_survives_kills_of_every_role(lab, scratch):
 
 
 def test_a_repeated_effect_fails_the_command_and_keeps_the_evidence(lab, scratch):
-    flags = ["--seed", 5, "--runs", 1, "--kills", 0]
+    flags = ["--seed", 5, "--runs", 1, "--kills", 0, "--workloads", "once"]
     done = lab.finish(lab.python(lab.app(FAULTY), *flags, "--json"), code=1)
     report = json.loads(done.stdout)
     assert report["verdict"] == "fail"
     assert "python -m chaos --seed 5 --runs 1 --kills 0" in done.stderr
-    history = _history.load(Path(report["kept"], "history.json"))
-    found = [violation.check for violation in _checkers.check(history)]
-    assert found == [x["check"] for x in report["violations"]] == ["no_repeated_effect"]
+    assert "no_repeated_effect" in [x["check"] for x in report["violations"]]
+    page = lab.folder / "report.html"
+    flags = ["--check", Path(report["kept"], "history.json"), "--report", page, "--json"]
+    again = json.loads(lab.finish(lab.python("-m", "chaos", *flags), code=1).stdout)
+    assert again == {**report, "kept": None}
+    assert "effect mail happened 2 times" in page.read_text()
 
 
 def test_an_interrupted_trial_leaves_nothing_behind(lab, scratch):
@@ -86,6 +101,29 @@ def test_an_interrupted_trial_leaves_nothing_behind(lab, scratch):
     assert not list(scratch.iterdir())
 
 
-def test_a_bad_count_is_refused_by_name(lab):
-    done = lab.finish(lab.python("-m", "chaos", "--runs", 0), code=2)
-    assert "--runs: expected a whole number from 1, not '0'" in done.stderr
+def test_a_sweep_kills_at_every_point_of_every_step(lab):
+    source = FAULTY.partition("@tool")[0] + SWEPT
+    flags = ["--sweep", "--workloads", "once", "--json"]
+    report = json.loads(lab.finish(lab.python(lab.app(source), *flags)).stdout)
+    assert (report["verdict"], report["sweep"]["missed"]) == ("pass", [])
+    # Four points in the actor, two around the claim, and two around each of five commits.
+    assert report["sweep"]["planned"] == 4 + 2 + 2 * 5
+    assert report["kills"]["actor"] == 4
+    assert min(report["resolved_done"], report["resolved_retry"]) >= 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--runs 0", "--runs: expected a whole number from 1, not '0'"),
+        ("--duration soon", "expected a time such as 90, 10m or 2h, not 'soon'"),
+        ("--faults kill,flood", "'flood' is not one of kill, multi"),
+        ("--sweep --kills 5", "--kills does not go with --sweep"),
+        ("--input {}", "--input needs a TARGET"),
+    ],
+)
+def test_bad_flags_are_refused_by_name(flags, cause, capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["chaos", *flags.split()])
+    with pytest.raises(SystemExit, match="2"):
+        _flags.parse()
+    assert cause in capsys.readouterr().err

@@ -8,12 +8,13 @@ from itertools import islice
 
 import httpx
 import pytest
+from msgspec.structs import replace
 
 from chaos import _model, _plan, _witness
 from chaos._history import Note
-from chaos._nemesis import Nemesis
+from chaos._logs import store_problems
+from chaos._scene import Trial
 from chaos._tree import Member, open_tree
-from chaos._trial import store_problems
 from tests.lab import alive, until
 
 
@@ -44,7 +45,8 @@ def test_the_shortest_plans_cover_every_workload_and_role():
     for seed in range(20):
         jobs, faults = plan(seed)
         assert {job.workload for job in jobs[:3]} == set("abc")
-        assert {fault.role for fault in faults[:4]} == set(_plan.ROLES)
+        assert {fault.roles for fault in faults[:4]} == {(role,) for role in _plan.ROLES}
+        assert {fault.kind for fault in faults[:10]} == set(_plan.FAULTS)
         assert len({job.id for job in jobs}) == len(jobs)
 
 
@@ -54,8 +56,8 @@ def test_a_write_cut_short_spoils_no_other_note(tmp_path):
     notes = [Note("effect", run, "whole", 1, "receipt") for run in ("r-10", "r-1")]
     for note in notes:
         _witness.write(str(path), note)
-    assert _witness.read(str(path)) == notes
-    assert _witness.effect(str(path), "r-1", "whole") == notes[1]
+    assert [replace(x, time=0.0) for x in _witness.read(str(path))] == notes
+    assert _witness.effect(str(path), "r-1", "whole").run == "r-1"
     assert _witness.effect(str(path), "r-1", "cut") is None
 
 
@@ -107,15 +109,14 @@ def test_a_member_is_killed_only_if_its_start_time_matches(sleeper):
         assert child.wait() == -signal.SIGKILL
 
 
-def test_the_nemesis_spares_a_stranger_that_the_roster_names(sleeper):
+def test_a_trial_spares_a_stranger_that_the_roster_names(sleeper):
     stranger = sleeper()
     with open_tree() as tree:
         ours = sleeper()
-        rosters = iter([{"role": "actor", "pid": x.pid, "run": "r"}] for x in (stranger, ours))
         until(lambda: tree.member(ours.pid))
-        nemesis = Nemesis(tree, lambda: next(rosters), progress=lambda: 0)
-        nemesis.run([_plan.Fault("actor", lines=0, delay_s=0, pick=0)], wanted=1)
-    assert [kill.pid for kill in nemesis.kills] == [ours.pid]
+        trial = Trial(None, None, None, tree, None, None, None, started=0)
+        trial.kill({"role": "actor", "pid": x.pid, "run": "r"} for x in (stranger, ours))
+    assert [kill.pid for kill in trial.kills] == [ours.pid]
     assert stranger.poll() is None
 
 

@@ -1,0 +1,116 @@
+"""The flags of ``python -m chaos``, and the trial that they stand for."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from chaos import _report_html
+from chaos._plan import FAULTS
+from chaos._trial import Settings
+from chaos._workloads import WORKLOADS
+
+_RUNS = len(WORKLOADS)
+_KILLS = 30
+_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
+_OWN_ONLY = ("input", "from_run", "store", "user")
+_BUILT_IN_ONLY = ("runs", "faults", "workloads", "report", "check")
+_RANDOM_ONLY = ("runs", "kills", "duration", "faults")
+
+
+def parse() -> argparse.Namespace:
+    parser = _parser()
+    options = parser.parse_args()
+
+    def refuse(names: tuple[str, ...], why: str) -> None:
+        for name in (x for x in names if getattr(options, x) is not None):
+            parser.error(f"--{name.replace('_', '-')} {why}")
+
+    if options.target:
+        refuse(_BUILT_IN_ONLY, "is for the built-in workloads; leave out TARGET")
+    else:
+        refuse(_OWN_ONLY, "needs a TARGET, such as app.py:name")
+    if options.sweep:
+        refuse(_RANDOM_ONLY, "does not go with --sweep, which kills once at every crash point")
+    return options
+
+
+def settings(options: argparse.Namespace, any_seed: int) -> Settings:
+    seed = any_seed if options.seed is None else options.seed
+    runs, kills = options.runs or _RUNS, options.kills
+    if kills is None and not (options.duration or options.sweep):
+        kills = _KILLS
+    given = {
+        "seed": None if options.sweep else seed,
+        "runs": None if options.sweep else runs,
+        "kills": kills,
+        "duration": options.duration and f"{options.duration:g}",
+        "faults": options.faults and ",".join(options.faults),
+        "workloads": options.workloads and ",".join(options.workloads),
+    }
+    words = [f"--{name} {value}" for name, value in given.items() if value is not None]
+    return Settings(
+        seed,
+        runs,
+        kills,
+        command=" ".join(["python -m chaos", *["--sweep"] * options.sweep, *words]),
+        faults=options.faults or FAULTS,
+        workloads=options.workloads or tuple(WORKLOADS),
+        duration_s=options.duration,
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m chaos",
+        description="Start Perdure on a temporary store, kill its processes, break its disk and "
+        "clock, and check that it kept its promises. With a TARGET, crash your own actor.",
+        epilog="exit codes: 0 pass, 1 a violation, 2 bad usage, 3 too few faults landed to tell",
+    )
+    add = parser.add_argument
+    add("target", nargs="?", metavar="TARGET", help="your actor: file.py:name or module:name")
+    add("--seed", type=int, metavar="N", help="fixes the plan of runs and faults (default: random)")
+    add("--kills", type=_at_least(0), metavar="N", help=f"kills to land (default: {_KILLS})")
+    add("--duration", type=_seconds, metavar="TIME", help="deal faults this long: 90, 10m, 2h")
+    add("--sweep", action="store_true", help="kill at every crash point of every step in turn")
+    add("--json", action="store_true", help="print the report as one JSON object")
+    add = parser.add_argument_group("with the built-in workloads").add_argument
+    add("--runs", type=_at_least(1), metavar="N", help=f"make at least N runs (default: {_RUNS})")
+    add("--faults", type=_some(FAULTS), metavar="A,B", help=f"of {', '.join(FAULTS)}")
+    add("--workloads", type=_some(WORKLOADS), metavar="A,B", help=f"of {', '.join(WORKLOADS)}")
+    add("--report", type=_report_html.destination, metavar="FILE.html", help="also write a page")
+    add("--check", type=Path, metavar="FILE", help="judge a kept history.json, and run nothing")
+    add = parser.add_argument_group("with a TARGET, whose tools will really run").add_argument
+    add("--input", metavar="JSON", help="the actor's input, or @FILE")
+    add("--from-run", metavar="ID", help="serve this finished run's model replies from a mock")
+    add("--store", help="where that run is; it is only read")
+    add("--user", help="whose run it is")
+    return parser
+
+
+def _at_least(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least}, not {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text)
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"expected a time such as 90, 10m or 2h, not {text!r}")
+    return float(match[1]) * _UNITS_S[match[2]]
+
+
+def _some(known: Collection[str]) -> Callable[[str], tuple[str, ...]]:
+    def parse(text: str) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(name.strip() for name in text.split(",")))
+        for name in (x for x in names if x not in known):
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return names
+
+    return parse

@@ -1,0 +1,51 @@
+"""Bugs to plant: each is a piece of the runtime's source, and what to put in its place."""
+
+import importlib.util
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Bug(NamedTuple):
+    module: str
+    right: str
+    wrong: str
+
+    def env(self):
+        """What plants it in every process that inherits this."""
+        source = Path(importlib.util.find_spec(self.module).origin).read_text()
+        if source.count(self.right) != 1:
+            raise LookupError(f"{self.module} must hold {self.right!r} once; update the bug")
+        return {
+            "PYTHONPATH": str(Path(__file__).with_name("site")),
+            "PLANTED_BUG": json.dumps(self),
+        }
+
+
+REPLY_BEFORE_COMMIT = Bug(
+    "actors._journal.server",
+    "replies = [self._apply(txn, request, refused) for _, request in work]",
+    "replies = [self._apply(txn, request, refused) for _, request in work]; "
+    "[self._post(peer, reply) for (peer, _), reply in zip(work, replies)]; work = replies = []",
+)
+NO_FSYNC = Bug("actors._journal.sqlite", "synchronous = FULL", "synchronous = OFF")
+NO_EPOCH_CHECK = Bug("actors._journal.rules", "    check_epoch(run, attempt)\n", "")
+NO_INTENT = Bug("actors._runtime.call", "not await self._declare_intent()", "False")
+NO_ORPHAN_SWEEP = Bug("actors._sweep", "in _os.pids() if here else ()", "in ()")
+RESENT_MESSAGE_IS_NEW = Bug(
+    "actors._journal.mail",
+    "txn.store.written_by(step.number, request.op, request.after)",
+    "None",
+)
+REPLAY_SKIPS_RESULTS = Bug(
+    "actors._runtime.process",
+    "history = History(events)",
+    "history = History([x for x in events if x.kind != 'step_completed'])",
+)
+RECONCILE_IGNORED = Bug("actors._runtime.call", "if self._settings.reconcile is None:", "if True:")
+KEY_CHANGES_WITH_ATTEMPT = Bug(
+    "actors._runtime.call", "{self._engine.run.nonce}", "{self._engine.run.attempt}"
+)
+CUT_OFF_CALL_IS_FREE = Bug(
+    "actors._journal.metering", "usage = plus(usage, _cut_off(reserve))", "pass"
+)
