@@ -21,6 +21,7 @@ _ModelChecker = Callable[[Run, list[Note], list[Request]], Iterator[str]]
 _PeerChecker = Callable[[Run, list[Note], list[Note]], Iterator[str]]
 
 _TERMINAL = ("run_completed", "run_failed", "run_cancelled")
+_OUTCOMES = ("step_completed", "step_failed")
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ def one_completion(run: Run, notes: list[Note]) -> Iterator[str]:
         yield f"the log should hold one run_completed, and holds {endings or 'no ending'}"
     elif run.log[-1].kind != "run_completed":
         yield f"{run.log[-1].kind} comes after run_completed"
+
+
+def one_outcome_a_step(run: Run, notes: list[Note]) -> Iterator[str]:
+    outcomes = Counter(x.step for x in run.log if x.step and x.kind in _OUTCOMES)
+    for step, count in outcomes.items():
+        if count > 1:
+            yield f"the log holds {count} outcomes of step {step}"
 
 
 def right_result(run: Run, notes: list[Note]) -> Iterator[str]:
@@ -248,6 +256,7 @@ def _values(notes: list[Note], kind: str) -> dict[str, set[str]]:
 CHECKERS: tuple[_Checker, ...] = (
     contiguous_log,
     one_completion,
+    one_outcome_a_step,
     right_result,
     no_repeated_effect,
     no_lost_effect,
@@ -278,6 +287,7 @@ PROMISES = {
     "acknowledged_is_kept": "P1",
     "contiguous_log": "P2",
     "one_completion": "P2",
+    "one_outcome_a_step": "P2",
     "recorded_step_never_reruns": "P3",
     "faithful_replay": "P3",
     "recorded_turn_never_repeats": "P3",

@@ -146,6 +146,9 @@ BROKEN = {
             witness=[*WITNESS, note("diverged", 0, "it parked", peer="r", run="client")],
         ),
     },
+    "one_outcome_a_step": {
+        "a stale write": with_run(log=[replace(x, step="1") for x in log("run_completed")])
+    },
     "no_stray_runs": {"never started": replace(GOOD, stored_ids=["r", "r/1"])},
     "no_early_timer": {
         "early": with_notes(note("armed", "t", 10.0), note("fired", "t", 9.9)),

@@ -13,7 +13,7 @@ PLANTED = {
         "recorded_step_never_reruns",
     ),
     "synchronous=OFF": (bugs.NO_FSYNC, scenes.cut_power_after_an_effect, "acknowledged_is_kept"),
-    "no epoch check": (bugs.NO_EPOCH_CHECK, scenes.delay_a_dead_actors_write, "faithful_replay"),
+    "no epoch check": (bugs.NO_EPOCH_CHECK, scenes.delay_a_dead_actors_write, "one_outcome_a_step"),
     "no intent record": (
         bugs.NO_INTENT,
         kill_at(ERRAND, "actor.after_tool", name="send"),

@@ -113,12 +113,8 @@ def cut_power_after_an_effect(stage):
 
 
 def delay_a_dead_actors_write(stage):
-    """The disk has room for all but the result of attempt 1, until attempt 2 has read the log.
-
-    Attempt 2 then gets a result of its own and is killed, so that attempt 3 replays what was kept.
-    """
+    """The disk has room for all but the result of attempt 1, until attempt 2 has its own."""
     first, second = (stage.trap("actor.after_tool", name="fetch") for _ in range(2))
-    third = stage.trap("actor.before_intent", name="send")
     jammed, room = threading.Event(), threading.Event()
     spring = stage.points.spring
 
@@ -139,7 +135,5 @@ def delay_a_dead_actors_write(stage):
         second.wait()
         room.set()
         second.released.set()
-        third.wait()
-        _kill(trial, "actor")
 
     return ERRAND, fault_phase
