@@ -13,19 +13,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import growth, live, recovery, steps, waiting
-from bench.figure import Figure, medians
+from bench import costs, growth, live, scale, waiting
+from bench.figure import Figure, medians, number
+from bench.peers import chart, compare
 
 BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
-    "steps": steps.measure,
-    "recovery": recovery.measure,
+    "peers": compare.measure,
+    "costs": costs.measure,
+    "scale": scale.measure,
     "growth": growth.measure,
     "live": live.measure,
     "waiting": waiting.measure,
 }
 ROUNDS = 3
-# A size does not vary with the machine's load, and `waiting` takes many samples of its own.
-ONCE = {"growth", "live", "waiting"}
+# A size does not vary with the machine's load, and `scale` and `waiting` take minutes a round.
+ONCE = {"scale", "growth", "live", "waiting"}
 
 # Where a store goes by default. The system's temporary folder is often in memory, with no fsync.
 SCRATCH = Path(".perdure")
@@ -36,7 +38,16 @@ def main() -> None:
     known = ", ".join(BENCHMARKS)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{known} (default: all)")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument(
+        "--chart", metavar="FILE", help="measure nothing; print an SVG of the saved JSON of peers"
+    )
     options = parser.parse_args()
+    if options.chart:
+        try:
+            print(chart.draw(json.loads(Path(options.chart).read_text())))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            parser.error(f"cannot read {options.chart} as the output of `peers --json`: {error!r}")
+        return
     for name in options.names:
         if name not in BENCHMARKS:
             parser.error(f"there is no benchmark {name!r}; choose from {known}")
@@ -54,8 +65,8 @@ def main() -> None:
 def take(name: str) -> list[dict[str, Any]]:
     SCRATCH.mkdir(mode=0o700, exist_ok=True)
     rounds, count = [], 1 if name in ONCE else ROUNDS
-    for number in range(1, count + 1):
-        print(f"{name}: round {number} of {count}", file=sys.stderr)
+    for nth in range(1, count + 1):
+        print(f"{name}: round {nth} of {count}", file=sys.stderr)
         with tempfile.TemporaryDirectory(prefix="bench-", dir=SCRATCH) as folder:
             rounds.append(BENCHMARKS[name](Path(folder).resolve()))
     return medians(rounds)
@@ -73,15 +84,11 @@ def describe_machine() -> dict[str, object]:
 
 def render(row: dict[str, Any]) -> str:
     spread = f"({number(min(row['samples']))} to {number(max(row['samples']))})"
-    line = f"  {row['name']:<38}{number(row['value']):>7} {row['unit']:<10}{spread:<20}"
+    line = f"  {row['name']:<46}{number(row['value']):>7} {row['unit']:<10}{spread:<20}"
     if row["met"] is None:
         return line.rstrip()
     goal = f"under {row['under']}" if row["at_least"] is None else f"{row['at_least']} or more"
     return f"{line}target {goal}: {'met' if row['met'] else 'MISSED'}"
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 10 else f"{value:.2f}"
 
 
 if __name__ == "__main__":

@@ -33,3 +33,7 @@ def medians(rounds: list[list[Figure]]) -> list[dict[str, Any]]:
         median = samples[values.index(statistics.median_low(values))]
         rows.append({**asdict(median), "met": median.met, "samples": values})
     return rows
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2f}"

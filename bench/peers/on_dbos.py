@@ -1,0 +1,50 @@
+"""DBOS, with workflows called directly: a queue would add its polling to every run."""
+
+import contextlib
+import sqlite3
+
+import sqlalchemy
+from dbos import DBOS, SetWorkflowID
+
+from bench.peers.job import Job, require_sync, time_runs, work
+
+
+def drive(job: Job) -> float:
+    DBOS(
+        config={
+            "name": "bench",
+            "application_version": "1",
+            "system_database_url": job.postgres_url or _prepare_sqlite(job.store),
+            "enable_otlp": False,
+            "log_level": "ERROR",
+        }
+    )
+
+    @DBOS.step()
+    def step(index: int, transcript: list[str]) -> str:
+        return work(index)
+
+    @DBOS.workflow()
+    def take_steps(steps: int) -> None:
+        transcript: list[str] = []
+        for index in range(steps):
+            result = step(index, transcript)
+            if job.transcript:
+                transcript.append(result)
+
+    def run(id: str, steps: int) -> None:
+        with SetWorkflowID(id):
+            take_steps(steps)
+
+    DBOS.launch()
+    return time_runs(job, run)
+
+
+def _prepare_sqlite(path: str) -> str:
+    """DBOS leaves the slower rollback journal on. WAL mode, once set, stays with the file."""
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        db.execute("PRAGMA journal_mode=WAL")
+    sqlalchemy.event.listen(
+        sqlalchemy.pool.Pool, "checkout", lambda db, *_: require_sync(db), once=True
+    )
+    return f"sqlite:///{path}"
