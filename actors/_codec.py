@@ -6,7 +6,6 @@ import base64
 import dataclasses
 import datetime as dt
 import enum
-import hashlib
 import math
 from collections.abc import Callable, Mapping
 from decimal import Decimal
@@ -20,6 +19,7 @@ from msgspec.msgpack import Ext
 from actors import _limits as limits
 from actors._errors import UsageError
 from actors._handles import Child
+from actors._hash import sha256
 
 # The codes are part of the store's format. A subclass stands before its base.
 _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] = [
@@ -67,7 +67,7 @@ def encode(value: object) -> bytes:
 def digest(value: object) -> int:
     """A 64-bit fingerprint, the same whatever the order of a dict's keys."""
     data = _pack(_plain(value, 0, True))
-    return int.from_bytes(hashlib.sha256(data).digest()[:8], signed=True)
+    return int.from_bytes(sha256(data)[:8], signed=True)
 
 
 def _plain(value: Any, depth: int, ordered: bool) -> Any:

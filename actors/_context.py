@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
-import hashlib
 import inspect
 import math
 import random
@@ -21,6 +20,7 @@ from actors import _limits as limits
 from actors._actor import Actor
 from actors._errors import UsageError
 from actors._handles import Child, Exit, Request, current_context
+from actors._hash import sha256
 from actors._journal.commands import Answer, Expect, Send, Spawn
 from actors._journal.records import Event, info
 from actors._runtime import branching, iterating, talk
@@ -282,10 +282,11 @@ class Context:
     def _check_owner(self) -> None:
         if current_key.get(None):
             raise UsageError("a tool cannot use ctx; take that step in the actor")
-        if (
-            not trio.lowlevel.in_trio_task()
-            or trio.lowlevel.current_task() is not self._branch.task
-        ):
+        try:
+            owner = trio.lowlevel.current_task() is self._branch.task
+        except RuntimeError:  # This is another thread.
+            owner = False
+        if not owner:
             raise UsageError(
                 "one context is used from two tasks; run parallel work with ctx.gather or "
                 "ctx.race, and in each branch use the context that the branch was given"
@@ -305,7 +306,7 @@ class Context:
         return [functools.partial(body, fn, f"{key}.{i}.") for i, fn in enumerate(branches)]
 
     def _entropy(self, purpose: str) -> bytes:
-        return hashlib.sha256(f"{self._engine.run.seed}/{self._prefix}/{purpose}".encode()).digest()
+        return sha256(f"{self._engine.run.seed}/{self._prefix}/{purpose}".encode())
 
 
 def _check_branches(verb: str, branches: Iterable[object]) -> None:

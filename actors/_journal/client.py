@@ -3,7 +3,6 @@ again down the next pipe if the journal dies."""
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Callable
 
@@ -17,7 +16,7 @@ from actors._wire.link import Link
 
 OnReply = Callable[[Reply], None]
 
-_BRIEF_S = 0.005
+_BRIEF_S = 0.05
 
 
 def new_op() -> int:
@@ -80,10 +79,12 @@ class JournalClient:
     def wait_briefly(self) -> None:
         """Block for a moment, in the hope that all that is pending gets answered."""
         link = self.link
-        with contextlib.suppress(Closed):  # `serve` will find that out too.
+        try:
             while link and self.pending and not link.behind and link.channel.wait(_BRIEF_S):
                 for message in link.channel.pull():
                     self._hear(message)
+        except Closed:
+            return  # `serve` will find that out too.
 
     def _hear(self, message: FromJournal) -> None:
         if not isinstance(message, Reply):

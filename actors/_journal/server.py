@@ -55,7 +55,9 @@ class Server:
             else:
                 ready = self._selector.select(_RETRY_S if stalled else None)
                 # The supervisor goes last: what an actor sent before it died still counts.
-                for key, _ in sorted(ready, key=lambda item: item[0].data is self._supervisor):
+                if len(ready) > 1:
+                    ready.sort(key=lambda item: item[0].data is self._supervisor)
+                for key, _ in ready:
                     self._attend(key.data)
             self._work()
 
@@ -112,12 +114,14 @@ class Server:
         refused: dict[int, Reply] = {}
         while True:  # Each turn but the last puts one more request in `refused`.
             txn = Transaction(self._store, time.time())
-            with contextlib.suppress(_Spoiled):
+            try:
                 with self._store.transaction(write=write):
                     replies = [self._apply(txn, request, refused) for _, request in work]
                     if crashpoints.ARMED:
                         _reach("journal.before_commit", txn)
                 break
+            except _Spoiled:
+                continue
         if crashpoints.ARMED:
             _reach("journal.after_commit", txn)
         for change in (*txn.changed.values(), *txn.pokes):

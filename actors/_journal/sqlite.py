@@ -14,6 +14,7 @@ from actors._journal.records import FORMAT
 from actors._journal.store import Store, Unavailable
 
 _APPLICATION_ID = int.from_bytes(b"PRDR")
+_REMEMBERED_RUNS = 2000
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
@@ -47,7 +48,8 @@ CREATE TABLE outputs (run INTEGER PRIMARY KEY, data BLOB NOT NULL);
 class SqliteStore(Store):
     def __init__(self, path: str, *, write: bool) -> None:
         """A writer must hold the store's journal lock."""
-        self._path = path
+        super().__init__()
+        self._path, self._sole_writer = path, write
         with _translated():
             if write:
                 _prepare(path)
@@ -72,6 +74,8 @@ class SqliteStore(Store):
             self._one("PRAGMA journal_mode = WAL")
             self._one("PRAGMA synchronous = FULL")
             self._one("PRAGMA fullfsync = ON")  # On macOS, fsync alone does not reach the disk.
+            # A sync that need not grow the file takes half as long, so reuse the log early.
+            self._one("PRAGMA wal_autocheckpoint = 256")
             self._one(f"PRAGMA journal_size_limit = {16 << 20}")
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> Iterable[Any]:
@@ -79,14 +83,18 @@ class SqliteStore(Store):
 
     @contextlib.contextmanager
     def transaction(self, *, write: bool) -> Iterator[None]:
-        with _translated():
+        if not self._sole_writer or len(self._known) > _REMEMBERED_RUNS:
+            self.forget()
+        try:
             self._db.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            try:
-                yield
-                self._db.execute("COMMIT")
-            finally:
+            yield
+            self._db.execute("COMMIT")
+        except BaseException:
+            self.forget()
+            with _translated():
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
+                raise
 
     def integrity(self) -> list[str]:
         return [line for (line,) in self._db.execute("PRAGMA integrity_check") if line != "ok"]

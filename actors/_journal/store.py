@@ -28,6 +28,17 @@ class Unavailable(Exception):
 
 
 class Store(abc.ABC):
+    """It remembers the runs that it has lately read or written, and their last seqs. An engine
+    calls ``forget`` whenever those may no longer be what is stored."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, Run] = {}
+        self._seqs: dict[int, int] = {}
+
+    def forget(self) -> None:
+        self._known.clear()
+        self._seqs.clear()
+
     @abc.abstractmethod
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> Iterable[Any]: ...
 
@@ -53,7 +64,10 @@ class Store(abc.ABC):
     # Runs.
 
     def run(self, number: int) -> Run | None:
-        return next(iter(self._runs("number = ?", number)), None)
+        if number not in self._known:
+            for run in self._runs("number = ?", number):
+                self._known[number] = run
+        return self._known.get(number)
 
     def find(self, user: str, id: str) -> Run | None:
         return next(iter(self._runs("tenant = ? AND id = ?", user, id)), None)
@@ -120,6 +134,7 @@ class Store(abc.ABC):
         return replace(run, number=row[0])
 
     def update(self, before: Run, run: Run) -> None:
+        self._known[run.number] = run
         if _indexed(before) == _indexed(run):  # Naming an indexed column rewrites its index page.
             self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
         else:
@@ -132,6 +147,8 @@ class Store(abc.ABC):
     # Events.
 
     def last_seq(self, number: int) -> int:
+        if seq := self._seqs.get(number):
+            return seq
         row = self._one(
             "SELECT pos FROM events WHERE pos > ? AND pos < ? ORDER BY pos DESC LIMIT 1",
             *_span(number),
@@ -139,6 +156,7 @@ class Store(abc.ABC):
         return int(row[0]) & _SEQ_MASK if row else 0
 
     def append(self, number: int, event: Event, op: int) -> None:
+        self._seqs[number] = event.seq
         e, pos = event, number << _SEQ_BITS | event.seq
         self.execute(
             "INSERT INTO events (pos, op, time, kind, step, name, digest, info, value)"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import hashlib
 import math
 from collections.abc import Awaitable, Callable
 from inspect import Parameter
@@ -19,6 +18,7 @@ from actors import _crashpoints as crashpoints
 from actors import _limits as limits
 from actors._errors import OutcomeUnknown, UsageError
 from actors._failure import Failure, describe, sole
+from actors._hash import sha256
 from actors._journal.records import Event, info
 from actors._runtime.engine import Engine, failure_info, failure_of
 from actors._runtime.invoke import invoke
@@ -107,7 +107,8 @@ class Call:
             elif prepare:
                 outcome, prepare = await self._prepared(prepare), None
             else:
-                await engine.turns.wait_open(self._branch)
+                if not engine.turns.is_open(branch):
+                    await engine.turns.wait_open(branch)
                 with engine.flight(protected=not settings.idempotent):
                     outcome = await self._try()
         engine.conclude(outcome)
@@ -135,7 +136,10 @@ class Call:
         self._engine.notify("started", self._settings.name, self._key)
         if crashpoints.ARMED:
             self._reach("actor.before_tool")
-        value, error = await self._timed()
+        if self._settings.timeout is None:
+            value, error = await self._capture(self._tool._function, self._settings.idempotent)
+        else:
+            value, error = await self._timed(self._settings.timeout)
         if crashpoints.ARMED:
             self._reach("actor.after_tool")
         if error is not None:
@@ -156,12 +160,9 @@ class Call:
             self._tries.note(intent)
         return stored
 
-    async def _timed(self) -> tuple[Any, BaseException | None]:
+    async def _timed(self, timeout_s: float) -> tuple[Any, BaseException | None]:
         """What the tool returned or raised; neither if it gave way at its timeout."""
-        timeout_s, tell = self._settings.timeout, self._engine.supervisor.tell
-        abandon = self._settings.idempotent
-        if timeout_s is None:
-            return await self._capture(self._tool._function, abandon)
+        tell, abandon = self._engine.supervisor.tell, self._settings.idempotent
         event = self._timeout_event()
         tell(Deadline(event, timeout_s + limits.TIMEOUT_GRACE_S))
         try:
@@ -270,7 +271,7 @@ class Call:
         return codec.encode(self._tool._bind(self._args, self._kwargs).arguments)
 
     def _idempotency_key(self) -> str:
-        return hashlib.sha256(f"{self._engine.run.nonce}/{self._key}".encode()).hexdigest()[:32]
+        return sha256(f"{self._engine.run.nonce}/{self._key}".encode()).hex()[:32]
 
     def _definition(self) -> str:
         code = getattr(self._tool._function, "__code__", None)

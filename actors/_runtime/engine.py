@@ -33,7 +33,8 @@ OWN_SCOPE = (
     "use ctx.race with ctx.sleep, or the tool's timeout, and ctx.gather for parallel work"
 )
 _SOON_S = 0.5
-_HURRY_S = 0.02
+_HURRY_S = 0.2
+_HURRIED_STEPS = 32
 _REVERT = "Revert the change, or put it behind ctx.patched."
 
 
@@ -61,6 +62,21 @@ class Halt(enum.IntEnum):
 _PATIENCE_S = {Halt.DRAIN: math.inf, Halt.PARK: limits.IDLE_S}
 
 
+class _Tally:
+    """True while any task is inside it."""
+
+    count = 0
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+
+    def __bool__(self) -> bool:
+        return self.count > 0
+
+
 class Engine:
     def __init__(
         self,
@@ -84,7 +100,8 @@ class Engine:
         self._halted = trio.Event()
         self._last: Event | Suspend | None = None
         self._sealed = False  # Nothing may follow the last event.
-        self._in_flight = {True: 0, False: 0}
+        self._in_flight = {True: _Tally(), False: _Tally()}
+        self._hurried = 0
         self._active_at = self._hurried_at = time.monotonic()
 
     async def play(self, body: Body) -> Event | Suspend | None:
@@ -194,15 +211,14 @@ class Engine:
             self._fail(Failure("UsageError", OWN_SCOPE, here()))
             await self.freeze(branch)
 
-    @contextlib.contextmanager
-    def flight(self, *, protected: bool) -> Iterator[None]:
+    def flight(self, *, protected: bool) -> contextlib.AbstractContextManager[None]:
         """Work that a halt waits for. A lost race does not cut ``protected`` work short."""
-        self._in_flight[protected] += 1
-        try:
-            with trio.CancelScope(shield=True) if protected else contextlib.nullcontext():
-                yield
-        finally:
-            self._in_flight[protected] -= 1
+        return self._shielded() if protected else self._in_flight[False]
+
+    @contextlib.contextmanager
+    def _shielded(self) -> Iterator[None]:
+        with self._in_flight[True], trio.CancelScope(shield=True):
+            yield
 
     # Recording. One pipe keeps the order, so an event is on disk before any that is sent after it.
 
@@ -234,10 +250,13 @@ class Engine:
     def _hurry(self, branch: Branch) -> None:
         """A branch with no siblings reads its answer itself, which spares two turns of the event
         loop. Now and then it takes the slow way, so that the other tasks run."""
-        if branch is self.root and (now := time.monotonic()) < self._hurried_at + _HURRY_S:
+        if branch is not self.root:
+            return
+        self._hurried += 1
+        if self._hurried < _HURRIED_STEPS and time.monotonic() < self._hurried_at + _HURRY_S:
             self.journal.wait_briefly()
-        elif branch is self.root:
-            self._hurried_at = now
+        else:
+            self._hurried, self._hurried_at = 0, time.monotonic()
 
     async def ask(self, branch: Branch, command: Command) -> Reply:
         answered = trio.Event()

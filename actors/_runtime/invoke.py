@@ -8,6 +8,7 @@ import inspect
 import math
 import threading
 from collections.abc import Awaitable
+from types import CoroutineType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import outcome
@@ -34,11 +35,13 @@ async def invoke(
     stops a thread.
     """
     deadline = timeout_s if timeout_s == math.inf else trio.current_time() + timeout_s
-    if inspect.iscoroutinefunction(call.func):
+    if _is_async(call.func):
         result = call()
     else:
         result = await in_thread(call, abandon=abandon, alone=alone)
-        if not inspect.iscoroutine(result):  # A plain decorator may have hidden an async function.
+        if (
+            type(result) is not CoroutineType
+        ):  # A plain decorator may have hidden an async function.
             return result
     if on_asyncio:
         result = _on_asyncio(result)
@@ -47,6 +50,12 @@ async def invoke(
     with trio.move_on_at(deadline):
         return await result
     return late
+
+
+def _is_async(function: object) -> bool:
+    if type(function) is FunctionType:
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function)
 
 
 @functools.cache

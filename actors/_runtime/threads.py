@@ -9,20 +9,22 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import outcome
 import trio
 
 from actors import _limits as limits
 
-_BRIEF_S = 0.002
+_BRIEF_S = 0.025  # Long enough for a quick tool on a busy machine.
 _idle: list[_Worker] = []
 
 
 class _Job:
+    value: Any = None
+    error: BaseException | None = None
+    over = False
+    wake: Callable[[], None] | None = None
+
     def __init__(self, call: Callable[[], Any]) -> None:
-        self.call = functools.partial(contextvars.copy_context().run, call)
-        self.result: outcome.Maybe[Any] | None = None
-        self.wake: Callable[[], None] | None = None
+        self.call, self.context = call, contextvars.copy_context()
         self.done = threading.Lock()
         self.done.acquire()
 
@@ -40,11 +42,14 @@ class _Worker:
 
     def _work(self) -> None:
         while self._go.acquire() and (job := self._job):
-            job.result = outcome.capture(job.call)
-            self._job = None
+            try:
+                job.value = job.context.run(job.call)
+            except BaseException as error:
+                job.error = error
+            job.over, self._job = True, None
             _idle.append(self)
             job.done.release()
-            if job.wake:  # Read after `result` is set, so one of the two sides sees the other.
+            if job.wake:  # Read after `over` is set, so one of the two sides sees the other.
                 job.wake()
 
 
@@ -65,9 +70,9 @@ async def in_thread(call: Callable[[], Any], *, abandon: bool, alone: bool) -> A
         async with _limiter():
             (_idle.pop() if _idle else _Worker()).give(job)
             await _wait(job, abandon)
-    if job.result is None:
-        raise RuntimeError("a tool's thread ended with no result")
-    return job.result.unwrap()
+    if job.error is not None:
+        raise job.error
+    return job.value
 
 
 async def _wait(job: _Job, abandon: bool) -> None:
@@ -78,6 +83,6 @@ async def _wait(job: _Job, abandon: bool) -> None:
             token.run_sync_soon(finished.set)
 
     job.wake = wake
-    if job.result is None:
+    if not job.over:
         with trio.CancelScope(shield=not abandon):
             await finished.wait()

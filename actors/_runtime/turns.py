@@ -143,6 +143,9 @@ class Turns(trio.abc.Instrument):
             self._gated[branch] = None
             await self._park(branch, lambda: not settling and self._gated.pop(branch) is None)
 
+    def is_open(self, branch: Branch) -> bool:
+        return self.live and not (self.shut or branch.stopped)
+
     async def wait_open(self, branch: Branch) -> None:
         """Wait until a new step may start."""
         if not self.live:

@@ -51,8 +51,15 @@ class Channel(Generic[T]):
 
     def post(self, message: object, fds: Sequence[int] = ()) -> None:
         """Queue a message and send what fits. The channel closes ``fds``."""
-        self.unsent.append((memoryview(frame(_encode(message))), fds))
-        self.flush()
+        data, sent = frame(_encode(message)), 0
+        if not (fds or self.unsent):
+            try:  # noqa: SIM105 (every step comes this way, and `suppress` is not free)
+                sent = self.socket.send(data)
+            except OSError:  # `flush` will meet it again.
+                pass
+        if sent < len(data):
+            self.unsent.append((memoryview(data)[sent:], fds))
+            self.flush()
 
     def flush(self) -> None:
         while self.unsent:
@@ -95,7 +102,8 @@ class Channel(Generic[T]):
         poll = select.poll()
         poll.register(self.socket, select.POLLIN | (select.POLLOUT if self.unsent else 0))
         ready = poll.poll(None if timeout_s is None else timeout_s * 1000)
-        self.flush()
+        if self.unsent:
+            self.flush()
         return bool(ready)
 
     def hung_up(self) -> bool:

@@ -27,10 +27,13 @@ class Splitter:
     def __init__(self) -> None:
         self._buffer = bytearray()
 
-    def feed(self, data: bytes) -> list[bytearray]:
+    def feed(self, data: bytes) -> list[bytes | bytearray]:
         buffer = self._buffer
+        if not buffer and len(data) - _HEADER == int.from_bytes(data[:_HEADER]):
+            _check(len(data) - _HEADER)
+            return [data[_HEADER:]]  # Most reads hold exactly one frame.
         buffer += data
-        payloads = []
+        payloads: list[bytes | bytearray] = []
         while len(buffer) >= _HEADER:
             size = int.from_bytes(buffer[:_HEADER])
             _check(size)
