@@ -17,12 +17,15 @@ from supervisor.api import Client, connect
 
 _START_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 60.0
+_RUN_TIMEOUT_S = 600.0
+_POLL_S = 0.01
 
 
 @dataclass(frozen=True)
 class Daemon:
     client: Client
     tree: Tree
+    folder: Path
 
     def processes(self) -> list[psutil.Process]:
         """The daemon and all that descends from it, whether or not ``ps`` lists it."""
@@ -31,19 +34,48 @@ class Daemon:
     def pids(self, *roles: str) -> set[int]:
         return {row["pid"] for row in self.client.ps() if row["role"] in roles}
 
+    def pss_mib(self) -> float:
+        return sum(process.memory_full_info().pss for process in self.processes()) / 2**20
+
+    def await_exit(self, id: str) -> None:
+        def gone() -> bool:
+            return all(row["run"] != id for row in self.client.ps())
+
+        expect(gone, f"{id} to exit", _RUN_TIMEOUT_S, _POLL_S)
+
+    def await_suspension(self, id: str) -> None:
+        """Until the run waits and has no process."""
+
+        def settled() -> bool:
+            return self.client.show(id)["status"] not in ("queued", "running")
+
+        expect(settled, f"{id} to wait", _RUN_TIMEOUT_S)
+        if (status := self.client.show(id)["status"]) != "waiting":
+            raise RuntimeError(f"{id} is {status}, not waiting")
+        self.await_exit(id)
+
+
+def store_in(folder: Path) -> str:
+    return str(folder / "journal.db")
+
 
 @contextlib.contextmanager
-def serve(folder: Path, max_actors: int) -> Iterator[Daemon]:
-    store, log = str(folder / "journal.db"), folder / "daemon.log"
+def serve(folder: Path, max_actors: int = 4) -> Iterator[Daemon]:
+    store, log = store_in(folder), folder / "daemon.log"
     command = [sys.executable, "-m", "supervisor", "serve", "--store", store]
     command += ["--max-actors", str(max_actors)]
     with open_tree() as tree, log.open("ab") as output, connect(store=store) as client:
         process = subprocess.Popen(command, stdout=output, stderr=output)
         try:
-            expect(lambda: process.poll() is not None or client.ps(), "a daemon", _START_TIMEOUT_S)
+            expect(
+                lambda: process.poll() is not None or client.ps(),
+                "a daemon",
+                _START_TIMEOUT_S,
+                _POLL_S,
+            )
             if process.poll() is not None:
                 raise RuntimeError(f"the daemon did not start:\n{log.read_text()}")
-            yield Daemon(client, tree)
+            yield Daemon(client, tree, folder)
         finally:
             client.close()
             process.terminate()

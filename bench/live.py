@@ -1,60 +1,73 @@
-"""The memory of many actors that are all in the middle of a step."""
+"""The memory of many actors, and of many Claude agents, that are all in the middle of a step."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 
-from actors import Context, actor, tool
 from bench.daemon import Daemon, expect, serve
 from bench.figure import Figure
-from bench.steps import async_tool
+from bench.live_agent import holder
+from bench.steps import resident
+from chaos._model import pointed_at
+from chaos.mock import MockAnthropic, tool_use
+from supervisor.api import Client
 
 ACTORS = 500
+AGENTS = 100
 STEPS = 10
-TARGET_MIB = 8
+TARGET_ACTOR_MIB = 5
+TARGET_AGENT_MIB = 16
 
 _PATIENCE_S = 300.0
 
 
-@tool(idempotent=True)
-def hold(folder: str) -> None:
-    """Sign in, then block until the benchmark unlocks the gate."""
-    with Path(folder, "gate").open() as gate:
-        Path(folder, "arrived", str(os.getpid())).touch()
-        fcntl.flock(gate, fcntl.LOCK_SH)
+def measure(folder: Path, actors: int = ACTORS, agents: int = AGENTS) -> list[Figure]:
+    return [*plain(folder / "actors", actors), *claude(folder / "agents", agents)]
 
 
-@actor
-async def resident(ctx: Context, folder: str) -> None:
-    for i in range(STEPS):
-        await ctx.call(async_tool, i)
-    await ctx.call(hold, folder)
+def plain(folder: Path, count: int = ACTORS) -> list[Figure]:
+    def start(client: Client) -> str:
+        return client.start(resident, {"folder": str(folder), "steps": STEPS})
+
+    return _crowd(folder, start, count, "actor", TARGET_ACTOR_MIB)
 
 
-def measure(folder: Path, actors: int = ACTORS) -> list[Figure]:
+def claude(folder: Path, count: int = AGENTS) -> list[Figure]:
+    def start(client: Client) -> str:
+        return client.start(holder, {"prompt": "Hold on."})
+
+    mock = MockAnthropic([["I will.", tool_use("hold", folder=str(folder))], "Done."])
+    with mock, pointed_at(mock):
+        return _crowd(folder, start, count, "agent", TARGET_AGENT_MIB)
+
+
+def _crowd(
+    folder: Path, start: Callable[[Client], str], count: int, noun: str, target_mib: float
+) -> list[Figure]:
     arrived = folder / "arrived"
-    arrived.mkdir()
-    with serve(folder, max_actors=actors) as daemon:
+    arrived.mkdir(parents=True)
+    with serve(folder, max_actors=count) as daemon:
         with (folder / "gate").open("w") as gate:
             fcntl.flock(gate, fcntl.LOCK_EX)
-            ids = [daemon.client.start(resident, {"folder": str(folder)}) for _ in range(actors)]
-            expect(lambda: len(os.listdir(arrived)) >= actors, f"{actors} actors", _PATIENCE_S)
-            figures = _weigh(daemon, actors)
+            ids = [start(daemon.client) for _ in range(count)]
+            expect(lambda: len(os.listdir(arrived)) >= count, f"{count} {noun}s", _PATIENCE_S)
+            figures = _weigh(daemon, count, noun, target_mib)
         for id in ids:
             daemon.client.wait(id, timeout=_PATIENCE_S)
     return figures
 
 
-def _weigh(daemon: Daemon, actors: int) -> list[Figure]:
+def _weigh(daemon: Daemon, count: int, noun: str, target_mib: float) -> list[Figure]:
     mib = {process.pid: process.memory_full_info().pss / 2**20 for process in daemon.processes()}
-    each = [mib[pid] for pid in daemon.pids("actor")]
-    if len(each) != actors:
-        raise RuntimeError(f"{len(each)} actors are alive, not {actors}")
+    each = [mib[int(pid)] for pid in os.listdir(daemon.folder / "arrived")]
     return [
-        Figure(f"PSS of {actors} live actors: mean", statistics.mean(each), "MiB"),
-        Figure(f"PSS of {actors} live actors: largest", max(each), "MiB", under=TARGET_MIB),
-        Figure("PSS of the whole tree, per actor", sum(mib.values()) / actors, "MiB"),
+        Figure(
+            f"PSS of {count} live {noun}s: mean", statistics.mean(each), "MiB", under=target_mib
+        ),
+        Figure(f"PSS of {count} live {noun}s: largest", max(each), "MiB"),
+        Figure(f"PSS of the whole tree, per {noun}", sum(mib.values()) / count, "MiB"),
     ]

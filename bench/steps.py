@@ -1,19 +1,19 @@
-"""Durable steps a second in one run, against bare SQLite commits on the same disk."""
+"""The plain actors that the benchmarks run. A spawner imports this, so it imports little."""
 
 from __future__ import annotations
 
-import contextlib
-import sqlite3
+import fcntl
+import os
 import time
 from pathlib import Path
 
-from actors import Context, actor, tool
-from bench.figure import Figure
-from supervisor.api import run
+import trio
 
-STEPS = 3000
+from actors import Context, actor, tool
+
 RESULT_BYTES = 200
-TARGET_RATIO = 0.35
+
+_PATIENCE_S = 3600.0
 
 
 def payload(i: int) -> str:
@@ -30,40 +30,84 @@ async def async_tool(i: int) -> str:
     return payload(i)
 
 
+@tool
+def sync_once(i: int) -> str:
+    return payload(i)
+
+
+@tool
+async def async_once(i: int) -> str:
+    return payload(i)
+
+
 @actor
-async def stepper(ctx: Context, kind: str, steps: int) -> float:
+async def stepper(ctx: Context, kind: str, once: bool, steps: int) -> float:
     """Steps a second. Reading the clock here is safe only because this run is never replayed."""
     started = time.perf_counter()
     for i in range(steps):
         if kind == "sync":
-            await ctx.call(sync_tool, i)
+            await ctx.call(sync_once if once else sync_tool, i)
         else:
-            await ctx.call(async_tool, i)
+            await ctx.call(async_once if once else async_tool, i)
     return steps / (time.perf_counter() - started)
 
 
-def commits_per_s(path: Path, commits: int) -> float:
-    """The ceiling: one process, one row a transaction, as durable as the journal."""
-    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
-        db.execute("PRAGMA journal_mode=WAL")
-        db.execute("PRAGMA synchronous=FULL")
-        db.execute("CREATE TABLE events (seq INTEGER PRIMARY KEY, value TEXT)")
-        started = time.perf_counter()
-        for i in range(commits):
-            db.execute("INSERT INTO events VALUES (?, ?)", (i, payload(i)))
-        return commits / (time.perf_counter() - started)
+@actor
+async def brief(ctx: Context) -> str:
+    return await ctx.call(async_tool, 0)
 
 
-def measure(folder: Path, steps: int = STEPS) -> list[Figure]:
-    figures = []
-    for kind in ("sync", "async"):
-        # A disk's speed drifts, so the ceiling is taken on both sides of each run.
-        before = commits_per_s(folder / f"{kind}-before.db", steps)
-        rate = run(stepper, {"kind": kind, "steps": steps}, store=str(folder / f"{kind}.db"))
-        bare = (before + commits_per_s(folder / f"{kind}-after.db", steps)) / 2
-        figures += [
-            Figure(f"{kind} tool", rate, "steps/s"),
-            Figure(f"{kind} tool: bare SQLite", bare, "commits/s"),
-            Figure(f"{kind} tool: ratio", rate / bare, "", at_least=TARGET_RATIO),
-        ]
-    return figures
+@tool(idempotent=True)
+def hold(folder: str) -> None:
+    """Sign in, then block until the benchmark unlocks the gate."""
+    with Path(folder, "gate").open() as gate:
+        Path(folder, "arrived", str(os.getpid())).touch()
+        fcntl.flock(gate, fcntl.LOCK_SH)
+
+
+@actor
+async def resident(ctx: Context, folder: str, steps: int) -> None:
+    for i in range(steps):
+        await ctx.call(async_tool, i)
+    await ctx.call(hold, folder)
+
+
+@tool(idempotent=True)
+async def await_kill(path: str) -> None:
+    """The first try waits to be killed. The second writes down when it was entered."""
+    entered = time.clock_gettime(time.CLOCK_MONOTONIC)
+    if not Path(path).exists():
+        Path(path).touch()
+        await trio.sleep(_PATIENCE_S)
+        raise TimeoutError("the benchmark never killed this process")
+    Path(path).write_text(f"{entered}\n")
+
+
+@actor
+async def veteran(ctx: Context, folder: str, steps: int, kills: int) -> None:
+    """It finishes a step between two kills, so that no death is met with backoff."""
+    for i in range(steps):
+        await ctx.call(async_tool, i)
+    for kill in range(kills):
+        await ctx.call(await_kill, f"{folder}/kill-{kill}")
+
+
+@tool(idempotent=True)
+def stamp(path: str) -> None:
+    entered = time.clock_gettime(time.CLOCK_MONOTONIC)
+    Path(path).write_text(f"{entered}\n")
+
+
+@actor
+async def listener(ctx: Context, age: int, timeout_s: float | None) -> None:
+    """Grows old by writing to itself. Then it stamps each file that it is sent the name of."""
+
+    async def one_message(ctx: Context, i: int) -> int:
+        if i < age:
+            await ctx.send(ctx.id, i)
+            await ctx.call(async_tool, await ctx.receive(int))
+        else:
+            await ctx.call(stamp, await ctx.receive(str, timeout=timeout_s))
+        return i + 1
+
+    await ctx.iterate(one_message, 0)
