@@ -35,6 +35,7 @@ _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] 
     (9, PurePath, str, Path),
     (10, Child, lambda child: f"{child.id}\t{child._actor}", lambda text: Child(*text.split("\t"))),
 ]  # fmt: skip
+SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _BASES: tuple[Any, ...] = (int, float, bytes, list, tuple)
 _PARSERS = {code: parse for code, _, _, parse in _EXTENSIONS}
 
@@ -68,6 +69,16 @@ def digest(value: object) -> int:
     """A 64-bit fingerprint, the same whatever the order of a dict's keys."""
     data = _pack(_plain(value, 0, True))
     return int.from_bytes(sha256(data)[:8], signed=True)
+
+
+def digest_flat(items: tuple[object, ...]) -> int | None:
+    """``digest([items])`` at a third of its cost, if MessagePack holds each as it is; else None."""
+    if not SCALARS.issuperset(map(type, items)):
+        return None
+    try:
+        return int.from_bytes(sha256(_pack((items,)))[:8], signed=True)
+    except (OverflowError, UnicodeEncodeError):
+        return None
 
 
 def _plain(value: Any, depth: int, ordered: bool) -> Any:

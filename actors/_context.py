@@ -10,9 +10,7 @@ import random
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
-
-import trio
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from actors import _code
 from actors import _codec as codec
@@ -23,14 +21,17 @@ from actors._handles import Child, Exit, Request, current_context
 from actors._hash import sha256
 from actors._journal.commands import Answer, Expect, Send, Spawn
 from actors._journal.records import Event, info
-from actors._runtime import branching, iterating, talk
-from actors._runtime.call import Call
-from actors._runtime.engine import OWN_SCOPE, Engine
-from actors._runtime.turns import Body, Branch, Stopped
-from actors._runtime.waits import Wait
+from actors._lazy import lazy_module
 from actors._submission import RunOptions
 from actors._text import check_name, storable
 from actors._tool import Done, Tool, current_key
+
+if TYPE_CHECKING:
+    from actors._runtime import parts as runtime
+    from actors._runtime.engine import Engine
+    from actors._runtime.turns import Body, Branch
+else:  # A script that only submits runs imports this too, and trio is half of its start-up.
+    runtime = lazy_module("actors._runtime.parts")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -70,7 +71,7 @@ class Context:
     async def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def call(self, tool: Tool[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a tool as one durable step."""
-        return await Call(self._engine, tool, args, kwargs).run(self._branch, self._next())
+        return await runtime.Call(self._engine, tool, args, kwargs).run(self._branch, self._next())
 
     @overload
     async def map(
@@ -86,15 +87,17 @@ class Context:
         """One step for each item, ``limit`` at a time. The results keep the items' order."""
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise UsageError(f"ctx.map's limit must be a whole number from 1, not {limit!r}")
-        calls = [Call(self._engine, tool, (item,), {}) for item in items]
+        calls = [runtime.Call(self._engine, tool, (item,), {}) for item in items]
         width = limit or limits.MAP_WIDTH
-        return await branching.map_calls(self._engine, self._branch, self._next(), calls, width)
+        return await runtime.branching.map_calls(
+            self._engine, self._branch, self._next(), calls, width
+        )
 
     async def gather(self, *branches: Callable[[Context], Awaitable[T]]) -> list[T]:
         """Run each ``async def (ctx)`` in parallel, and return all their results."""
         _check_branches("gather", branches)
         bodies = self._bodies(self._next(), branches)
-        return await branching.gather(self._engine, self._branch, bodies)
+        return await runtime.branching.gather(self._engine, self._branch, bodies)
 
     async def race(self, *branches: Callable[[Context], Awaitable[T]]) -> T:
         """Run each ``async def (ctx)`` in parallel. The first to return or raise decides."""
@@ -102,7 +105,7 @@ class Context:
         if not branches:
             raise UsageError("ctx.race needs at least one branch")
         key = self._next()
-        result: T = await branching.race(
+        result: T = await runtime.branching.race(
             self._engine, self._branch, key, self._bodies(key, branches, racing=True)
         )
         return result
@@ -121,7 +124,9 @@ class Context:
 
         self._lent = True
         try:
-            result: R = await iterating.iterate(self._engine, self._branch, key, fn, state, once)
+            result: R = await runtime.iterating.iterate(
+                self._engine, self._branch, key, fn, state, once
+            )
         finally:
             self._lent, self._iteration = False, None
             current_context.set(self)
@@ -135,7 +140,7 @@ class Context:
             await engine.turns.wait_open(self._branch)
             deadline = engine.deadline(key, "ctx.sleep", events, span_s)
             fire = functools.partial(engine.conclude, Event("step_completed", key, "ctx.sleep"))
-            engine.waits.add(key, Wait(deadline, fire))
+            engine.waits.add(key, runtime.Wait(deadline, fire))
 
         await engine.step(self._branch, key, "ctx.sleep", 0, perform)
 
@@ -157,7 +162,7 @@ class Context:
         if isinstance(type, int | Span):
             raise UsageError("ctx.receive takes a type first; write ctx.receive(timeout=...)")
         event = await self._expect("ctx.receive", "message", "", _optional("ctx.receive", timeout))
-        return talk.message_of(event, type)
+        return runtime.talk.message_of(event, type)
 
     async def ask(self, id: str, message: object, timeout: Span | None = None) -> Any:
         """Send a message, and wait for its receiver's ``ctx.reply``."""
@@ -173,9 +178,9 @@ class Context:
         if not isinstance(request, Request):
             raise UsageError(f"ctx.reply needs the Request that ctx.receive gave, not {request!r}")
         data = codec.encode(value)
-        step = talk.step_of(self._engine, self._next(), "ctx.reply", request.sender, value)
+        step = runtime.talk.step_of(self._engine, self._next(), "ctx.reply", request.sender, value)
         command = Answer(step, request.sender, request.step, data)
-        await talk.act(self._engine, self._branch, step, command)
+        await runtime.talk.act(self._engine, self._branch, step, command)
 
     async def spawn(
         self,
@@ -186,9 +191,11 @@ class Context:
     ) -> Child[R]:
         """Start a child run, in its own process."""
         key = self._next()
-        child = talk.child_of(self._engine, key, actor, input, id, options)
-        step = talk.step_of(self._engine, key, "ctx.spawn", child.origin.actor, child.digest, id)
-        event = await talk.act(self._engine, self._branch, step, Spawn(step, child))
+        child = runtime.talk.child_of(self._engine, key, actor, input, id, options)
+        step = runtime.talk.step_of(
+            self._engine, key, "ctx.spawn", child.origin.actor, child.digest, id
+        )
+        event = await runtime.talk.act(self._engine, self._branch, step, Spawn(step, child))
         return Child(event.details()["child"], _code.spelling(actor))
 
     async def monitor(self, id: str) -> Exit:
@@ -198,18 +205,24 @@ class Context:
         return Exit(id, details["status"], result, details.get("error"))
 
     async def _result_of(self, id: str, declared: Any) -> Any:
-        return talk.result_of(await self._expect("child.result", "end", id, None), id, declared)
+        return runtime.talk.result_of(
+            await self._expect("child.result", "end", id, None), id, declared
+        )
 
     async def _send(self, name: str, id: str, message: object, *, ask: bool) -> Event:
         check_name("a run's id", id)
         data = codec.encode(message)
-        step = talk.step_of(self._engine, self._next(), name, id, message)
+        step = runtime.talk.step_of(self._engine, self._next(), name, id, message)
         reply_to = f"{self._prefix}{self._position + 1}" if ask else ""
-        return await talk.act(self._engine, self._branch, step, Send(step, id, data, reply_to))
+        return await runtime.talk.act(
+            self._engine, self._branch, step, Send(step, id, data, reply_to)
+        )
 
     async def _expect(self, name: str, what: Any, id: str, timeout_s: float | None) -> Event:
-        step = talk.step_of(self._engine, self._next(), name, id)
-        return await talk.expect(self._engine, self._branch, Expect(step, what, id), timeout_s)
+        step = runtime.talk.step_of(self._engine, self._next(), name, id)
+        return await runtime.talk.expect(
+            self._engine, self._branch, Expect(step, what, id), timeout_s
+        )
 
     async def now(self) -> dt.datetime:
         """The time in UTC when the run first came here."""
@@ -273,17 +286,23 @@ class Context:
         """The key of the step that begins now."""
         self._check_owner()
         if self._branch.stopped:
-            raise Stopped
-        if trio.current_effective_deadline() != math.inf:
-            raise UsageError(OWN_SCOPE)
+            raise runtime.Stopped
         self._position += 1
-        return f"{self._prefix}{self._position}"
+        key = f"{self._prefix}{self._position}"
+        # A step that is already recorded cannot be interrupted halfway.
+        if (
+            key not in self._engine.history.recorded
+            and runtime.current_effective_deadline() != math.inf
+        ):
+            self._position -= 1
+            raise UsageError(runtime.OWN_SCOPE)
+        return key
 
     def _check_owner(self) -> None:
         if current_key.get(None):
             raise UsageError("a tool cannot use ctx; take that step in the actor")
         try:
-            owner = trio.lowlevel.current_task() is self._branch.task
+            owner = runtime.current_task() is self._branch.task
         except RuntimeError:  # This is another thread.
             owner = False
         if not owner:

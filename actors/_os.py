@@ -11,15 +11,13 @@ import signal
 import socket
 import struct
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 
 from actors._journal.records import ProcessId
+from actors._limits import TAG, TAG_CHARS
 
 LINUX = sys.platform == "linux"
-TAG = "PERDURE_TAG"
-TAG_CHARS = 43
 RECEIVE_FLAGS = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
 
@@ -187,6 +185,8 @@ def socket_address(path: str) -> Iterator[str]:
         finally:
             os.close(folder)
     else:
+        import tempfile
+
         with tempfile.TemporaryDirectory() as short:
             link = f"{short}/folder"
             os.symlink(os.path.dirname(path), link)

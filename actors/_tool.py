@@ -87,6 +87,7 @@ class Tool(Generic[P, R_co]):
         self._settings = settings
         self._signature = inspect.signature(function)
         self._arity = _plain_arity(self._signature)
+        self._names = tuple(self._signature.parameters)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
         return self._function(*args, **kwargs)

@@ -1,17 +1,29 @@
-"""Starting one of Perdure's own processes."""
+"""Starting one of Perdure's own processes. It imports little, since it comes first."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import resource
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import actors
+from actors import _limits as limits
 
 _ROOT = os.path.dirname(os.path.dirname(actors.__file__))
+
+
+def prepare() -> None:
+    """Set what a supervisor and all that it starts need."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    with contextlib.suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536), hard))
 
 
 def python(
@@ -43,3 +55,34 @@ def journal(store: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
         # In a group of its own, so that if the supervisor dies while the journal is stopped, the
         # kernel wakes it, as it does any orphaned group, and it can give up its lock.
         return python("actors._journal.server", store, fd, fds=[fd], process_group=0), ours
+
+
+class SpawnerProcess(NamedTuple):
+    process: subprocess.Popen[bytes]
+    pipe: socket.socket
+    lifeline: int  # Closing it kills the process.
+
+
+def spawner(app: Mapping[str, Any], environment: Mapping[bytes, bytes]) -> SpawnerProcess:
+    """``app`` holds an ``App``'s fields. None of its code is imported before a ``Load``."""
+    environment = {
+        # Or a loop over a set of strings would take another order after a restart, and diverge.
+        b"PYTHONHASHSEED": b"0",
+        **environment,
+        limits.TAG.encode(): b"-" * limits.TAG_CHARS,
+    }
+    with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+        pipe, far = socket.socketpair()
+        ours.enter_context(pipe)
+        theirs.enter_context(far)
+        lifeline, writer = os.pipe()
+        ours.callback(os.close, writer)
+        theirs.callback(os.close, lifeline)
+        fds = [far.fileno(), lifeline]
+        process = python(
+            "actors._runtime.spawner", *fds, app.get("module") or app["file"], fds=fds,
+            interpreter=app["python"], path=app["path"], cwd=app["cwd"], env=environment,
+            stdout=2, start_new_session=True,
+        )  # fmt: skip
+        ours.pop_all()
+    return SpawnerProcess(process, pipe, writer)

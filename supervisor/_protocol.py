@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from actors._journal.commands import ClientCommand, Named
-from actors._journal.records import Code, Event, ProcessId, Run
+from actors._journal.records import App, Code, Event, ProcessId, Run
 from actors._wire.messages import Message, Notice
 
 SOCKET = "control.sock"
@@ -21,6 +21,7 @@ class Options(msgspec.Struct, kw_only=True):
     founder: int | None = None  # The descriptor of a connection to the client that started it.
     temporary: bool = False  # Remove the store's folder on the way out.
     max_actors: int | None = None
+    app: App | None = None  # What its founder is about to run, so that a spawner can start at once.
 
 
 class Wait(Named, frozen=True):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -135,7 +136,7 @@ class Store(abc.ABC):
 
     def update(self, before: Run, run: Run) -> None:
         self._known[run.number] = run
-        if _indexed(before) == _indexed(run):  # Naming an indexed column rewrites its index page.
+        if _same_place(before, run):  # Naming an indexed column rewrites its index page.
             self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
         else:
             self.execute(
@@ -180,7 +181,7 @@ class Store(abc.ABC):
     def events_before(self, number: int, seq: int, limit: int) -> Iterator[Event]:
         where = "pos > ? AND pos < ? ORDER BY pos DESC LIMIT ?"
         rows = self.execute(f"{_EVENT} WHERE {where}", (*_span(number, 0, seq), limit))
-        return (Event(*row) for row in rows)
+        return itertools.starmap(Event, rows)
 
     # Who waits for whose end.
 
@@ -248,6 +249,12 @@ def _indexed(run: Run) -> tuple[object, ...]:
     lane = lane_of(run.queue, not run.attempt)
     expires_at = None if run.ended or run.process else run.deadline_at
     return run.status, due_at(run), int(run.process is not None), lane, family, expires_at
+
+
+def _same_place(a: Run, b: Run) -> bool:
+    if a.status == b.status == "running" and a.process is b.process:
+        return True  # As for every step.
+    return _indexed(a) == _indexed(b)
 
 
 def _state(run: Run) -> str:

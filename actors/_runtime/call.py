@@ -30,7 +30,6 @@ from actors._types import convert
 from actors._wire.messages import Deadline
 
 _NOTHING: Any = object()
-_IMMUTABLE = frozenset({str, int, float, bool, bytes, type(None)})
 
 
 class Call:
@@ -54,6 +53,11 @@ class Call:
         self._settings = tool._settings
         self._args, self._kwargs = args, kwargs
         self._value = _NOTHING
+        if digest is None and not kwargs and len(args) in tool._arity:
+            digest = codec.digest_flat(args)
+            if digest is not None:
+                self._digest = digest
+                return
         canonical = tool._canonical(args, kwargs)
         try:
             self._digest = codec.digest(canonical) if digest is None else digest
@@ -61,8 +65,10 @@ class Call:
             raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
 
     async def run(self, branch: Branch, key: str) -> Any:
-        name, perform = self._settings.name, functools.partial(self.perform, branch, key)
-        event = await self._engine.step(branch, key, name, self._digest, perform)
+        name = self._settings.name
+        if (event := self._engine.turns.take_recorded(branch, key, name, self._digest)) is None:
+            perform = functools.partial(self.perform, branch, key)
+            event = await self._engine.step(branch, key, name, self._digest, perform)
         if event.kind == "step_failed":
             raise failure_of(event).as_error()
         if self._value is not _NOTHING:
@@ -259,6 +265,9 @@ class Call:
         self._engine.note(event)
 
     def _arguments(self) -> bytes:
+        names = self._tool._names
+        if not self._kwargs and len(self._args) == len(names) in self._tool._arity:
+            return codec.encode(dict(zip(names, self._args, strict=True)))
         bound = self._tool._bind(self._args, self._kwargs)
         bound.apply_defaults()
         named: dict[str, Any] = {}
@@ -287,13 +296,13 @@ class Call:
 
 def _own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
     """A replay does not run the tool, so what it does to its arguments must not reach the actor."""
-    if not kwargs and _IMMUTABLE.issuperset(map(type, args)):
+    if not kwargs and codec.SCALARS.issuperset(map(type, args)):
         return args, kwargs
     return [_copy(arg) for arg in args], {name: _copy(arg) for name, arg in kwargs.items()}
 
 
 def _copy(value: Any) -> Any:
-    if type(value) is list and _IMMUTABLE.issuperset(map(type, value)):
+    if type(value) is list and codec.SCALARS.issuperset(map(type, value)):
         return value.copy()
     try:
         return copy.deepcopy(value)

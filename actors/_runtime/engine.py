@@ -6,7 +6,7 @@ import contextlib
 import enum
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, Protocol
 
 import msgspec
@@ -75,6 +75,19 @@ class _Tally:
 
     def __bool__(self) -> bool:
         return self.count > 0
+
+
+class _Shielded:
+    def __init__(self, tally: _Tally) -> None:
+        self._tally, self._scope = tally, trio.CancelScope(shield=True)
+
+    def __enter__(self) -> None:
+        self._scope.__enter__()
+        self._tally.count += 1
+
+    def __exit__(self, *error: Any) -> None:
+        self._tally.count -= 1
+        self._scope.__exit__(*error)
 
 
 class Engine:
@@ -213,12 +226,7 @@ class Engine:
 
     def flight(self, *, protected: bool) -> contextlib.AbstractContextManager[None]:
         """Work that a halt waits for. A lost race does not cut ``protected`` work short."""
-        return self._shielded() if protected else self._in_flight[False]
-
-    @contextlib.contextmanager
-    def _shielded(self) -> Iterator[None]:
-        with self._in_flight[True], trio.CancelScope(shield=True):
-            yield
+        return _Shielded(self._in_flight[True]) if protected else self._in_flight[False]
 
     # Recording. One pipe keeps the order, so an event is on disk before any that is sent after it.
 
@@ -259,17 +267,18 @@ class Engine:
             self._hurried, self._hurried_at = 0, time.monotonic()
 
     async def ask(self, branch: Branch, command: Command) -> Reply:
-        answered = trio.Event()
+        answered: trio.Event | None = None
         replies: list[Reply] = []
 
         def on_reply(reply: Reply) -> None:
             replies.append(reply)
-            answered.set()
+            if answered is not None:
+                answered.set()
 
         self.send(command, on_reply)
         self._hurry(branch)
         if not replies:
-            await answered.wait()
+            await (answered := trio.Event()).wait()
         return replies[0]
 
     async def record(self, branch: Branch, event: Event) -> bool:

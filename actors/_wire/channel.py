@@ -19,7 +19,7 @@ from actors._wire.frames import BadFrame, Splitter, frame
 
 T = TypeVar("T")
 
-_READ_BYTES = 1 << 16
+_READ_BYTES = 120_000  # Under the size at which malloc maps fresh pages.
 _FD_SPACE = socket.CMSG_SPACE(64)
 _encode = msgspec.msgpack.Encoder().encode
 

@@ -20,7 +20,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from actors import _os
+from actors import _limits as limits
 from actors._errors import OutcomeUnknown
 from actors._text import one_line
 from actors.agent._mcp import Http, MCPServer, MCPToolError, RemoteTool, Stdio, Unreachable
@@ -230,7 +230,7 @@ class _Link:
 
 def _parameters(stdio: Stdio) -> StdioServerParameters:
     # The SDK gives a server its own session, so only the tag leads the sweep to it.
-    tag = {_os.TAG: os.environ[_os.TAG]} if _os.TAG in os.environ else {}
+    tag = {limits.TAG: os.environ[limits.TAG]} if limits.TAG in os.environ else {}
     return StdioServerParameters(
         command=stdio.command, args=list(stdio.args), env={**stdio.env, **tag}, cwd=stdio.cwd
     )

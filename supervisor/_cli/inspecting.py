@@ -12,33 +12,7 @@ from supervisor._cli import io
 from supervisor._client import explain, views
 from supervisor._client.client import Client
 
-_TABLE_ROWS = 50
 _OUTPUT_LINES = 20
-
-
-def _when(moment: str) -> str:
-    return moment[:19].replace("T", " ")
-
-
-def _status(run: dict[str, Any]) -> str:
-    return str(run["status"] + (f" ({run['reason']})" if run["reason"] else ""))
-
-
-def list_runs(arguments: Namespace) -> None:
-    limit = arguments.limit or (None if arguments.json else _TABLE_ROWS)
-    with Client(arguments.store, arguments.user) as client:
-        runs = client.list(limit=limit, all_users=arguments.all_users)
-    if arguments.json:
-        io.print_json(runs)
-        return
-    header = ["ID", "ACTOR", "STATUS", "ATTEMPT", "STARTED (UTC)"] + ["USER"] * arguments.all_users
-    rows = [
-        [r["id"], r["actor"], _status(r), r["attempt"], _when(r["created"]), r["user"]]
-        for r in runs
-    ]
-    io.print_table(header, [row[: len(header)] for row in rows])
-    if len(runs) == limit and not arguments.limit:
-        io.say(f"these are the newest {limit}; --limit shows more")
 
 
 def show(arguments: Namespace) -> None:
@@ -54,12 +28,12 @@ def show(arguments: Namespace) -> None:
         "id": view["id"],
         "user": view["user"],
         "actor": f"{view['actor']} ({view['target']})",
-        "status": _status(view),
+        "status": io.status(view),
         "stalled": view["stalled"],
         "attempt": view["attempt"],
         "pid": view["pid"],
-        "started": f"{_when(view['created'])} UTC",
-        "wakes": view["wake_at"] and f"{_when(view['wake_at'])} UTC",
+        "started": f"{io.when(view['created'])} UTC",
+        "wakes": view["wake_at"] and f"{io.when(view['wake_at'])} UTC",
         "parent": view["parent"],
         "children": one_line(", ".join(view["children"]), 300),
         "blocked": view["blocked_by"] and f"by the parked run {view['blocked_by']}",
@@ -94,7 +68,9 @@ def _log_line(event: dict[str, Any]) -> str:
     telling = ("text", "type", "message", "reason", "detail", "cause", "answer")
     words += [one_line(str(event["info"][key])) for key in telling if key in event["info"]]
     text = " ".join(word for word in words if word)
-    return inert(f"{event['seq']:>4}  {_when(event['time'])}  {event['kind']:<16} {text}".rstrip())
+    return inert(
+        f"{event['seq']:>4}  {io.when(event['time'])}  {event['kind']:<16} {text}".rstrip()
+    )
 
 
 def checkpoints(arguments: Namespace) -> None:
@@ -106,7 +82,7 @@ def checkpoints(arguments: Namespace) -> None:
     rows = [
         [
             c["seq"],
-            _when(c["time"]),
+            io.when(c["time"]),
             c["step"],
             c["iteration"],
             io.spell_usage(c["usage"]) if c["usage"] else io.brief(c["state"]),

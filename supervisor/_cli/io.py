@@ -59,6 +59,14 @@ def spell_call(call: dict[str, Any]) -> str:
     return f"{call['name']} (step {call['step']}) with {arguments}"
 
 
+def when(moment: str) -> str:
+    return moment[:19].replace("T", " ")
+
+
+def status(run: dict[str, Any]) -> str:
+    return str(run["status"] + (f" ({run['reason']})" if run["reason"] else ""))
+
+
 def brief(value: object, width: int = 60) -> str:
     return one_line(json.dumps(value, ensure_ascii=False), width)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import sys
+from types import ModuleType
 from typing import NoReturn
 
 from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
@@ -15,6 +17,16 @@ from supervisor._cli import parser
 _EXIT_CODES: dict[type, int] = {RunFailed: 1, RunParked: 3, RunCancelled: 4}
 
 
+def _load(module: str) -> ModuleType:
+    """Imports make little garbage. Freezing what they made also spares looking at it on exit."""
+    gc.disable()
+    try:
+        return importlib.import_module(f"supervisor._cli.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main() -> NoReturn:
     arguments = parser.build().parse_args()
     module, _, function = arguments.handler.partition(":")
@@ -22,7 +34,7 @@ def main() -> NoReturn:
         with contextlib.suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        code = getattr(importlib.import_module(f"supervisor._cli.{module}"), function)(arguments)
+        code = getattr(_load(module), function)(arguments)
         sys.stdout.flush()
     except PerdureError as error:
         code = _EXIT_CODES.get(type(error), 2)

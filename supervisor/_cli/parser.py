@@ -130,7 +130,7 @@ def _daemon(commands: Commands) -> None:
 
 
 def _inspecting(commands: Commands) -> None:
-    runs = add(commands, "list", "inspecting:list_runs", "list runs")
+    runs = add(commands, "list", "listing:list_runs", "list runs")
     runs.add_argument("--limit", type=positive, help="the newest N (default: 50; with --json, all)")
     runs.add_argument("--all-users", action="store_true", help="in every namespace")
     add(commands, "show", "inspecting:show", "say where a run is, and why", id=True)

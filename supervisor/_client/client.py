@@ -163,7 +163,7 @@ class Client:
         self, *, limit: int | None = None, all_users: bool = False
     ) -> builtins.list[dict[str, Any]]:
         """The runs, or the newest ``limit`` of them, oldest first."""
-        return [*itertools.islice(self._reader.runs(all_users=all_users), limit)][::-1]
+        return [*itertools.islice(self._reader.runs(all_users=all_users, limit=limit), limit)][::-1]
 
     def log(self, id: str) -> builtins.list[dict[str, Any]]:
         return [views.event(event) for event in self._reader.events(id)]

@@ -16,6 +16,7 @@ from actors import _limits as limits
 from actors import _os
 from actors._errors import StoreError
 from actors._journal.address import Address
+from actors._journal.records import App
 from actors._journal.rules import backoff_s
 from actors._wire.channel import Channel, Closed
 from supervisor import _launch, _seat
@@ -59,13 +60,15 @@ class Dialer:
         self._temporary = temporary
         self._reaper: threading.Thread | None = None
 
-    def dial(self, wanted: Callable[[], bool]) -> tuple[Channel[ToClient], Welcome]:
+    def dial(
+        self, wanted: Callable[[], bool], app: App | None = None
+    ) -> tuple[Channel[ToClient], Welcome]:
         self._address.prepare()
         deadline, starts = time.monotonic() + _PATIENCE_S, 0
         while time.monotonic() < deadline and starts < _STARTS and wanted():
             channel = connect(self._address)
             if channel is None and (lock := self._try_lock()) is not None:
-                channel, starts = self._start(lock), starts + 1
+                channel, starts = self._start(lock, app), starts + 1
             if channel is not None and (welcome := greeting(channel, deadline)):
                 return channel, welcome
             time.sleep(0.01 + backoff_s(starts) / 8 * (channel is not None))
@@ -79,18 +82,22 @@ class Dialer:
             return None
         return self._address.try_lock("supervisor")
 
-    def _start(self, lock: int) -> Channel[ToClient]:
+    def _start(self, lock: int, app: App | None) -> Channel[ToClient]:
         """The lock passes to the new process, so of many clients only one starts a supervisor."""
         ours, theirs = socket.socketpair()
         options = Options(
-            store=self._address.path, lock=lock, founder=theirs.fileno(), temporary=self._temporary
+            store=self._address.path,
+            lock=lock,
+            founder=theirs.fileno(),
+            temporary=self._temporary,
+            app=app,
         )
         with contextlib.ExitStack() as stack:
             stack.callback(os.close, lock)
             stack.enter_context(theirs)
             log = open_log(self._address, stack)
             process = _launch.python(
-                "supervisor._server.boot", msgspec.json.encode(options).decode(),
+                "supervisor._server.ignition", msgspec.json.encode(options).decode(),
                 fds=[lock, theirs.fileno()], stdout=log, stderr=log, cwd="/", start_new_session=True,
             )  # fmt: skip
         self._reaper = threading.Thread(target=process.wait, name="perdure reaper", daemon=True)

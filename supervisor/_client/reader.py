@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from actors._errors import StoreError, UsageError
 from actors._journal import audit
@@ -17,8 +18,10 @@ from actors._journal.store import Store, Unavailable
 from actors._journal.transaction import no_such_run
 from actors._text import check_name
 from supervisor._client import views
-from supervisor._client.dial import survey
 from supervisor._client.views import View
+
+if TYPE_CHECKING:
+    from supervisor._protocol import Answer
 
 _PAGE = 500
 _PAGE_BYTES = 8 << 20
@@ -53,18 +56,18 @@ class Reader:
     def show(self, id: str) -> View:
         with self.reading_run(id) as (store, run):
             view = views.details(store, run)
-        answer = None if run.ended else survey(self.address, timeout_s=1)
+        answer = None if run.ended else self._survey(timeout_s=1)
         return view | {"stalled": (answer.text or None) if answer else None}
 
-    def runs(self, *, all_users: bool = False) -> Iterator[View]:
-        """Newest first."""
-        before = 0
+    def runs(self, *, all_users: bool = False, limit: int | None = None) -> Iterator[View]:
+        """Newest first. ``limit`` only sizes the pages."""
+        before, size = 0, min(limit or _PAGE, _PAGE)
         while self.address.exists():
             with self.reading() as store:
-                page = store.runs(None if all_users else self.user, before, _PAGE)
+                page = store.runs(None if all_users else self.user, before, size)
                 found = [views.summary(store, run) for run in page]
             yield from found
-            if len(page) < _PAGE:
+            if len(page) < size:
                 return
             before = page[-1].number
 
@@ -86,9 +89,14 @@ class Reader:
 
     def ps(self) -> list[View]:
         self.address.exists()
-        answer = survey(self.address, timeout_s=10)
+        answer = self._survey(timeout_s=10)
         rows = answer.processes if answer else []
         return [{"role": role, "pid": pid, "run": run} for role, pid, run in rows]
+
+    def _survey(self, timeout_s: float) -> Answer | None:
+        from supervisor._client.dial import survey  # `perdure list` has no need of it.
+
+        return survey(self.address, timeout_s)
 
     def verify(self) -> View:
         if not self.address.exists():

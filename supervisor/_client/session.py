@@ -17,6 +17,8 @@ from concurrent.futures import Future, InvalidStateError
 from typing import NamedTuple
 
 from actors._errors import StoreError, UsageError
+from actors._journal.commands import Submit
+from actors._journal.records import App
 from actors._journal.rules import backoff_s
 from actors._wire.channel import Channel, Closed
 from actors._wire.messages import Notice
@@ -38,6 +40,7 @@ class _Pending(NamedTuple):
 class Session:
     def __init__(self, dialer: Dialer) -> None:
         self.daemon = False  # Whether the supervisor that last answered is one.
+        self.app: App | None = None  # The latest that this client named.
         self._dialer = dialer
         self._ops = itertools.count(int.from_bytes(os.urandom(8)) >> 2)
         self._lock = threading.Lock()
@@ -55,6 +58,8 @@ class Session:
         with self._lock:
             if self._closed:
                 raise UsageError("this client is closed")
+            if isinstance(question, Submit | p.Identify):
+                self.app = (question.origin if isinstance(question, Submit) else question).code.app
             ask = p.Ask(next(self._ops), question)
             self._pending[ask.op] = _Pending(ask, future, on_notice)
             self._post(ask)
@@ -112,7 +117,7 @@ class Session:
 
     def _converse(self) -> float:
         """Returns how long the connection lasted."""
-        channel, welcome = self._dialer.dial(lambda: not self._closed)
+        channel, welcome = self._dialer.dial(lambda: not self._closed, self.app)
         began, self.daemon = time.monotonic(), welcome.daemon
         with self._lock:
             self._channel = channel

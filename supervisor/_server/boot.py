@@ -1,16 +1,11 @@
-"""The start of a supervisor process. The socket and the journal come before the slow imports."""
+"""The start of a supervisor process. The socket and other processes come before the slow imports."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import resource
-import signal
 import socket
-import sys
-from typing import TYPE_CHECKING, NoReturn
-
-import msgspec
+from typing import TYPE_CHECKING
 
 from actors import _os
 from actors._journal.address import Address
@@ -21,27 +16,23 @@ if TYPE_CHECKING:
     from supervisor._server.charter import Charter
 
 
-def main() -> NoReturn:
-    outcome = boot(msgspec.json.decode(sys.argv[1], type=Options))
-    sys.stderr.flush()
-    os._exit(outcome[0])
-
-
-def boot(options: Options, charter: Charter | None = None) -> tuple[int, str]:
+def boot(
+    options: Options, charter: Charter | None = None, spawner: _launch.SpawnerProcess | None = None
+) -> tuple[int, str]:
     """Returns the exit code and, unless that is 0, the reason. A charter makes it a daemon."""
     os.set_inheritable(options.lock, False)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    with contextlib.suppress(ValueError, OSError):
-        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536), hard))
+    _launch.prepare()
     journal = _launch.journal(options.store)
     listener = _listen(Address(options.store).file(SOCKET))
+    early = (
+        {(options.app, frozenset(os.environb.items())): spawner} if options.app and spawner else {}
+    )
 
     import trio
 
     from supervisor._server.core import Supervisor
 
-    return trio.run(Supervisor(options, charter).run, listener, journal)
+    return trio.run(Supervisor(options, charter).run, listener, journal, early)
 
 
 def _listen(path: str) -> socket.socket:

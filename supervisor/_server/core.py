@@ -19,13 +19,14 @@ from actors._journal.address import Address
 from actors._journal.commands import Changed, Health
 from actors._journal.rules import Refused
 from actors._wire.messages import Notice
+from supervisor._launch import SpawnerProcess
 from supervisor._protocol import SOCKET, Options, Welcome
 from supervisor._server.attempt import Services
 from supervisor._server.connection import Connection
 from supervisor._server.keeper import Keeper
 from supervisor._server.log import log, log_run
 from supervisor._server.scheduler import Scheduler
-from supervisor._server.spawners import Spawners
+from supervisor._server.spawners import Key, Spawners
 from supervisor._server.sweeper import Sweeper
 
 if TYPE_CHECKING:
@@ -49,13 +50,16 @@ class Supervisor:
         self._journal_pid: int | None = None
 
     async def run(
-        self, listener: socket.socket, journal: tuple[subprocess.Popen[bytes], socket.socket]
+        self,
+        listener: socket.socket,
+        journal: tuple[subprocess.Popen[bytes], socket.socket],
+        early: dict[Key, SpawnerProcess],
     ) -> tuple[int, str]:
         options = self._options
         async with trio.open_nursery() as self._nursery:
             nursery = self._nursery
             self.journal = Keeper(options.store, self._on_change, self._on_health)
-            self.spawners = Spawners(nursery)
+            self.spawners = Spawners(nursery, early)
             sweeper = Sweeper(options.store)
             self._services = Services(options.store, self.journal, self.spawners, sweeper)
             self.scheduler = Scheduler(self._services, nursery, options.max_actors)
@@ -76,6 +80,7 @@ class Supervisor:
             with contextlib.suppress(OSError):
                 os.unlink(Address(options.store).file(SOCKET))
             nursery.cancel_scope.cancel()
+        await self.spawners.close()
         if options.temporary and deserted:
             shutil.rmtree(os.path.dirname(options.store), ignore_errors=True)
         os.close(options.lock)

@@ -14,6 +14,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from actors import _limits as limits
 from actors import _os, _sweep
 from actors._errors import UsageError
 from actors._journal.commands import Mark
@@ -89,7 +90,10 @@ class ProgramMember(Member):
         return msgspec.json.decode(text, type=ProcessId) if text else _NOBODY
 
     def _spawn(self, held: contextlib.ExitStack) -> subprocess.Popen[bytes]:
-        own = {**self._spec.env, _os.TAG: _sweep.tag(self._services.store, self._as_run(_NOBODY))}
+        own = {
+            **self._spec.env,
+            limits.TAG: _sweep.tag(self._services.store, self._as_run(_NOBODY)),
+        }
         lifeline, writer = os.pipe()
         held.callback(os.close, writer)
         try:

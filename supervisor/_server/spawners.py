@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import trio
+from msgspec.structs import asdict
 
 from actors import _limits as limits
-from actors import _os
 from actors._journal.records import App, Code
 from actors._journal.rules import backoff_s
 from actors._wire import messages as m
@@ -53,31 +53,19 @@ class Spawner:
                 await self.news.park()
         return self.exits.pop(pid, None)
 
-    async def live(self) -> str:
+    async def live(self, early: _launch.SpawnerProcess | None) -> str:
         """Returns how the process ended."""
-        app, environment = self.key[0], dict(self.key[1])
-        environment[_os.TAG.encode()] = b"-" * _os.TAG_CHARS
-        # Or a loop over a set of strings would take another order after a restart, and diverge.
-        environment.setdefault(b"PYTHONHASHSEED", b"0")
+        try:
+            process, pipe, lifeline = early or _launch.spawner(
+                asdict(self.key[0]), dict(self.key[1])
+            )
+        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            self.error = f"its interpreter or working directory is gone: {error}"
+            return self.error
         with contextlib.ExitStack() as stack:
-            ours, theirs = socket.socketpair()
-            link: Link[m.FromSpawner] = Link(Channel(ours, m.FromSpawner))
+            stack.callback(os.close, lifeline)
+            link: Link[m.FromSpawner] = Link(Channel(pipe, m.FromSpawner))
             stack.callback(link.close)
-            with theirs:
-                lifeline, writer = os.pipe()
-                stack.callback(os.close, writer)
-                try:
-                    fds = [theirs.fileno(), lifeline]
-                    process = _launch.python(
-                        "actors._runtime.spawner", *fds, app.module or app.file, fds=fds,
-                        interpreter=app.python, path=app.path, cwd=app.cwd, env=environment,
-                        stdout=2, start_new_session=True,
-                    )  # fmt: skip
-                except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
-                    self.error = f"its interpreter or working directory is gone: {error}"
-                    return self.error
-                finally:
-                    os.close(lifeline)
             try:
                 self.pid = process.pid
                 await self._listen(link)
@@ -117,7 +105,9 @@ class Child:
 
 
 class Spawners:
-    def __init__(self, nursery: trio.Nursery) -> None:
+    def __init__(self, nursery: trio.Nursery, early: dict[Key, _launch.SpawnerProcess]) -> None:
+        """``early`` holds a process that was started ahead of need, if there is one."""
+        self._early = early
         self.all: list[Spawner] = []
         self._nursery = nursery
         self._current: dict[Key, Spawner] = {}
@@ -136,6 +126,10 @@ class Spawners:
         if answer.error:
             raise Unloadable(answer.error)
         return answer
+
+    async def close(self) -> None:
+        while self._early:
+            await end_child(self._early.popitem()[1].process)
 
     async def retire_outdated(self, environment: Environment) -> list[Spawner]:
         """Returns every spawner whose source or environment is no longer the current one."""
@@ -210,7 +204,7 @@ class Spawners:
         await trio.sleep(backoff_s(failures))
         began = trio.current_time()
         try:
-            cause = await spawner.live()
+            cause = await spawner.live(self._early.pop(spawner.key, None))
         except OSError as error:
             cause = str(error)
         replace = spawner.loaded.is_set() and not spawner.retired

@@ -4,10 +4,11 @@ import subprocess
 
 import pytest
 
+from actors import _limits as limits
 from actors import _os, _sweep
 from tests.lab import until
 
-TAG = "t" * _os.TAG_CHARS
+TAG = "t" * limits.TAG_CHARS
 
 
 @pytest.fixture
@@ -22,7 +23,7 @@ def start():
 def test_a_descendant_in_the_middle_of_an_exec_is_recognised(start, tmp_path):
     script = tmp_path / "again"
     script.write_text('exec /bin/sh "$0"')
-    pid = start("/bin/sh", script, env={_os.TAG: TAG})
+    pid = start("/bin/sh", script, env={limits.TAG: TAG})
     until(lambda: None in {_os.tag_of(pid) for _ in range(1000)})
     for _ in range(3000):
         _sweep._tag_after_exec.cache_clear()
