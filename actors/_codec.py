@@ -7,6 +7,7 @@ import dataclasses
 import datetime as dt
 import enum
 import math
+import struct
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from pathlib import Path, PurePath
@@ -35,6 +36,7 @@ _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] 
     (9, PurePath, str, Path),
     (10, Child, lambda child: f"{child.id}\t{child._actor}", lambda text: Child(*text.split("\t"))),
 ]  # fmt: skip
+_signed = struct.Struct(">q").unpack_from
 SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _BASES: tuple[Any, ...] = (int, float, bytes, list, tuple)
 _PARSERS = {code: parse for code, _, _, parse in _EXTENSIONS}
@@ -76,7 +78,7 @@ def digest_flat(items: tuple[object, ...]) -> int | None:
     if not SCALARS.issuperset(map(type, items)):
         return None
     try:
-        return int.from_bytes(sha256(_pack((items,)))[:8], signed=True)
+        return _signed(sha256(_pack((items,))))[0]  # type: ignore[no-any-return]
     except (OverflowError, UnicodeEncodeError):
         return None
 

@@ -71,6 +71,12 @@ class Context:
     async def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def call(self, tool: Tool[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a tool as one durable step."""
+        if not (self._engine.turns.live or kwargs) and isinstance(tool, Tool):
+            self._check_owner()
+            key = f"{self._prefix}{self._position + 1}"
+            if recalled := runtime.recall(self._engine, self._branch, key, tool, args):
+                self._position += 1
+                return recalled[0]
         return await runtime.Call(self._engine, tool, args, kwargs).run(self._branch, self._next())
 
     @overload

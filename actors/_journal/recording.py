@@ -12,7 +12,7 @@ from actors._journal.records import Event, info
 from actors._journal.rules import Refused
 from actors._journal.transaction import Transaction
 
-_PAGE_EVENTS = 4000
+_PAGE_EVENTS = 600  # Few enough to stay in the cache, and to fit a socket's buffer.
 _PAGE_BYTES = 4 * limits.MIB
 
 
@@ -57,11 +57,13 @@ def read(txn: Transaction, command: c.Read, request: Request) -> Reply:
     size = 0
     for event in txn.store.events_before(command.number, command.before, _PAGE_EVENTS):
         size += len(event.value or b"") + len(event.info or "")
-        if page and size > _PAGE_BYTES:
+        if size > _PAGE_BYTES and page:
             break
         page.append(event)
+        if event.kind == "step_completed":
+            continue
         if event.kind in ("message", "reply"):
             event.value = None  # Replay needs only the step that took it.
-        if event.kind == "checkpoint" and (since := event.details().get("since")):
+        elif event.kind == "checkpoint" and (since := event.details().get("since")):
             return Reply(request.op, since, events=page)  # All between is superseded.
     return Reply(request.op, page[-1].seq if page and page[-1].seq > 1 else 0, events=page)

@@ -32,6 +32,22 @@ from actors._wire.messages import Deadline
 _NOTHING: Any = object()
 
 
+def recall(
+    engine: Engine, branch: Branch, key: str, tool: Tool[..., Any], args: tuple[Any, ...]
+) -> tuple[Any] | None:
+    """The shortest way through a replay: a result that is next, and needs no conversion."""
+    event = engine.turns.next_recorded(branch, key, tool._settings.name)
+    if event is None or event.kind != "step_completed" or len(args) not in tool._arity:
+        return None
+    if event.digest != codec.digest_flat(args):
+        return None
+    value, declared = codec.decode(event.value or b""), tool._returns
+    if type(value) is not declared and declared is not Any:
+        return None
+    engine.history.release()
+    return (value,)
+
+
 class Call:
     def __init__(
         self,
@@ -66,7 +82,10 @@ class Call:
 
     async def run(self, branch: Branch, key: str) -> Any:
         name = self._settings.name
-        if (event := self._engine.turns.take_recorded(branch, key, name, self._digest)) is None:
+        event = self._engine.turns.next_recorded(branch, key, name)
+        if event and event.digest == self._digest:
+            self._engine.history.release()
+        else:
             perform = functools.partial(self.perform, branch, key)
             event = await self._engine.step(branch, key, name, self._digest, perform)
         if event.kind == "step_failed":

@@ -33,7 +33,7 @@ class History:
     def _load(self, newest_first: Iterable[Event]) -> None:
         checkpointed: set[str] = set()
         decided: set[str] = set()
-        recorded = self.recorded
+        recorded, keep = self.recorded, self.outcomes.appendleft
         for event in newest_first:
             step, kind = event.step, event.kind
             if kind == "run_started":
@@ -42,8 +42,9 @@ class History:
                 continue
             elif kind in OUTCOMES:
                 recorded[step] = event
-                self.unfinished.pop(step, None)  # A timeout's kill can come just too late.
-                self.outcomes.appendleft(event)
+                if self.unfinished:  # A timeout's kill can come just too late.
+                    self.unfinished.pop(step, None)
+                keep(event)
                 if kind == "checkpoint":
                     checkpointed.add(step)
                 elif event.name == "ctx.race":

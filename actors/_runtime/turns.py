@@ -127,14 +127,12 @@ class Turns(trio.abc.Instrument):
         self.busy -= 1
         return await trio.lowlevel.wait_task_rescheduled(abort)
 
-    def take_recorded(self, branch: Branch, step: str, name: str, digest: int) -> Event | None:
-        """The short way through a replay: the step's outcome, if it matches and is next anyway."""
+    def next_recorded(self, branch: Branch, step: str, name: str) -> Event | None:
+        """The short way through a replay: the step's outcome, if it is to be released next anyway."""
         if self.live or branch.stopped or self._ready or self._running not in (None, branch):
             return None
         head = self.history.head()
-        if head and head.step == step and head.digest == digest and head.name == name:
-            return self.history.release()
-        return None
+        return head if head is not None and head.step == step and head.name == name else None
 
     async def wait_outcome(self, branch: Branch, step: str) -> Event:
         if branch.stopped:
