@@ -88,6 +88,7 @@ class Answer(Message, frozen=True):
     processes: list[tuple[str, int, str | None]] = []
     last: bool = False  # The supervisor is about to exit.
     process: ProcessId | None = None  # The supervisor, in answer to Halt.
+    numbers: list[int] = []
 
 
 class Progress(Message, frozen=True):

@@ -142,6 +142,23 @@ class Approve(Named, frozen=True):
     seq: int = 0  # If given, the answer is for this request and no later one.
 
 
+class Fork(Named, frozen=True):
+    at: int
+    new_id: str
+    nonce: str
+    code: Code | None = None
+    actor: str = ""
+
+
+class Prune(Message, frozen=True):
+    """One batch, of the runs numbered above ``after``. With no ``user``, of everyone's."""
+
+    user: str | None
+    ended_before: float
+    statuses: list[str]
+    after: int = 0
+
+
 # From the supervisor.
 
 
@@ -209,7 +226,7 @@ class Adopt(Message, frozen=True):
     """Comes with one end of an actor's pipe. It has no reply."""
 
 
-ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve | Post
+ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve | Post | Fork | Prune
 ActorCommand = Append | Reserve | Tick | Read | Send | Answer | Spawn | Poll | Suspend
 OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
 Command = ClientCommand | ActorCommand | OwnCommand

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from actors._journal import claiming, mail, recording, steering
+from actors._journal import claiming, forking, mail, pruning, recording, steering
 from actors._journal import commands as c
 from actors._journal.commands import Reply, Request
 from actors._journal.transaction import Transaction
@@ -23,6 +23,8 @@ _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Cancel: steering.cancel,
     c.Resolve: steering.resolve,
     c.Approve: steering.approve,
+    c.Fork: forking.fork,
+    c.Prune: pruning.prune,
     c.Due: claiming.due,
     c.Claim: claiming.claim,
     c.Block: claiming.block,

@@ -6,7 +6,7 @@ import abc
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +26,16 @@ _decode_run = msgspec.json.Decoder(Run).decode
 
 class Unavailable(Exception):
     """The store cannot do this now, but may later: a full disk, a lock, an I/O error."""
+
+
+class Filter(NamedTuple):
+    statuses: tuple[str, ...] = ()
+    actor: str = ""
+    created_after: float | None = None
+    created_before: float | None = None
+
+
+ANY = Filter()
 
 
 class Store(abc.ABC):
@@ -54,6 +64,9 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def reclaim(self) -> None:  # noqa: B027
+        """Give the space of deleted rows back, if the engine does not see to that itself."""
+
     def _one(self, sql: str, *parameters: object) -> Any:
         rows = list(self.execute(sql, parameters))
         return rows[0] if rows else None
@@ -73,12 +86,27 @@ class Store(abc.ABC):
     def find(self, user: str, id: str) -> Run | None:
         return next(iter(self._runs("tenant = ? AND id = ?", user, id)), None)
 
-    def runs(self, user: str | None, before: int = 0, limit: int = 1000) -> list[Run]:
+    def runs(
+        self, user: str | None, before: int = 0, limit: int = 1000, where: Filter = ANY
+    ) -> list[Run]:
         """A page of one user's runs, or of everyone's, newest first."""
-        terms: dict[str, object] = {"number < ?": before or 1 << 62, "+tenant = ?": user}
-        given = {term: value for term, value in terms.items() if value is not None}
-        where = " AND ".join(given)
-        return self._runs(f"{where} ORDER BY number DESC LIMIT ?", *given.values(), limit)
+        terms: dict[str, object] = {
+            "number < ?": before or 1 << 62,
+            "tenant || '' = ?": user,  # Spelled so that its index is not used, which would sort.
+            "actor = ?": where.actor or None,
+            "created >= ?": where.created_after,
+            "created < ?": where.created_before,
+        }
+        found = []
+        for status in dict.fromkeys(where.statuses) or [None]:
+            given = {k: v for k, v in {**terms, "status = ?": status}.items() if v is not None}
+            query = f"{' AND '.join(given)} ORDER BY number DESC LIMIT ?"
+            found += self._runs(query, *given.values(), limit)
+        return sorted(found, key=lambda run: -run.number)[:limit]
+
+    def ids(self, user: str, prefix: str, limit: int) -> list[str]:
+        query = "SELECT id FROM runs WHERE tenant = ? AND id >= ? ORDER BY id LIMIT ?"
+        return [id for (id,) in self.execute(query, (user, prefix, limit)) if id.startswith(prefix)]
 
     def due(self, now: float, query: Due) -> tuple[list[Run], float | None]:
         """Runs that can start, longest overdue first, and when the next one can."""

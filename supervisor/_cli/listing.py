@@ -8,6 +8,7 @@ from argparse import Namespace
 from actors._journal import address
 from actors._text import check_name
 from supervisor._cli import io
+from supervisor._client.filters import filter_of
 from supervisor._client.reader import Reader
 
 _TABLE_ROWS = 50
@@ -16,9 +17,10 @@ _TABLE_ROWS = 50
 def list_runs(arguments: Namespace) -> None:
     limit = arguments.limit or (None if arguments.json else _TABLE_ROWS)
     user = check_name("a user", arguments.user) if arguments.user else ""
+    where = filter_of(arguments.status, arguments.actor, arguments.since, arguments.older_than)
     runs = []
     if store := address.parse(arguments.store):
-        newest = Reader(store, user).runs(all_users=arguments.all_users, limit=limit)
+        newest = Reader(store, user).runs(all_users=arguments.all_users, limit=limit, where=where)
         runs = [*itertools.islice(newest, limit)][::-1]
     if arguments.json:
         io.print_json(runs)

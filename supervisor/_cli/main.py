@@ -28,7 +28,10 @@ def _load(module: str) -> ModuleType:
 
 
 def main() -> NoReturn:
-    arguments = parser.build().parse_args()
+    commands = parser.build()
+    if "_ARGCOMPLETE" in os.environ:
+        _load("completion").complete(commands)
+    arguments = commands.parse_args()
     module, _, function = arguments.handler.partition(":")
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError):

@@ -24,7 +24,7 @@ def build() -> argparse.ArgumentParser:
     )
     _common(parser, None)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (_running, _steering, _inspecting, _daemon):
+    for group in (_running, _steering, _inspecting, _daemon, _operating):
         group(commands)
     return parser
 
@@ -59,6 +59,16 @@ def duration(text: str) -> float:
         return parse_duration(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in text.split(","))
+
+
+def port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65_535:
+        raise argparse.ArgumentTypeError(f"expected a port from 0 to 65535, found {text!r}")
+    return int(text)
 
 
 def _running(commands: Commands) -> None:
@@ -133,9 +143,37 @@ def _inspecting(commands: Commands) -> None:
     runs = add(commands, "list", "listing:list_runs", "list runs")
     runs.add_argument("--limit", type=positive, help="the newest N (default: 50; with --json, all)")
     runs.add_argument("--all-users", action="store_true", help="in every namespace")
+    runs.add_argument("--status", type=words, metavar="S,S", help="such as parked or failed")
+    runs.add_argument("--actor", metavar="NAME", help="of this actor")
+    runs.add_argument("--since", type=duration, metavar="TIME", help="started within, such as 2h")
+    runs.add_argument("--older-than", type=duration, metavar="TIME", help="started before that")
     add(commands, "show", "inspecting:show", "say where a run is, and why", id=True)
     log = add(commands, "log", "inspecting:log", "print a run's events", id=True)
     log.add_argument("--follow", "-f", action="store_true", help="until it finishes or parks")
     add(commands, "checkpoints", "inspecting:checkpoints", "list a run's checkpoints", id=True)
     add(commands, "ps", "inspecting:ps", "list the store's processes")
     add(commands, "verify", "inspecting:verify", "check the store and every run's log")
+
+
+def _operating(commands: Commands) -> None:
+    page = add(commands, "dashboard", "dashboard:dashboard", "serve the dashboard on loopback")
+    page.add_argument("--port", type=port, metavar="N", help="0 takes any that is free")
+
+    fork = add(commands, "fork", "timetravel:fork", "start a new run from a run's past", id=True)
+    fork.add_argument("--at", type=positive, required=True, metavar="SEQ", help="as in the log")
+    fork.add_argument("--id", dest="new_id", metavar="NEW", help="its id (default: a new one)")
+    check = add(commands, "check", "timetravel:check", "replay unfinished runs on today's code")
+    for command in (fork, check):
+        command.add_argument("--target", help=f"use this code instead: {_TARGET}")
+
+    backup = add(commands, "backup", "care:backup", "copy the store, even while it is in use")
+    backup.add_argument("file", metavar="FILE")
+
+    option = add(commands, "prune", "care:prune", "delete finished runs").add_argument
+    option("--older-than", type=duration, required=True, metavar="TIME", help="since they ended")
+    option("--status", type=words, metavar="S,S", help="of completed, failed, cancelled")
+    option("--dry-run", action="store_true", help="only say what would go")
+    option("--all-users", action="store_true", help="in every namespace")
+
+    shell = add(commands, "completion", "completion:script", "print a shell's completion script")
+    shell.add_argument("shell", choices=("bash", "zsh", "fish"))

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import builtins
 import functools
+import os
 import time
-from collections.abc import AsyncIterator, Generator
+from collections.abc import AsyncIterator, Generator, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from actors._submission import RunOptions
 from supervisor._client import loops, views
 from supervisor._client.client import Client, Input, StoreName
+from supervisor._client.filters import Choice
 from supervisor._client.verbs import MISSING, Verb
 
 if TYPE_CHECKING:
@@ -128,6 +130,41 @@ class AsyncClient:
         """Say what became of a call that is in doubt."""
         await self._drive(self._verbs.resolve(id, done, retry, fail, step))
 
+    async def fork(
+        self,
+        id: str,
+        *,
+        at: int,
+        new_id: str | None = None,
+        target: Actor[Any] | str | None = None,
+    ) -> dict[str, Any]:
+        """Record a new run whose history is that of ``id`` up to the event ``at``."""
+        return await loops.to_the_end(
+            lambda: self._client.fork(id, at=at, new_id=new_id, target=target)
+        )
+
+    async def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
+        """Replay every unfinished run against the code on disk. No tool runs."""
+        return await loops.to_the_end(lambda: self._client.check(target=target))
+
+    async def backup(self, file: str | os.PathLike[str]) -> dict[str, Any]:
+        return await loops.to_the_end(lambda: self._client.backup(file))
+
+    async def prune(
+        self,
+        *,
+        older_than: float | timedelta,
+        status: str | Iterable[str] | None = None,
+        dry_run: bool = False,
+        all_users: bool = False,
+    ) -> dict[str, Any]:
+        """Delete the runs that ended that long ago, and that no other run needs."""
+        return await loops.to_the_end(
+            lambda: self._client.prune(
+                older_than=older_than, status=status, dry_run=dry_run, all_users=all_users
+            )
+        )
+
     async def stop(self) -> bool:
         """Drain the daemon and wait until it has exited. Returns whether there was one."""
         return await loops.to_the_end(self._client.stop)
@@ -140,10 +177,12 @@ class AsyncClient:
         return await loops.in_pool(lambda: self._client.show(id))
 
     async def list(
-        self, *, limit: int | None = None, all_users: bool = False
+        self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[Choice]
     ) -> builtins.list[dict[str, Any]]:
         """The runs, or the newest ``limit`` of them, oldest first."""
-        return await loops.in_pool(lambda: self._client.list(limit=limit, all_users=all_users))
+        return await loops.in_pool(
+            lambda: self._client.list(limit=limit, all_users=all_users, **choice)
+        )
 
     async def log(self, id: str) -> builtins.list[dict[str, Any]]:
         return await loops.in_pool(lambda: self._client.log(id))

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
@@ -22,8 +22,9 @@ from actors._journal import address
 from actors._submission import RunOptions
 from actors._text import check_name
 from supervisor import _protocol as p
-from supervisor._client import control, views
+from supervisor._client import care, checking, control, forking, views
 from supervisor._client.dial import Dialer
+from supervisor._client.filters import Choice, filter_of
 from supervisor._client.reader import Reader
 from supervisor._client.session import OnNotice, Session
 from supervisor._client.verbs import MISSING, Verb, Verbs
@@ -148,6 +149,35 @@ class Client:
         """Say what became of a call that is in doubt."""
         self._drive(self._verbs.resolve(id, done, retry, fail, step))
 
+    def fork(
+        self,
+        id: str,
+        *,
+        at: int,
+        new_id: str | None = None,
+        target: Actor[Any] | str | None = None,
+    ) -> dict[str, Any]:
+        """Record a new run whose history is that of ``id`` up to the event ``at``."""
+        return self._drive(forking.fork(self._verbs, self._reader, id, at, new_id, target))
+
+    def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
+        """Replay every unfinished run against the code on disk. No tool runs."""
+        return checking.check(self._reader, target)
+
+    def backup(self, file: str | os.PathLike[str]) -> dict[str, Any]:
+        return care.backup(self._reader, file)
+
+    def prune(
+        self,
+        *,
+        older_than: float | timedelta,
+        status: str | Iterable[str] | None = None,
+        dry_run: bool = False,
+        all_users: bool = False,
+    ) -> dict[str, Any]:
+        """Delete the runs that ended that long ago, and that no other run needs."""
+        return self._drive(care.prune(self._reader, older_than, status, dry_run, all_users))
+
     def stop(self) -> bool:
         """Drain the daemon and wait until it has exited. Returns whether there was one."""
         return control.stop(self._address)
@@ -160,10 +190,11 @@ class Client:
         return self._reader.show(id)
 
     def list(
-        self, *, limit: int | None = None, all_users: bool = False
+        self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[Choice]
     ) -> builtins.list[dict[str, Any]]:
         """The runs, or the newest ``limit`` of them, oldest first."""
-        return [*itertools.islice(self._reader.runs(all_users=all_users, limit=limit), limit)][::-1]
+        newest = self._reader.runs(all_users=all_users, limit=limit, where=filter_of(**choice))
+        return [*itertools.islice(newest, limit)][::-1]
 
     def log(self, id: str) -> builtins.list[dict[str, Any]]:
         return [views.event(event) for event in self._reader.events(id)]

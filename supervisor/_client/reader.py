@@ -14,7 +14,7 @@ from actors._errors import StoreError, UsageError
 from actors._journal import audit
 from actors._journal.address import Address
 from actors._journal.records import Event, Run
-from actors._journal.store import Store, Unavailable
+from actors._journal.store import ANY, Filter, Store, Unavailable
 from actors._journal.transaction import no_such_run
 from actors._text import check_name
 from supervisor._client import views
@@ -59,14 +59,23 @@ class Reader:
         answer = None if run.ended else self._survey(timeout_s=1)
         return view | {"stalled": (answer.text or None) if answer else None}
 
-    def runs(self, *, all_users: bool = False, limit: int | None = None) -> Iterator[View]:
+    def runs(
+        self,
+        *,
+        all_users: bool = False,
+        limit: int | None = None,
+        where: Filter = ANY,
+        before: int = 0,
+    ) -> Iterator[View]:
         """Newest first. ``limit`` only sizes the pages."""
-        before, size = 0, min(limit or _PAGE, _PAGE)
+        size, wanted = min(limit or _PAGE, _PAGE), where.statuses
+        if "queued" in wanted:  # A run whose supervisor died is stored as running.
+            where = where._replace(statuses=(*wanted, "running"))
         while self.address.exists():
             with self.reading() as store:
-                page = store.runs(None if all_users else self.user, before, size)
+                page = store.runs(None if all_users else self.user, before, size, where)
                 found = [views.summary(store, run) for run in page]
-            yield from found
+            yield from (view for view in found if not wanted or view["status"] in wanted)
             if len(page) < size:
                 return
             before = page[-1].number

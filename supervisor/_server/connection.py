@@ -117,7 +117,8 @@ class Connection:
             case p.Hold() | p.Forget():
                 return p.Answer(ask.op)
         reply = await supervisor.journal.ask(question, ask.op, ask.resent)
-        return p.Answer(ask.op, run=reply.run, end=next(iter(reply.events), None))
+        end = next(iter(reply.events), None)
+        return p.Answer(ask.op, run=reply.run, end=end, text=reply.text, numbers=reply.numbers)
 
     async def _wait(self, op: int, question: p.Wait) -> p.Answer:
         self._let_go((question.user, question.id))
