@@ -93,9 +93,8 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
         txn.store.unwatch(run.number)
         if any(_outcome(txn, run, expect) for expect in command.expects):
             txn.add(run, Event("run_resumed"))  # What it waits for came while it was leaving.
-        else:
-            for expect in command.expects:
-                _watch(txn, run, expect)
+        for expect in command.expects:
+            _watch(txn, run, expect)
     return Reply(request.op)
 
 
@@ -138,6 +137,8 @@ def _adopt(txn: Transaction, parent: Run, child: c.Submit) -> Run:
     run, _ = steering.find_or_begin(txn, replace(child, origin=origin))
     if run.number in origin.ancestors:
         raise Refused("conflict", f"run {run.id!r} cannot be its own descendant")
+    if parent.number not in run.ancestors:  # Nothing else says that this parent needs it.
+        txn.store.set_mark(f"adopter:{run.number}:{parent.number}", str(parent.number), run.number)
     return run
 
 

@@ -223,10 +223,9 @@ class Store(abc.ABC):
     def watched_by(self, watcher: int) -> list[Run]:
         return self._runs("number IN (SELECT run FROM watchers WHERE watcher = ?)", watcher)
 
-    def take_watchers(self, number: int) -> list[Run]:
-        if runs := self._runs("number IN (SELECT watcher FROM watchers WHERE run = ?)", number):
-            self.execute("DELETE FROM watchers WHERE run = ?", (number,))
-        return runs
+    def watchers_of(self, number: int) -> list[Run]:
+        """A row outlasts the end that it waits for, and so keeps that run from being pruned."""
+        return self._runs("number IN (SELECT watcher FROM watchers WHERE run = ?)", number)
 
     # Small durable facts: aliases, schedules' last ticks, messages' keys, queues' recent starts.
 

@@ -49,7 +49,7 @@ class Transaction:
             if after.status != run.status or after.cancelling != run.cancelling:
                 self.changed[run.number] = Changed(after, event if event.kind in TERMINAL else None)
             if after.ended:
-                for watcher in self.store.take_watchers(run.number):
+                for watcher in self.store.watchers_of(run.number):
                     self.poke(watcher, run.id)
         return after
 

@@ -17,7 +17,7 @@ from actors._journal.records import Event, Run
 from actors._journal.store import ANY, Filter, Store, Unavailable
 from actors._journal.transaction import no_such_run
 from actors._text import check_name
-from supervisor._client import views
+from supervisor._client import explain, views
 from supervisor._client.views import View
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Reader:
 
     def show(self, id: str) -> View:
         with self.reading_run(id) as (store, run):
-            view = views.details(store, run)
+            view = views.details(store, run) | explain.account(store, run, self.address)
         answer = None if run.ended else self._survey(timeout_s=1)
         return view | {"stalled": (answer.text or None) if answer else None}
 

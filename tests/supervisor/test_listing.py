@@ -47,7 +47,8 @@ def test_runs_are_filtered_and_completed(lab):
     assert [line.split()[0] for line in listed.splitlines()] == ["ID", "good-2"]
 
     def tab(line):
-        env = lab.env | {"PATH": f"{Path(sys.executable).parent}:{lab.env['PATH']}"}
+        env = lab.env | {"PERDURE_STORE": lab.store}
+        env |= {"PATH": f"{Path(sys.executable).parent}:{lab.env['PATH']}"}
         words = ["bash", "-c", TAB, "-", line]
         return subprocess.check_output(words, env=env, text=True).split()
 
