@@ -5,30 +5,32 @@ from __future__ import annotations
 import json
 import textwrap
 from argparse import Namespace
+from collections.abc import Iterator
 from typing import Any
 
 from actors._text import inert, one_line
 from supervisor._cli import io
-from supervisor._client import explain, views
+from supervisor._client import crashes, views
 from supervisor._client.client import Client
 
 _OUTPUT_LINES = 20
+_CRASHES = 10
 
 
 def show(arguments: Namespace) -> None:
     with Client(arguments.store, arguments.user) as client:
         view = client.show(arguments.id)
-        if arguments.json:
-            io.print_json(view)
-            return
-        with client._reader.reading_run(arguments.id) as (_, run):
-            why = explain.parked(run, client._address) if run.status == "parked" else ""
+    if arguments.json:
+        io.print_json(view)
+        return
     budget = [f"{name} {cap:,.10g}" for name, cap in view["budget"].items() if cap is not None]
+    width = max(len(choice["when"]) for choice in view["next"]) + 1
     fields = {
         "id": view["id"],
         "user": view["user"],
         "actor": f"{view['actor']} ({view['target']})",
         "status": io.status(view),
+        "why": view["why"],
         "stalled": view["stalled"],
         "attempt": view["attempt"],
         "pid": view["pid"],
@@ -36,22 +38,42 @@ def show(arguments: Namespace) -> None:
         "wakes": view["wake_at"] and f"{io.when(view['wake_at'])} UTC",
         "parent": view["parent"],
         "children": one_line(", ".join(view["children"]), 300),
-        "blocked": view["blocked_by"] and f"by the parked run {view['blocked_by']}",
         "unread": view["unread"],
         "input": io.brief(view["input"], 300),
         "result": view["status"] == "completed" and io.brief(view["result"], 300),
         "error": view["error"] and f"{view['error']}\n{view['traceback']}".rstrip(),
         "usage": view["usage"]["tokens"] and io.spell_usage(view["usage"]),
         "budget": ", ".join(budget),
+        "crashes": "\n".join(_crash_lines(view)),
         "in doubt": "\n".join(map(io.spell_call, view["in_doubt"])),
         "approval": "\n".join(map(io.spell_call, view["approvals"])),
         "output": "\n".join(line[:300] for line in view["output"].splitlines()[-_OUTPUT_LINES:]),
+        "next": "\n".join(f"{c['when'] + ':':<{width}}  {c['command']}" for c in view["next"]),
     }
     for label, value in fields.items():
         if value:
             print(f"{label:<10}{textwrap.indent(inert(str(value)), ' ' * 10).lstrip()}")
-    if why:
-        print(f"\n{why}")
+
+
+def _crash_lines(view: dict[str, Any]) -> Iterator[str]:
+    def steps(calls: list[dict[str, Any]]) -> str:
+        return one_line(", ".join(f"{call['name']} (step {call['step']})" for call in calls), 300)
+
+    if view["crashes_since"]:
+        yield f"(only the last {crashes.WINDOW:,} events were read; 'perdure log' has them all)"
+    if earlier := view["crashes"][:-_CRASHES]:
+        yield f"({len(earlier):,} earlier; --json lists them)"
+    for crash in view["crashes"][-_CRASHES:]:
+        yield f"attempt {crash['attempt']}, {io.when(crash['time'])} UTC: {crash['cause']}"
+        if crash["repeated"]:
+            yield f"  cut off and repeated: {steps(crash['repeated'])}"
+        if once := [call for call in crash["interrupted"] if call not in crash["repeated"]]:
+            yield f"  cut off and not repeated: {steps(once)}"
+        if crash["tokens"]:
+            usd = "price unknown" if crash["cost_usd"] is None else f"${crash['cost_usd']:,.4f}"
+            yield f"  cost at most {crash['tokens']:,} tokens, {usd}"
+    if view["crashes"]:
+        yield "An idempotent call that a crash cuts off runs again, and leaves no record of that."
 
 
 def log(arguments: Namespace) -> None:

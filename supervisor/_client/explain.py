@@ -11,7 +11,13 @@ from actors._journal.address import DEFAULT, Address
 from actors._journal.commands import Named
 from actors._journal.records import Event, Run
 from actors._journal.rules import error_of
+from actors._journal.steering import blocker
+from actors._journal.store import Store
 from actors._text import inert
+from supervisor import _outline, _seat
+from supervisor._client import crashes, views
+from supervisor._client.situation import Situation, why
+from supervisor._client.views import View
 
 
 def command(verb: str, run: Run | Named, address: Address, *more: str) -> str:
@@ -64,3 +70,62 @@ def trouble(id: str, run: Run, end: Event | None, address: Address) -> PerdureEr
         return RunCancelled(run.id, f"run {run.id!r} was cancelled{doubt}")
     error, where = error_of(end) or "", end.details()["traceback"] if end else ""
     return RunFailed(run.id, inert(f"run {run.id!r} failed: {error}\n{where}".rstrip()), error)
+
+
+def account(store: Store, run: Run, address: Address) -> View:
+    """What ``show`` adds to a run's details."""
+    waiting, last = run.status == "waiting", store.last_seq(run.number)
+    now = Situation(
+        run,
+        views.status_of(run),
+        _outline.read(store, run.number, last - 1, last)[0],
+        daemon=not run.ended and _seat.is_taken(address),
+        awaited=store.watched_by(run.number) if waiting else [],
+        blocker=blocker(store, run),
+    )
+    found, since = crashes.recent(store, run)
+    return {
+        "why": why(now),
+        "next": [
+            {"when": label.removesuffix(":"), "command": text}
+            for label, text in _choices(now, address)
+        ],
+        "crashes": [_crash(crash) for crash in found],
+        "crashes_since": since,
+    }
+
+
+def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:
+    run = now.run
+    if now.blocker or run.status == "parked":
+        return next_steps(now.blocker or run, address)
+    if run.status == "completed":
+        return [("to print its result:", command("wait", run, address))]
+    if run.ended:
+        return [
+            ("to find the SEQ of a step:", command("log", run, address)),
+            ("to try again from there:", command("fork", run, address, "--at", "SEQ")),
+        ]
+    choices = []
+    if run.status == "waiting" and run.wants_mail:
+        choices.append(("to send it a message:", command("send", run, address, "MESSAGE_JSON")))
+    if now.daemon or now.status == "running":
+        choices.append(("to follow it:", command("log", run, address, "--follow")))
+    else:
+        choices.append(("to go on:", command("resume", run, address)))
+    if not run.cancelling:
+        choices.append(("to end it:", command("cancel", run, address)))
+    return choices
+
+
+def _crash(crash: crashes.Crash) -> View:
+    details, (tokens, usd) = crash.end.details(), crash.charge()
+    return {
+        "attempt": details["attempt"],
+        "time": views.moment(crash.end.time),
+        "cause": details["cause"],
+        "interrupted": [{"step": each.step, "name": each.name} for each in crash.interrupted],
+        "repeated": [{"step": each.step, "name": each.name} for each in crash.repeated],
+        "tokens": tokens,
+        "cost_usd": usd,
+    }
