@@ -15,7 +15,7 @@ import msgspec
 from actors import _caps, _code
 from actors import _limits as limits
 from actors._errors import UsageError
-from actors._journal.records import GATED, Code
+from actors._journal.records import FINISHED, GATED, Code
 from actors._submission import encode_input
 from actors._text import check_name, suggest
 from supervisor import tree as public
@@ -26,7 +26,7 @@ _NAME_CHARS = 200  # A run's id adds a generation or a time to it.
 _DEPTH = 20
 _CATCH_UP = 1000
 _FILE_BYTES = limits.MIB
-_KEYS = ("max_actors", "drain", "env_file", "queues", "schedules", "tree")
+_KEYS = ("max_actors", "drain", "env_file", "retention", "queues", "schedules", "tree")
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -80,6 +80,7 @@ class Config(msgspec.Struct, frozen=True):
     max_actors: int | None = None
     drain_s: float = limits.DRAIN_S
     env_file: str | None = None
+    retention_s: dict[str, float] = {}  # By status.
     queues: dict[str, QueueLimits] = {}
     schedules: dict[str, ScheduleSpec] = {}
     tree: SupervisorSpec | None = None
@@ -183,10 +184,29 @@ def _config(table: Table, known: Mapping[str, QueueLimits] | None = None) -> Con
         max_actors=table.count("max_actors") or None,
         drain_s=table.seconds("drain", limits.DRAIN_S),
         env_file=table.path("env_file") if "env_file" in table.values else None,
+        retention_s=_retention(table),
         queues=queues,
         schedules={name: _schedule(each, queues) for name, each in _named(table, "schedules")},
         tree=_supervisor(table.table("tree"), "root", set(), 0) if "tree" in table.values else None,
     )
+
+
+def _retention(table: Table) -> dict[str, float]:
+    statuses = sorted(FINISHED)
+    if "retention" not in table.values:
+        return {}
+    if not isinstance(table.values["retention"], Mapping):
+        return dict.fromkeys(statuses, _age_s(table, "retention"))
+    ages = table.table("retention")
+    ages.allow(statuses)
+    return {status: _age_s(ages, status) for status in ages.values}
+
+
+def _age_s(table: Table, key: str) -> float:
+    """A bare 30 that was meant as days would delete nearly everything."""
+    if not isinstance(age := table.values[key], str) or not age.strip()[-1:].isalpha():
+        raise table.wrong(key, 'a time with a unit, such as "30d"')
+    return table.seconds(key, zero=False)
 
 
 def _named(parent: Table, key: str) -> Iterator[tuple[str, Table]]:

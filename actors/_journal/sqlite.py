@@ -15,6 +15,8 @@ from actors._journal.store import Store, Unavailable
 
 _APPLICATION_ID = int.from_bytes(b"PRDR")
 _REMEMBERED_RUNS = 2000
+_RECLAIMED_PAGES = 32_768  # At once: more than a batch of pruning frees.
+_WRITER_WAITS_MS = 200
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
@@ -28,6 +30,8 @@ CREATE TABLE runs (
 CREATE INDEX runs_due ON runs (lane, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX runs_family ON runs (family) WHERE family IS NOT NULL;
 CREATE INDEX runs_expiring ON runs (expires_at) WHERE expires_at IS NOT NULL;
+CREATE INDEX runs_status ON runs (status, number);
+CREATE INDEX runs_needing ON runs (number) WHERE state LIKE '%"needs":%';
 CREATE INDEX runs_held ON runs (held) WHERE held = 1;
 CREATE TABLE events (
     pos INTEGER PRIMARY KEY, op INTEGER NOT NULL, time REAL NOT NULL, kind TEXT NOT NULL,
@@ -50,6 +54,7 @@ class SqliteStore(Store):
         """A writer must hold the store's journal lock."""
         super().__init__()
         self._path, self._sole_writer = path, write
+        self._shrunk = False
         with _translated():
             if write:
                 _prepare(path)
@@ -58,7 +63,7 @@ class SqliteStore(Store):
                 f"file:{quoted}?mode={'rw' if write else 'ro'}",
                 uri=True,
                 isolation_level=None,
-                timeout=0.2 if write else 15,
+                timeout=_WRITER_WAITS_MS / 1000 if write else 15,
             )
             try:
                 self._configure(write)
@@ -95,12 +100,38 @@ class SqliteStore(Store):
                 if self._db.in_transaction:
                     self._db.execute("ROLLBACK")
                 raise
+        if self._shrunk:
+            self._shrunk = False
+            self._checkpoint()
+
+    def reclaim(self) -> None:
+        (free,) = self._one("PRAGMA freelist_count")
+        for _ in range(min(free, _RECLAIMED_PAGES)):  # Python steps this statement only once.
+            self._one("PRAGMA incremental_vacuum(1)")
+        self._shrunk = True
+
+    def _checkpoint(self) -> None:
+        """Only this makes the files shorter. If a reader is in the way, a later one will."""
+        self._one("PRAGMA busy_timeout = 0")
+        with contextlib.suppress(sqlite3.OperationalError):
+            self._one("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._one(f"PRAGMA busy_timeout = {_WRITER_WAITS_MS}")
 
     def integrity(self) -> list[str]:
         return [line for (line,) in self._db.execute("PRAGMA integrity_check") if line != "ok"]
 
     def close(self) -> None:
         self._db.close()
+
+
+def copy(path: str, to: str) -> tuple[int, int]:
+    """Fill the empty file ``to`` from one snapshot of a store. Returns its runs and events."""
+    with _translated():
+        with contextlib.closing(SqliteStore(path, write=False)) as store:
+            store.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(to),))
+        with contextlib.closing(SqliteStore(to, write=False)) as store:
+            runs, events = store._one("SELECT (SELECT count(*) FROM runs), count(*) FROM events")
+    return runs, events
 
 
 @contextlib.contextmanager
@@ -155,7 +186,7 @@ def _prepare(path: str) -> None:
     # on disk. This one would take it for done and acknowledge it.
     for name in (f"{path}-wal", os.path.dirname(path)):
         with contextlib.suppress(FileNotFoundError):
-            _sync(name)
+            sync(name)
 
 
 def _create(path: str) -> None:
@@ -170,11 +201,11 @@ def _create(path: str) -> None:
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;"
             f"{_SCHEMA} PRAGMA journal_mode = WAL;"
         )
-    _sync(draft)
+    sync(draft)
     os.rename(draft, path)
 
 
-def _sync(path: str) -> None:
+def sync(path: str) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)

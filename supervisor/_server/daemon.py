@@ -16,6 +16,7 @@ from supervisor._server.attempt import Services
 from supervisor._server.charter import Charter
 from supervisor._server.declared import Declared
 from supervisor._server.log import log
+from supervisor._server.retention import Retention
 from supervisor._server.scheduler import Scheduler
 
 
@@ -41,6 +42,7 @@ class Daemon:
         self._services = services
         self._scheduler = scheduler
         self._declared = Declared(services, scheduler, nursery, on_give_up)
+        self._retention = Retention(services.journal, nursery)
         self._next = _Reload()
 
     def processes(self) -> Sequence[tuple[str, int, str | None]]:
@@ -74,6 +76,7 @@ class Daemon:
 
     async def stop(self) -> None:
         self._charter.announce("stopping")
+        self._retention.apply({})
         await self._declared.stop()
 
     async def _reload(self) -> str:
@@ -96,6 +99,7 @@ class Daemon:
 
     async def _adopt(self, config: Config, environment: Environment) -> None:
         self._services.drain_s = config.drain_s
+        self._retention.apply(config.retention_s)
         await self._scheduler.configure(config.max_actors, config.queues)
         self._scheduler.environment = environment  # Last, so that nothing starts without limits.
         self._scheduler.wake()

@@ -132,6 +132,25 @@ def test_a_mistake_is_refused_with_its_file_and_key(file, right, wrong, message)
     assert message in str(refusal.value) and str(file) in str(refusal.value)
 
 
+def test_retention_is_one_age_or_one_for_each_status_and_needs_a_unit(file):
+    def load(value):
+        file.write_text(f"retention = {value}")
+        return _config.from_python(config=file).retention_s
+
+    assert _config.load(file).retention_s == {}
+    assert load('"1h"') == {"completed": 3600, "failed": 3600, "cancelled": 3600}
+    assert load('{ failed = "2d" }') == {"failed": 172_800}
+    for value, message in {
+        "30": "retention: expected a time with a unit",
+        '{ failed = "30" }': "retention.failed: expected a time with a unit",
+        '"0d"': "retention: expected a time above zero",
+        '"a month"': "retention: expected a time",
+        '{ parked = "1d" }': "retention.parked: unknown key",
+    }.items():
+        with pytest.raises(UsageError, match=message):
+            load(value)
+
+
 def test_a_mistake_in_python_is_refused_in_the_same_words():
     with pytest.raises(UsageError, match=r"tree.children\[0\].restart: .*mean 'permanent'"):
         _config.from_python(tree=Supervisor("root", [Program("a", ["a"], restart="permanant")]))
