@@ -235,7 +235,7 @@ def test_d6_backups_and_pruning_under_load_kills_and_a_stalled_follower(tmp_path
         api, app = rig.api, tmp_path / "app.py"
         for id in workers:
             api.start(f"{app}:busy", id=id)
-            rig.noted(id)
+            until(lambda id=id: api.checkpoints(id))  # So that no kill leaves `effect` in doubt.
             api.wait(f"{id}/1")
         follower = rig.start("log", "busy-1", "--follow", "--json")
         follower.stdout.readline()  # And no more, so it soon blocks on its pipe.
@@ -265,6 +265,7 @@ def test_d6_backups_and_pruning_under_load_kills_and_a_stalled_follower(tmp_path
         follower.kill()
 
         assert "wrote" in rig.cli("backup", "last.db").stdout
+        until(lambda: "its process" not in str(api.prune(older_than=0, dry_run=True)))
         said = rig.cli("prune", "--older-than", "0s").stdout
         assert "busy-1/1 (completed): the unfinished run 'busy-1' may ask" in said
         assert sorted(ids(api.list())) == ["busy-1", "busy-1/1", "busy-2", "busy-2/1"]
