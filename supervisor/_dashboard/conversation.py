@@ -1,0 +1,71 @@
+"""A page of an agent's conversation, folded from its log as the agent itself folds it."""
+
+from __future__ import annotations
+
+import itertools
+
+from actors._journal.address import Address
+from actors._journal.records import Event
+from actors.agent._content import Block
+from actors.agent._conversation import TURN, Conversation, Setup, last_conversation
+from supervisor._client.reader import Reader
+from supervisor._client.views import View
+from supervisor._dashboard import text
+from supervisor._dashboard.queries import Place
+
+_MESSAGES = 40
+_EVENTS = 50_000
+_CHARS = 20_000
+
+
+def page(address: Address, place: Place) -> View:
+    """The messages up to number ``place.at``, oldest first."""
+    events = Reader(address, place.user).events(place.id)
+    setup, outcomes = last_conversation(itertools.islice(events, _EVENTS)) or (None, [])
+    messages = _fold(setup, outcomes) if setup else []
+    last = min(max(place.at, _MESSAGES) if place.at else len(messages), len(messages))
+    items = [
+        {"seq": i + 1, "role": messages[i]["role"], "parts": [*map(_part, messages[i]["content"])]}
+        for i in range(max(last - _MESSAGES, 0), last)
+    ]
+    return {
+        "items": items,
+        "total": len(messages),
+        "size": _MESSAGES,
+        "system": _words(setup.system) if setup else "",
+        "after": setup and setup.after,
+        "cut_at": _EVENTS if next(events, None) else None,
+    }
+
+
+def _fold(setup: Setup, outcomes: list[Event]) -> list[Block]:
+    """With the messages that a compaction has replaced."""
+    talk = Conversation()
+    talk.begin(setup)
+    eras, results = [talk.messages], 0
+    for event in outcomes:
+        talk.take(event)
+        results = 0 if event.name == TURN else results + 1
+        if talk.messages is not eras[-1]:
+            eras.append(talk.messages)
+    if results >= len(talk.calls):
+        talk.close_turn()
+    return [message for era in eras for message in era]
+
+
+def _part(block: Block) -> View:
+    kind = block["type"]
+    if kind.endswith("tool_use"):
+        return {"kind": "call", "label": block["name"], "text": text.spell(block["input"], _CHARS)}
+    if kind == "tool_result":
+        kind = "error" if block.get("is_error") else "result"
+        return {"kind": kind, "label": kind, "text": _words(block["content"])}
+    if kind in ("text", "thinking"):
+        return {"kind": kind, "label": kind, "text": text.clip(block.get(kind, ""), _CHARS)}
+    return {"kind": "result", "label": kind, "text": text.spell(block, text.BRIEF)}
+
+
+def _words(content: str | list[Block]) -> str:
+    if not isinstance(content, str):
+        content = "\n".join(block.get("text", f"[{block['type']}]") for block in content)
+    return text.clip(content, _CHARS)

@@ -1,0 +1,27 @@
+"""What the page may ask to see."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import msgspec
+
+from actors._journal.records import Status
+
+Seq = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
+
+
+class Listing(msgspec.Struct, forbid_unknown_fields=True):
+    user: str | None = None
+    status: Status | None = None
+    actor: str = ""
+    since: str = ""
+    before: Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)] = 0  # A run's number.
+
+
+class Place(msgspec.Struct, forbid_unknown_fields=True):
+    """A run, and a place in its log or its conversation; 0 is the end."""
+
+    id: str
+    user: str = ""
+    at: Seq = 0

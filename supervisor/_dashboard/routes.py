@@ -1,0 +1,91 @@
+"""From requests to pages and actions, and from their results and errors to JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from actors import _limits as limits
+from actors._errors import PerdureError, UsageError
+from actors._journal.address import Address
+from actors._text import inert
+from supervisor._client.views import View
+from supervisor._dashboard import conversation, pages, processes, timeline
+from supervisor._dashboard.actions import Action, Desk
+from supervisor._dashboard.queries import Listing, Place
+
+_BODY_BYTES = limits.MIB
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_TYPES[".svg"] = "image/svg+xml"
+
+
+def build(address: Address, user: str | None, desk: Desk) -> Starlette:
+    """With a ``user``, lists and counts hold only that user's runs."""
+
+    def page(path: str, shape: type, read: Callable[[Address, Any], View]) -> Route:
+        def get(request: Request) -> Response:
+            given = {key: value for key, value in request.query_params.items() if value}
+            if user and shape is Listing:
+                given["user"] = user
+            return _json(read(address, msgspec.convert(given, shape, strict=False)))
+
+        return Route(f"/api/{path}", get)
+
+    async def act(request: Request) -> Response:
+        body = b""
+        async for chunk in request.stream():
+            if len(body := body + chunk) > _BODY_BYTES:
+                return _json({"error": "the request is over the limit of 1 MiB"}, 413)
+        return _json(await run_in_threadpool(desk.act, msgspec.json.decode(body, type=Action)))
+
+    routes = [
+        page("counts", Listing, pages.counts),
+        page("runs", Listing, pages.runs),
+        page("inbox", Listing, pages.inbox),
+        page("processes", Listing, lambda address, _: processes.tree(address)),
+        page("run", Place, pages.run),
+        page("repeats", Place, pages.repeats),
+        page("timeline", Place, timeline.page),
+        page("conversation", Place, conversation.page),
+        Route("/api/act", act, methods=["POST"]),
+        *(_file(p) for p in Path(__file__).with_name("static").iterdir() if p.suffix in _TYPES),
+    ]
+    errors = (PerdureError, msgspec.DecodeError, msgspec.ValidationError, UnicodeDecodeError)
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refuse))
+
+
+def _file(path: Path) -> Route:
+    """Read once, so that an upgrade under a running server does not mix two versions."""
+    data = path.read_bytes()
+
+    async def get(_: Request) -> Response:
+        return Response(data, media_type=_TYPES[path.suffix])
+
+    return Route("/" if path.name == "index.html" else f"/static/{path.name}", get)
+
+
+def _refuse(_: Request, error: Exception) -> Response:
+    ours = isinstance(error, PerdureError) and not isinstance(error, UsageError)
+    return _json({"error": str(error)}, 503 if ours else 400)
+
+
+def _json(view: View, status: int = 200) -> Response:
+    return Response(json.dumps(_spelt(view)), status, media_type="application/json")
+
+
+def _spelt(value: Any) -> Any:
+    """A bidirectional override could make a call look like another to the person who approves it."""
+    if isinstance(value, dict):
+        return {key: _spelt(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_spelt(item) for item in value]
+    return inert(value) if isinstance(value, str) else value

@@ -1,0 +1,44 @@
+"""A page of a run's log."""
+
+from __future__ import annotations
+
+from actors._journal.address import Address
+from actors._journal.records import Event
+from supervisor._client.reader import Reader
+from supervisor._client.views import View
+from supervisor._dashboard import text
+from supervisor._dashboard.queries import Place
+
+_EVENTS = 100
+_TELLING = ("text", "type", "message", "detail", "cause", "answer", "source")
+
+
+def page(address: Address, place: Place) -> View:
+    """The events up to ``place.at``, oldest first."""
+    with Reader(address, place.user).reading_run(place.id) as (store, run):
+        total = store.last_seq(run.number)
+        last = min(max(place.at, _EVENTS) if place.at else total, total)
+        found = store.events_after(run.number, max(last - _EVENTS, 0), min(last, _EVENTS))
+        copied = run.forked.copied if run.forked else 0
+        items = [_item(event) | {"copied": 1 < event.seq <= copied} for event in found]
+    return {"items": items, "total": total, "size": _EVENTS}
+
+
+def _item(event: Event) -> View:
+    details = event.details()
+    note = " · ".join(str(details[key]) for key in _TELLING if details.get(key))
+    if event.kind == "approval_answered":
+        note = f"{'approved' if details['approved'] else 'denied'} {details['reason']}"
+    return {
+        "seq": event.seq,
+        "time": event.time,
+        "kind": event.kind,
+        "step": "" if "#" in event.step else event.step,
+        "name": event.name,
+        "note": text.clip(note, text.BRIEF),
+        "value": text.stored(event.value, text.BRIEF),
+        "info": text.spell(details, text.BRIEF) if details else "",
+        "attempt": details.get("attempt"),
+        "died": bool(details.get("died")),
+        "usage": details.get("usage"),
+    }
