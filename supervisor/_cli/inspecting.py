@@ -37,6 +37,7 @@ def show(arguments: Namespace) -> None:
         "started": f"{io.when(view['created'])} UTC",
         "wakes": view["wake_at"] and f"{io.when(view['wake_at'])} UTC",
         "parent": view["parent"],
+        "fork of": view["forked_from"] and "{id}, at event {at}".format(**view["forked_from"]),
         "children": one_line(", ".join(view["children"]), 300),
         "unread": view["unread"],
         "input": io.brief(view["input"], 300),

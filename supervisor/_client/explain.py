@@ -103,8 +103,8 @@ def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:
         return [("to print its result:", command("wait", run, address))]
     if run.ended:
         return [
-            ("to find the SEQ of a step:", command("log", run, address)),
-            ("to try again from there:", command("fork", run, address, "--at", "SEQ")),
+            ("to try again:", command("fork", run, address, "--at", str(run.ended))),
+            ("to pick an earlier --at:", command("log", run, address)),
         ]
     choices = []
     if run.status == "waiting" and run.wants_mail:

@@ -64,6 +64,7 @@ def details(store: Store, run: Run) -> View:
     return summary(store, run) | {
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
+        "forked_from": {"id": run.forked.source, "at": run.forked.at} if run.forked else None,
         "detail": run.detail or None,
         "traceback": end.details().get("traceback") if end else None,
         "in_doubt": calls(store, run, run.unsettled) if settled else [],
