@@ -32,6 +32,7 @@ from supervisor._server.sweeper import Sweeper
 if TYPE_CHECKING:
     from supervisor._server.charter import Charter
     from supervisor._server.daemon import Daemon
+    from supervisor._telemetry.exporting import Exporter
 
 _AFTER_DRAIN_S = 5.0
 
@@ -41,6 +42,7 @@ class Supervisor:
         self._options = options
         self._charter = charter
         self._daemon: Daemon | None = None
+        self._telemetry: Exporter | None = None
         self._outcome = (0, "")
         self._connections: set[Connection] = set()
         self._opened = trio.Event()
@@ -66,6 +68,8 @@ class Supervisor:
             nursery.start_soon(self.journal.keep, journal)
             for task in (sweeper.run, self.scheduler.run, self._obey_signals):
                 nursery.start_soon(task)
+            if os.environ.get("PERDURE_OTEL"):
+                self._start_telemetry()
             if options.founder is not None:
                 self._admit(options.founder).attached = True
             if self._charter:
@@ -76,6 +80,8 @@ class Supervisor:
             deserted = self._deserted()
             with trio.move_on_after(self._patience_s()):
                 await self.scheduler.drain()
+            if self._telemetry and not self._fatal:
+                await self._telemetry.finish()
             self._accepting.cancel()
             with contextlib.suppress(OSError):
                 os.unlink(Address(options.store).file(SOCKET))
@@ -85,6 +91,18 @@ class Supervisor:
             shutil.rmtree(os.path.dirname(options.store), ignore_errors=True)
         os.close(options.lock)
         return (2, self._fatal) if self._fatal else self._outcome
+
+    def _start_telemetry(self) -> None:
+        from supervisor._telemetry import exporting, settings
+
+        try:
+            if wanted := settings.read(os.environ):
+                self._telemetry = exporting.Exporter(wanted, self._options.store, self.journal)
+                self._nursery.start_soon(self._telemetry.run)
+        except UsageError as error:
+            self._fatal = str(error)
+            if self._charter:
+                self._closing.set()
 
     async def _be_daemon(self, charter: Charter, listener: socket.socket) -> None:
         """Returns when it is time to drain, and the tree has stopped."""
@@ -197,6 +215,8 @@ class Supervisor:
     def _on_change(self, change: Changed) -> None:
         if self._charter and change.news is None:
             log_run(change.run)
+        if self._telemetry:
+            self._telemetry.notice(change.run.number)
         self.scheduler.on_change(change)
 
     def _on_health(self, health: Health) -> None:
@@ -215,5 +235,7 @@ class Supervisor:
         elif self._journal_pid != self.journal.pid:
             if self._journal_pid is not None:
                 self._nursery.start_soon(self.scheduler.catch_up)
+                if self._telemetry:
+                    self._telemetry.recheck()
             self._journal_pid = self.journal.pid
         self._opened.set()

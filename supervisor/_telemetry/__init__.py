@@ -1,0 +1,1 @@
+"""OpenTelemetry spans and metrics, derived from the journal. Imported only if asked for."""

@@ -1,0 +1,199 @@
+"""The spans that a run's events close. No I/O, clock or randomness.
+
+A replay writes no events, so it makes no spans; and ids are hashes of what the log holds, so any
+supervisor derives the same ones. Inputs, results and error messages never enter a span.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import msgspec
+
+from actors._journal import metering
+from actors._journal.records import OUTCOMES, TERMINAL, Event, Meter, Run
+
+Attributes = dict[str, Any]
+
+ROOT = 1  # The seq that names a run's own span.
+
+_TRIES = OUTCOMES | {"step_retrying", "step_timed_out"}
+_ENDS_ATTEMPT = TERMINAL | {"attempt_ended", "run_parked", "run_suspended"}
+_FROM_OUTSIDE = frozenset({"message", "reply", "cancel_requested", "budget_set", "code_moved"})
+
+
+class Span(NamedTuple):
+    name: str
+    trace: int
+    id: int
+    parent: int | None
+    start: float
+    end: float
+    attributes: Attributes
+    link: tuple[int, int] | None = None  # The trace and span of the run's parent.
+
+
+class Begun(msgspec.Struct, array_like=True):
+    """A call whose start is in the log. Only a model call has a reserve."""
+
+    seq: int
+    time: float
+    name: str
+    reserve: Meter | None = None
+
+
+class Place(msgspec.Struct, omit_defaults=True):
+    """How far a run has been exported, and what its later spans need of the events so far."""
+
+    seq: int = 0
+    time: float = 0.0  # Of the actor's latest event.
+    attempt: int = 0
+    attempt_at: float | None = None  # None between attempts.
+    calls: dict[str, Begun] = {}
+    agent: bool = False
+    model: str = ""
+    turn: tuple[str, float] = ("", 0.0)  # The model's latest reply, on which tool calls follow.
+
+
+def trace_id(run: Run) -> int:
+    return _hash(f"trace/{run.nonce}", 16)
+
+
+def span_id(run: Run, seq: int) -> int:
+    return _hash(f"span/{run.nonce}/{seq}", 8)
+
+
+def _hash(text: str, size: int) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size]) or 1
+
+
+class Tracer:
+    def __init__(
+        self, run: Run, parent: Run | None, place: Place, reply_of: Callable[[int], dict[str, Any]]
+    ) -> None:
+        """``reply_of`` gives the model's reply that is stored at a seq."""
+        self.place = msgspec.structs.replace(place, calls=dict(place.calls))
+        self._run, self._parent, self._reply_of = run, parent, reply_of
+        self._trace, self._root = trace_id(run), span_id(run, ROOT)
+        self._common = {"perdure.run.id": run.id, "perdure.actor": run.actor}
+        if run.user:
+            self._common["perdure.user"] = run.user
+
+    def take(self, events: Iterable[Event]) -> Iterator[Span]:
+        place = self.place
+        for event in events:
+            place.agent = place.agent or (bool(event.step) and event.name.startswith("agent."))
+            if event.kind == "attempt_started":
+                place.attempt, place.attempt_at = event.details()["attempt"], event.time
+            elif event.kind in ("step_started", "model_started"):
+                reserve = event.details().get("reserve")
+                place.calls[event.step] = Begun(event.seq, event.time, event.name, reserve)
+            elif event.kind in _TRIES:
+                yield from self._step(event)
+            elif event.kind in _ENDS_ATTEMPT and place.attempt_at is not None:
+                yield from self._attempt(event, place.attempt_at)
+            if event.kind in TERMINAL:
+                yield self._whole(event)
+            place.seq = event.seq
+            if event.kind not in _FROM_OUTSIDE:
+                place.time = event.time
+
+    def _step(self, event: Event) -> Iterator[Span]:
+        place, begun = self.place, self.place.calls.pop(event.step, None)
+        if not begun and event.name.startswith(("ctx.", "agent.")):
+            return
+        details = event.details()
+        more: Attributes = {"perdure.step": event.step}
+        if event.kind not in ("step_completed", "checkpoint"):
+            more["error.type"] = details.get("type", "_OTHER")
+        if begun and begun.reserve is not None:
+            if "error.type" not in more:
+                more |= self._reply(event)
+            elif details.get("cut_off"):
+                more |= _reserved(begun.reserve)
+            yield self._chat(begun, event.time, more)
+        elif begun:
+            yield self._tool(begun, event.time, more)
+        else:  # The log holds no start for it, so take the event that it most likely followed.
+            start = place.time
+            if event.step.rpartition(".")[0] == place.turn[0] != "":
+                start = max(place.turn[1], place.attempt_at or 0)
+            # The name of a call that could not be made is the model's own text.
+            name = "invalid" if more.get("error.type") == "InvalidCall" else event.name
+            more["perdure.start_estimated"] = True
+            yield self._tool(Begun(event.seq, start, name), event.time, more)
+
+    def _reply(self, event: Event) -> Attributes:
+        reply, usage = self._reply_of(event.seq), event.details().get("usage", {})
+        self.place.model = reply.get("model") or ""
+        self.place.turn = (event.step, event.time)
+        found = _usage(usage) | {"gen_ai.response.finish_reasons": [reply["stop_reason"]]}
+        return found | ({"gen_ai.response.model": self.place.model} if self.place.model else {})
+
+    def _chat(self, begun: Begun, end: float, more: Attributes) -> Span:
+        more |= {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic"}
+        return self._span(f"chat {self.place.model}".strip(), begun.seq, begun.time, end, more)
+
+    def _tool(self, begun: Begun, end: float, more: Attributes) -> Span:
+        more |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": begun.name}
+        return self._span(f"execute_tool {begun.name}", begun.seq, begun.time, end, more)
+
+    def _attempt(self, event: Event, start: float) -> Iterator[Span]:
+        place, details = self.place, event.details()
+        end = start + details["ran_s"] if "ran_s" in details else event.time
+        for step, begun in place.calls.items():
+            cut: Attributes = {"perdure.step": step, "error.type": "interrupted"}
+            if begun.reserve is None:
+                yield self._tool(begun, end, cut)
+            else:
+                yield self._chat(begun, end, cut | _reserved(begun.reserve))
+        more: Attributes = {"perdure.attempt.end": event.kind.removeprefix("run_")}
+        if event.kind == "attempt_ended":
+            crashed = details["cause"] != "drained" or place.calls
+            more["perdure.attempt.end"] = "crashed" if crashed else "drained"
+            if crashed:
+                more |= {"error.type": "crash", "perdure.cause": details["cause"]}
+        elif event.kind == "run_parked":
+            more["perdure.reason"] = details["reason"]
+        place.calls, place.attempt_at = {}, None
+        yield self._span("attempt", event.seq, start, end, more)
+
+    def _whole(self, event: Event) -> Span:
+        run, parent = self._run, self._parent
+        operation = "invoke_agent" if self.place.agent else "invoke_workflow"
+        more = {"gen_ai.operation.name": operation, "perdure.run.status": run.status}
+        if self.place.agent:
+            more |= {"gen_ai.agent.name": run.actor, "gen_ai.provider.name": "anthropic"}
+            more |= _usage(run.usage)
+        else:
+            more["gen_ai.workflow.name"] = run.actor
+        if event.kind == "run_failed":
+            more["error.type"] = event.details()["type"]
+        span = self._span(f"{operation} {run.actor}", ROOT, run.created, event.time, more)
+        link = (trace_id(parent), span_id(parent, ROOT)) if parent else None
+        return span._replace(parent=None, link=link)
+
+    def _span(self, name: str, seq: int, start: float, end: float, more: Attributes) -> Span:
+        attributes = self._common | {"perdure.attempt": self.place.attempt} | more
+        id = span_id(self._run, seq)
+        return Span(name, self._trace, id, self._root, start, max(start, end), attributes)
+
+
+def _usage(meter: Meter) -> Attributes:
+    """By the conventions, input includes what was read from the cache and written to it."""
+    usage = metering.present(meter)
+    read, written = usage["cache_read_tokens"], usage["cache_write_tokens"]
+    found = {
+        "gen_ai.usage.input_tokens": usage["input_tokens"] + read + written,
+        "gen_ai.usage.output_tokens": usage["output_tokens"],
+        "gen_ai.usage.cache_read.input_tokens": read,
+        "gen_ai.usage.cache_creation.input_tokens": written,
+    }
+    return found if usage["cost_usd"] is None else found | {"perdure.cost_usd": usage["cost_usd"]}
+
+
+def _reserved(reserve: Meter) -> Attributes:
+    found: Attributes = {"perdure.cut_off": True, "perdure.reserved_tokens": int(reserve["tokens"])}
+    return found | ({"perdure.cost_usd": reserve["cost_usd"]} if "cost_usd" in reserve else {})
