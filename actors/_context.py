@@ -60,8 +60,8 @@ class Context:
 
     @property
     def id(self) -> str:
-        """The id of this run."""
-        return self._engine.run.id
+        """The id of this run. While a fork replays the steps that it copied, it is the source's."""
+        return self._engine.id
 
     @overload
     async def call(

@@ -65,6 +65,16 @@ def info(**details: object) -> str:
     return msgspec.json.encode(details).decode()
 
 
+class Lineage(msgspec.Struct, frozen=True):
+    """Where a fork came from. It does not need that run any more."""
+
+    source: str
+    at: int  # In the source's log.
+    copied: int  # The seq of the last copied event. Those are only replayed, and count for nothing.
+    # What ``ctx.id`` was when they were recorded: each id holds until replay reaches its seq.
+    ids: tuple[tuple[int, str], ...]
+
+
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The details of ``run_started``."""
 
@@ -74,12 +84,13 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     code: Code
     seed: str  # Of ctx.random and ctx.uuid.
     nonce: str  # Of idempotency keys.
-    needs: tuple[str, ...] = ()  # Finished runs whose logs this one reads.
+    needs: tuple[str, ...] = ()  # Runs whose logs it reads; for a fork, also inherited children.
     ancestors: tuple[int, ...] = ()  # Its parent is the last.
     parent: str = ""
     queue: str = ""
     max_memory: int = 0
     deadline_s: float = 0.0
+    forked: Lineage | None = None
 
 
 class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):

@@ -55,6 +55,8 @@ def advance(run: Run, event: Event) -> Run:
 
 
 def _advance_step(run: Run, event: Event) -> Run:
+    if run.forked and event.seq <= run.forked.copied:
+        return run
     if run.deaths and event.kind in _PROGRESS:
         run = replace(run, deaths=0)
     kind, step = event.kind, event.step

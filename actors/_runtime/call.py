@@ -96,7 +96,7 @@ class Call:
             return convert(codec.decode(event.value or b""), self._tool._returns)
         except UsageError as error:
             how = f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
-            await self._engine.diverge(branch, how)
+            await self._engine.diverge(branch, key, how)
 
     async def perform(
         self,

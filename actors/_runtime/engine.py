@@ -109,6 +109,7 @@ class Engine:
         self.polling: set[str] = set()  # Steps with a Poll on its way.
         self.root = Branch()
         self.allowance = Allowance(self)
+        self.diverged_at = ""  # The first step found to differ from the log.
         self._halt = Halt.NONE
         self._halted = trio.Event()
         self._last: Event | Suspend | None = None
@@ -135,6 +136,12 @@ class Engine:
         self._sealed = True
         return self._last
 
+    @property
+    def id(self) -> str:
+        """What the code sees. In a fork, copied steps may hold the source's id in their arguments."""
+        former = self.run.forked.ids if self.run.forked else ()
+        return next((id for until, id in former if self.history.reached < until), self.run.id)
+
     # Ending.
 
     def halt(self, why: Halt, last: Event | Suspend | None = None) -> None:
@@ -154,7 +161,8 @@ class Engine:
         await self.turns.wait_forever(branch)
         raise Stopped
 
-    async def diverge(self, branch: Branch, how: str) -> NoReturn:
+    async def diverge(self, branch: Branch, key: str, how: str) -> NoReturn:
+        self.diverged_at = self.diverged_at or key
         self.park("diverged", f"{how}. {_REVERT}")
         await self.freeze(branch)
 
@@ -174,7 +182,11 @@ class Engine:
     def _left_history(self, how: str, where: str = "") -> bool:
         self.history.head()
         if not self.history.consumed:
-            detail = f"the code {how} before it reached the recorded {self.history.leftover()}."
+            left = self.history.leftover()
+            self.diverged_at = self.diverged_at or left.step
+            detail = (
+                f"the code {how} before it reached the recorded {left.name} (step {left.step})."
+            )
             self.park("diverged", f"{detail} {_REVERT}\n{where}".rstrip())
         return not self.history.consumed
 
@@ -203,7 +215,7 @@ class Engine:
         try:
             known = self.history.claim(key, name, digest)
         except Diverged as how:
-            await self.diverge(branch, str(how))
+            await self.diverge(branch, key, str(how))
         try:
             if isinstance(known, list):
                 await perform(known)

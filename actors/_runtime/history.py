@@ -24,6 +24,7 @@ class History:
         self.recorded: dict[str, Event] = {}
         self.unfinished: dict[str, list[Event]] = {}  # The events so far of steps with no outcome.
         self.marks: set[str] = set()
+        self.reached = 0  # The seq of the outcome last released.
         self._lost: set[str] = set()  # Branches that lost a race.
         self._load(newest_first)
         loops = [event for event in self.outcomes if event.name == "ctx.iterate"]
@@ -81,6 +82,7 @@ class History:
     def release(self) -> Event:
         event = self.outcomes.popleft()
         self.recorded.pop(event.step, None)
+        self.reached = event.seq
         return event
 
     def has_intent_under(self, step: str) -> bool:
@@ -106,11 +108,10 @@ class History:
         """The race is recorded as over, so no more can come from these branches."""
         self._lost -= branches
 
-    def leftover(self) -> str:
-        """Names the first recorded step that the code has not taken."""
+    def leftover(self) -> Event:
+        """The first recorded step that the code has not taken."""
         event = next((e for e in self.outcomes if e.step in self.recorded), None)
-        event = event or next(iter(self.unfinished.values()))[0]
-        return f"{event.name} (step {event.step})"
+        return event or next(iter(self.unfinished.values()))[0]
 
 
 def _under(step: str, ancestors: set[str]) -> bool:

@@ -53,7 +53,7 @@ async def iterate(
             )
         except UsageError as error:
             await engine.diverge(
-                branch, f"checkpoint {count} of step {key} no longer fits: {error}"
+                branch, key, f"checkpoint {count} of step {key} no longer fits: {error}"
             )
         if details["done"]:
             return state

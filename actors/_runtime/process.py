@@ -12,17 +12,14 @@ from typing import Any, NoReturn
 
 import trio
 
-from actors import _code, _os
-from actors import _codec as codec
-from actors._context import Context
-from actors._errors import UsageError
+from actors import _os
 from actors._journal.client import JournalClient
-from actors._journal.commands import Append, FromJournal, Suspend
+from actors._journal.commands import Append, FromJournal
 from actors._journal.records import Event
-from actors._journal.rules import parking
+from actors._runtime import dry
 from actors._runtime.engine import Engine, Halt
 from actors._runtime.history import History
-from actors._runtime.turns import Branch
+from actors._runtime.playing import play
 from actors._wire import messages as m
 from actors._wire.channel import Channel
 from actors._wire.link import Link
@@ -39,6 +36,8 @@ def main(module: ModuleType, control_fd: int, lifeline: int, output: int) -> NoR
         if isinstance(start, m.Start):
             _os.wear_tag(start.tag)
             trio.run(_Attempt(module, control, start).main)
+        elif isinstance(start, m.Replay):
+            trio.run(dry.replay, module, start.run, control.fds.popleft())
     except BaseException:
         traceback.print_exc()
     _exit(1)
@@ -92,27 +91,13 @@ class _Attempt:
         del events
         self._engine = Engine(run, history, self._journal, self, nursery)
         self._engine_made.set()
-        last = await self._last_event(history)
+        last = await play(self._module, self._engine)
         if last is not None:
             command = Append(run.number, run.attempt, last) if isinstance(last, Event) else last
             await self._journal.ask(command)
         while self._journal.pending:
             await trio.sleep(0.001)
         _exit(0)
-
-    async def _last_event(self, history: History) -> Event | Suspend | None:
-        run, engine = self._run, self._engine
-        try:
-            name, actor = _code.find(self._module, run.code.attribute)
-            if name != run.actor:
-                raise UsageError(f"{run.code} is now the actor {name!r}, not {run.actor!r}")
-        except UsageError as error:
-            return parking("blocked", str(error))
-
-        async def body(branch: Branch) -> Any:
-            return await actor(Context(engine, branch), **actor._bind(codec.decode(history.input)))
-
-        return await engine.play(body)
 
     async def _keep_journal(self) -> None:
         pipe = self._first_pipe

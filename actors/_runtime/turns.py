@@ -58,6 +58,7 @@ class Turns(trio.abc.Instrument):
     ) -> None:
         self.history = history
         self.live = False
+        self.dry = False  # It never goes live, so all new work waits for ever.
         self.shut = False  # No new step may start.
         self.closed = False
         self.busy = 0  # Branches that are not parked here.
@@ -83,7 +84,7 @@ class Turns(trio.abc.Instrument):
             self._running = None
         self._next()
         if not self.live:
-            if self.history.consumed:
+            if self.history.consumed and not self.dry:
                 self._go_live()
             elif not self.busy and self.quiet:
                 self._on_stuck()

@@ -72,6 +72,12 @@ class Start(Message, frozen=True):
     crowded: bool
 
 
+class Replay(Message, frozen=True):
+    """In place of ``Start``: only replay the run. Comes with a pipe on which its log can be read."""
+
+    run: Run
+
+
 class Pipe(Message, frozen=True):
     """Comes with a new pipe to the journal."""
 
@@ -122,5 +128,5 @@ class Notice(Message, frozen=True):
     step: str = ""
 
 
-ToActor = Start | Pipe | Stop | Watch | Crowd | Poke
+ToActor = Start | Replay | Pipe | Stop | Watch | Crowd | Poke
 FromActor = Forked | Described | Outdated | NeedPipe | Stopping | Deadline | Notice

@@ -1,0 +1,108 @@
+"""Starting a run from another's past. The fork gets its own copy of what replay needs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from actors import _limits as limits
+from actors._journal import commands as c
+from actors._journal import prefix
+from actors._journal.commands import Reply, Request
+from actors._journal.records import GATED, Event, Lineage, Origin, Run, info
+from actors._journal.rules import Refused
+from actors._journal.store import Store
+from actors._journal.transaction import Transaction
+
+_PAGE = 100
+
+
+def fork(txn: Transaction, command: c.Fork, request: Request) -> Reply:
+    store = txn.store
+    if existing := store.find(command.user, command.new_id):
+        if not _is_same(existing, command):
+            raise Refused("conflict", f"run {existing.id!r} already exists; choose another id")
+        return Reply(request.op, run=existing)
+    source = txn.named(command)
+    if command.code and command.actor != source.actor:
+        raise Refused(
+            "conflict",
+            f"run {source.id!r} belongs to the actor {source.actor!r}, and {command.code} is "
+            f"{command.actor!r}; if it was renamed, declare it with name={source.actor!r}",
+        )
+    last = last_kept(store, source, command.at)
+    copied, replies = prefix.select(_backwards(store, source, last, leaping=True))
+    unread = _unread(store, source, last)
+    start = store.event(source.number, 1)
+    origin = msgspec.json.encode(_origin(store, source, command, copied)).decode()
+    run = txn.begin(replace(start, info=origin))
+    news = [Event("run_forked", info=info(source=source.id, at=command.at))]
+    if source.caps or source.declared:
+        news.append(Event("budget_set", info=info(caps=source.caps, declared=source.declared)))
+    for event in (*copied, *news, *unread, *replies):
+        run = txn.add(run, event)
+    return Reply(request.op, run=run)
+
+
+def last_kept(store: Store, source: Run, at: int) -> int:
+    """``at``, unless it names a failure: replaying the step that failed would only fail again."""
+    if not 1 <= at <= (end := store.last_seq(source.number)):
+        raise Refused("state", f"run {source.id!r} has no event {at}: its log goes from 1 to {end}")
+    event: Event | None = store.event(source.number, at)
+    if event and event.kind == "run_failed":
+        event = prefix.fatal_step(event, _backwards(store, source, at))
+    return event.seq - 1 if event and event.kind == "step_failed" else at
+
+
+def _is_same(run: Run, command: c.Fork) -> bool:
+    """Whether ``run`` is what the command asks for, be it resent or given again."""
+    same_point = run.forked and (run.forked.source, run.forked.at) == (command.id, command.at)
+    return run.nonce == command.nonce or bool(same_point and command.code in (None, run.code))
+
+
+def _origin(store: Store, source: Run, command: c.Fork, copied: list[Event]) -> Origin:
+    needs = dict.fromkeys([*source.needs, *prefix.children(copied)])
+    return Origin(
+        user=source.user,
+        id=command.new_id,
+        actor=source.actor,
+        code=command.code or source.code,
+        seed=source.seed,
+        nonce=command.nonce,
+        needs=tuple(id for id in needs if store.find(source.user, id)),
+        queue="" if source.queue.startswith(GATED) else source.queue,  # No tree would start it.
+        max_memory=source.max_memory,
+        deadline_s=source.deadline_s,
+        forked=Lineage(source.id, command.at, 1 + len(copied), prefix.former_ids(source, copied)),
+    )
+
+
+def _backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> Iterator[Event]:
+    """From ``last`` down. ``leaping`` skips what a loop's checkpoint supersedes, as replay does."""
+    before = last + 1
+    while before > 1:
+        page = list(store.events_before(run.number, before, _PAGE))
+        if not page:
+            raise Refused("state", f"the log of run {run.id!r} is damaged; see 'perdure verify'")
+        for event in page:
+            before = event.seq
+            since = leaping and event.kind == "checkpoint" and event.details().get("since")
+            yield event
+            if since:
+                before = since
+                break
+
+
+def _unread(store: Store, source: Run, last: int) -> list[Event]:
+    """The messages that had come by ``last``, and had not been received."""
+    cursor = source.mail_cursor
+    if cursor:
+        own = source.forked.copied if source.forked else 0  # A copy names its own source's seqs.
+        outcomes = (e for e in _backwards(store, source, last) if e.kind == "step_completed")
+        taken = (e.details().get("mail") for e in outcomes if e.seq > own)
+        cursor = next(filter(None, taken), 0)
+    messages = store.events_after(source.number, cursor, limits.UNREAD, "message")
+    return list(itertools.takewhile(lambda message: message.seq <= last, messages))

@@ -1,0 +1,33 @@
+"""Finding a run's actor in its app, and playing it on an engine."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+from actors import _code
+from actors import _codec as codec
+from actors._context import Context
+from actors._errors import UsageError
+from actors._journal.commands import Suspend
+from actors._journal.records import Event
+from actors._journal.rules import parking
+from actors._runtime.engine import Engine
+from actors._runtime.turns import Branch
+
+
+async def play(module: ModuleType, engine: Engine) -> Event | Suspend | None:
+    """Returns what ends the attempt, or None for a drain."""
+    run = engine.run
+    try:
+        name, actor = _code.find(module, run.code.attribute)
+        if name != run.actor:
+            raise UsageError(f"{run.code} is now the actor {name!r}, not {run.actor!r}")
+    except UsageError as error:
+        return parking("blocked", str(error))
+
+    async def body(branch: Branch) -> Any:
+        input = codec.decode(engine.history.input)
+        return await actor(Context(engine, branch), **actor._bind(input))
+
+    return await engine.play(body)

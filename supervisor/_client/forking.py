@@ -1,0 +1,112 @@
+"""``fork``, and the effects that a fork would repeat."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from actors._errors import UsageError
+from actors._journal import commands as c
+from actors._journal.forking import last_kept
+from actors._journal.prefix import awaits_reply
+from actors._journal.records import OUTCOMES, Event, Run
+from actors._journal.rules import Refused
+from actors._text import check_name
+from supervisor._client import views
+from supervisor._client.verbs import Verb, Verbs, _ask
+
+if TYPE_CHECKING:
+    from supervisor._client.reader import Reader
+    from supervisor._client.verbs import Target
+    from supervisor._client.views import View
+
+MOST_REPEATS = 1000
+
+
+def fork(
+    verbs: Verbs, reader: Reader, id: str, at: int, new_id: str | None, target: Target | None
+) -> Verb[View]:
+    if new_id is not None:
+        check_name("a run's id", new_id)
+    repeated = repeats(reader, id, at)
+    name, code, _ = (yield from verbs._identify(target, None, None)) if target else ("", None, ())
+    new_id = new_id or f"{id[:200]}-fork-{os.urandom(4).hex()}"
+    yield from _ask(c.Fork(reader.user, id, at, new_id, os.urandom(16).hex(), code, name))
+    return {"id": new_id, "repeats": repeated}
+
+
+def repeats(reader: Reader, id: str, at: int) -> list[View]:
+    """The at-most-once calls and the messages of a run that a fork at ``at`` would make again, if
+    it takes the same path. Those of a child that it would start again also name their ``run``."""
+    if not isinstance(at, int) or isinstance(at, bool):
+        raise UsageError(f"at must be the seq of an event in the run's log, not {at!r}")
+    with reader.reading_run(id) as (store, run):
+        try:
+            last = last_kept(store, run, at)
+        except Refused as refusal:
+            raise UsageError(str(refusal)) from None
+    return list(itertools.islice(_effects(reader, run, last), MOST_REPEATS))
+
+
+def _effects(reader: Reader, source: Run, last: int) -> Iterator[View]:
+    todo, seen = [source], {source.id}
+    for run in todo:
+        tally = _Tally(run.id, last if run is source else 0)
+        for event in reader.events(run.id):
+            tally.note(event)
+        for effect in tally.effects.values():
+            yield effect if run is source else {**effect, "run": run.id}
+        with reader.reading() as store:
+            # An agent's call of another agent leaves no event until it is over.
+            unrecorded = [
+                child.id
+                for child in store.descendants(run)
+                if child.parent == run.id and child.id not in tally.kept_children
+            ]
+            for id in (*tally.children, *unrecorded):
+                if id not in seen and (child := store.find(run.user, id)):
+                    seen.add(id)
+                    todo.append(child)
+
+
+class _Tally:
+    """What a log holds that its events up to ``last`` do not settle."""
+
+    def __init__(self, id: str, last: int) -> None:
+        self._id, self._last = id, last
+        self.effects: dict[str, View] = {}  # By the step whose outcome settles each.
+        self.children: list[str] = []
+        self.kept_children: set[str] = set()
+
+    def note(self, event: Event) -> None:
+        kept = event.seq <= self._last
+        if event.kind in ("step_started", "step_in_doubt"):
+            self._add(event.step, event, views.value(event.value))
+        elif event.kind == "step_released" or (kept and event.kind in OUTCOMES):
+            self.effects.pop(event.step, None)
+        elif event.kind == "step_resolved" and event.details()["answer"] == "retry":
+            self.effects.pop(event.step, None)  # A person said that it had no effect.
+        elif event.kind == "reply" and kept:
+            self.effects.pop(event.details()["reply_to"], None)
+        if event.kind == "step_completed" and event.info:
+            self._note_talk(event, kept)
+
+    def _note_talk(self, event: Event, kept: bool) -> None:
+        details = event.details()
+        if "to" in details and ((wait := awaits_reply(event)) or not kept):
+            self._add(wait or event.step, event, {"to": details["to"]})
+        elif "child" in details and kept:
+            self.kept_children.add(details["child"])
+        elif "child" in details:
+            self.children.append(details["child"])
+        elif "status" in details and not kept and event.name not in ("child.result", "ctx.monitor"):
+            self.children.append(f"{self._id}/{event.step}")  # An agent that was called as a tool.
+        elif event.name == "ctx.race" and kept:  # Its losers' asks stay lost.
+            within = f"{event.step}."
+            self.effects = {k: v for k, v in self.effects.items() if not k.startswith(within)}
+
+    def _add(self, key: str, event: Event, arguments: object) -> None:
+        if len(self.effects) < 2 * MOST_REPEATS:
+            self.effects[key] = {"step": event.step, "name": event.name, "arguments": arguments}
