@@ -29,12 +29,12 @@ _TYPES[".svg"] = "image/svg+xml"
 
 
 def build(address: Address, user: str | None, desk: Desk) -> Starlette:
-    """With a ``user``, lists and counts hold only that user's runs."""
+    """With a ``user``, lists hold only that user's runs, and a bare id names one of them."""
 
     def page(path: str, shape: type, read: Callable[[Address, Any], View]) -> Route:
         def get(request: Request) -> Response:
             given = {key: value for key, value in request.query_params.items() if value}
-            if user and shape is Listing:
+            if user and (shape is Listing or "user" not in given):
                 given["user"] = user
             return _json(read(address, msgspec.convert(given, shape, strict=False)))
 

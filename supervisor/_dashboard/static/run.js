@@ -22,6 +22,7 @@ export function runPage({ id, user = "", tab, at }) {
     async refresh() {
       const run = await get("run", name), { card } = run;
       forkAt = card.fork_at;
+      name.user = user = card.user; // The server may have been started with --user.
       node.hidden = false;
       why.parentNode.className = `panel card ${card.status}`;
       paint(title, [card.status, card.reason], () => [h("h1", id), user && h("span.tag", user), pill(card)]);
