@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from actors import RunParked, UsageError
+from bench.steps import brief
 from chaos.mock import MockAnthropic, tool_use
 from supervisor._cli import parser
 from supervisor._cli.dashboard import dashboard as command
@@ -93,7 +94,7 @@ def test_only_its_own_page_gets_in_and_its_answers_carry_an_agent_to_the_end(lab
             roles = [(row["role"], row["depth"]) for row in get("processes")["processes"]]
             assert roles[0] == ("supervisor", 0) and ("journal", 1) in roles
             for i in range(51):
-                client.start(target, id=f"spare-{i}")
+                client.start(brief, id=f"spare-{i}")
 
         assert lab.ledger() == ["pay 5"]
         parts = [part for m in get("conversation", id="clerk")["items"] for part in m["parts"]]
