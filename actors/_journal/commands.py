@@ -151,7 +151,7 @@ class Fork(Named, frozen=True):
 
 
 class Prune(Message, frozen=True):
-    """One batch, of the runs numbered above ``after``. With no ``user``, of everyone's."""
+    """One batch, of the runs numbered below ``after`` (0: all). With no ``user``, of everyone's."""
 
     user: str | None
     ended_before: float

@@ -61,6 +61,13 @@ def duration(text: str) -> float:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def age(text: str) -> float:
+    """Of what is to be deleted, where 30 meant as days must not be taken for seconds."""
+    if (seconds := duration(text)) and text.strip()[-1].isdigit():
+        raise argparse.ArgumentTypeError(f"give a unit, as in {text}d for days or {text}s")
+    return seconds
+
+
 def words(text: str) -> tuple[str, ...]:
     return tuple(word.strip() for word in text.split(","))
 
@@ -170,7 +177,7 @@ def _operating(commands: Commands) -> None:
     backup.add_argument("file", metavar="FILE")
 
     option = add(commands, "prune", "care:prune", "delete finished runs").add_argument
-    option("--older-than", type=duration, required=True, metavar="TIME", help="since they ended")
+    option("--older-than", type=age, required=True, metavar="TIME", help="since they ended")
     option("--status", type=words, metavar="S,S", help="of completed, failed, cancelled")
     option("--dry-run", action="store_true", help="only say what would go")
     option("--all-users", action="store_true", help="in every namespace")
