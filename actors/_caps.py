@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import datetime as dt
 import math
+import os
 import re
 
+from actors import _limits as limits
 from actors._errors import UsageError
 
 CAPS = ("max_tokens", "max_cost_usd", "max_wall_clock")
@@ -39,3 +41,14 @@ def parse_size(text: str) -> int:
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", text.strip().lower())):
         raise UsageError(f"expected a size such as 512MB or 2GiB, and found {text!r}")
     return int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " "))
+
+
+def lease_s() -> float:
+    """The length of this host's lease on a shared store."""
+    text = os.environ.get("PERDURE_LEASE") or str(limits.LEASE_S)
+    try:
+        if (seconds := parse_duration(text)) >= limits.LEAST_LEASE_S:
+            return seconds
+    except UsageError as error:
+        raise UsageError(f"PERDURE_LEASE: {error}") from None
+    raise UsageError(f"PERDURE_LEASE must be at least {limits.LEAST_LEASE_S:g} s, not {text!r}")

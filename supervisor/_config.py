@@ -15,11 +15,11 @@ import msgspec
 from actors import _caps, _code
 from actors import _limits as limits
 from actors._errors import UsageError
+from actors._journal.commands import QueueLimits
 from actors._journal.records import FINISHED, GATED, Code
 from actors._submission import encode_input
 from actors._text import check_name, suggest
 from supervisor import tree as public
-from supervisor._server.lanes import QueueLimits
 from supervisor._table import Table
 
 _NAME_CHARS = 200  # A run's id adds a generation or a time to it.

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import actors
+from actors import _databases
 from actors import _limits as limits
 
 _ROOT = os.path.dirname(os.path.dirname(actors.__file__))
@@ -54,7 +55,14 @@ def journal(store: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
         fd = theirs.fileno()
         # In a group of its own, so that if the supervisor dies while the journal is stopped, the
         # kernel wakes it, as it does any orphaned group, and it can give up its lock.
-        return python("actors._journal.server", store, fd, fds=[fd], process_group=0), ours
+        return python(
+            "actors._journal.server",
+            store,
+            fd,
+            fds=[fd],
+            process_group=0,
+            env=_databases.environment(),
+        ), ours
 
 
 class SpawnerProcess(NamedTuple):

@@ -22,7 +22,7 @@ def is_taken(address: Address) -> bool:
     except (FileNotFoundError, NotADirectoryError):
         return False
     except PermissionError:
-        raise StoreError(f"only the owner of {address.path} can use it") from None
+        raise StoreError(f"only the owner of {address.name} can use it") from None
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
         fcntl.flock(fd, fcntl.LOCK_UN)  # Closing would not do, had another thread just forked.
@@ -42,6 +42,6 @@ def take(address: Address) -> None:
             break
         time.sleep(0.001)
     raise StoreError(
-        f"a daemon is already serving {address.path}; "
+        f"a daemon is already serving {address.name}; "
         "'perdure ps' shows it, and 'perdure stop' ends it"
     )

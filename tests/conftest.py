@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from chaos import _postgres
 from tests.lab import Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -30,3 +31,19 @@ def lab(tmp_path, monkeypatch):
     monkeypatch.setenv(lab.MARK, lab.env[lab.MARK])  # Marks what this process starts, too.
     yield lab
     lab.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A real server, one for each worker."""
+    if not _postgres.programs() and not os.environ.get("CI"):
+        pytest.skip("PostgreSQL is not installed")
+    with _postgres.open_server() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres, tmp_path, monkeypatch):
+    """The URL of an empty database. Ask for it before `lab`, which copies the environment."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    return postgres.new_database()

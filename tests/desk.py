@@ -3,6 +3,7 @@
 import itertools
 
 from actors import _codec as codec
+from actors import _os
 from actors._journal import commands as c
 from actors._journal import operations
 from actors._journal.records import App, Code, Origin, ProcessId
@@ -27,7 +28,8 @@ class Desk:
         return self.do(c.Submit(origin, codec.encode(input), codec.digest(input))).run
 
     def claim(self, number):
-        return self.do(c.Claim(number, CODE, ProcessId(next(self.ops), 1, "boot"))).run
+        process = ProcessId(next(self.ops), 1, _os.boot_id(), store=self.store.path)
+        return self.do(c.Claim(number, CODE, process)).run
 
     def events(self, number):
         return list(self.store.events_after(number, 0, 1 << 30))

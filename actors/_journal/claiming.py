@@ -6,22 +6,35 @@ from msgspec.structs import replace
 
 from actors import _limits as limits
 from actors._journal import commands as c
-from actors._journal import rules, steering
+from actors._journal import hosting, rules, steering
 from actors._journal.commands import Reply, Request
 from actors._journal.records import Code, Event, Run, info
 from actors._journal.rules import Refused
+from actors._journal.shared import SharedStore
 from actors._journal.transaction import Transaction
+
+_REAPED_AT_ONCE = 200
 
 
 def due(txn: Transaction, command: c.Due, request: Request) -> Reply:
+    times: list[float] = []
+    if isinstance(txn.store, SharedStore):
+        command, times = hosting.narrowed(txn, command)
     runs, next_at = txn.store.due(txn.now, command)
-    return Reply(request.op, runs=runs, next_at=next_at)
+    soonest = min(times if next_at is None else [next_at, *times], default=None)
+    return Reply(request.op, runs=runs, next_at=txn.local(soonest))
 
 
 def claim(txn: Transaction, command: c.Claim, request: Request) -> Reply:
-    run = txn.numbered(command.number)
+    # A resend must not skip: its first try may have succeeded, and somebody may be writing to it.
+    run = txn.numbered(command.number) if request.resent else txn.store.claimable(command.number)
+    if run is None:
+        raise Refused("state", f"run number {command.number} is gone, or another host has it")
     if run.process != command.process:
         _check_startable(txn, run, command.code)
+        limited = command.limits if isinstance(txn.store, SharedStore) else None
+        if limited and not hosting.room(txn, run.queue, limited, not run.attempt):
+            raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
         details = info(attempt=run.attempt + 1, process=command.process)
         run = txn.add(run, Event("attempt_started", info=details))
         if command.counts_for_s:
@@ -32,6 +45,8 @@ def claim(txn: Transaction, command: c.Claim, request: Request) -> Reply:
 def block(txn: Transaction, command: c.Block, request: Request) -> Reply:
     run = txn.numbered(command.number)
     _check_startable(txn, run, command.code)
+    if isinstance(txn.store, SharedStore) and hosting.leave_to_others(txn.store, run, command):
+        return Reply(request.op, run=run)
     return Reply(request.op, run=txn.add(run, rules.parking("blocked", command.detail)))
 
 
@@ -46,6 +61,9 @@ def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
         ran_s = (last.time if command.unwatched else txn.now) - run.running_since
         if command.event:
             run = txn.add(run, command.event)
+        for seq in run.unsettled.values() if command.lapsed else ():
+            intent = txn.store.event(run.number, seq)
+            run = txn.add(run, Event("step_abandoned", intent.step, intent.name, intent.digest))
         ran_s = max(ran_s, run.ticked_s) if command.unwatched else ran_s
         details = info(attempt=run.attempt, cause=command.cause, died=command.died, ran_s=ran_s)
         run = txn.add(run, Event("attempt_ended", info=details))
@@ -55,6 +73,16 @@ def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
     return Reply(request.op, run=run)
 
 
+def reap(txn: Transaction, command: c.Reap, request: Request) -> Reply:
+    store = hosting.shared(txn)
+    for run in (runs := store.abandoned(_REAPED_AT_ONCE)):
+        how = c.Release(run.number, run.attempt, "its host's lease expired", unwatched=True)
+        release(txn, replace(how, lapsed=True), request)
+    left_s = [left for host, left in store.leases().items() if host != store.host]
+    soonest = 0.0 if len(runs) == _REAPED_AT_ONCE else min(left_s, default=None)
+    return Reply(request.op, next_at=None if soonest is None else txn.local(txn.now + soonest))
+
+
 def expire(txn: Transaction, command: c.Expire, request: Request) -> Reply:
     for _ in range(100):
         if not (runs := txn.store.expiring(1)):
@@ -62,7 +90,7 @@ def expire(txn: Transaction, command: c.Expire, request: Request) -> Reply:
         if (runs[0].deadline_at or 0) > txn.now:
             break
         _fail(txn, runs[0], rules.past_deadline(runs[0]))
-    return Reply(request.op, next_at=runs[0].deadline_at)
+    return Reply(request.op, next_at=txn.local(runs[0].deadline_at))
 
 
 def _fail(txn: Transaction, run: Run, event: Event) -> Run:

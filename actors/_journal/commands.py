@@ -162,6 +162,12 @@ class Prune(Message, frozen=True):
 # From the supervisor.
 
 
+class QueueLimits(msgspec.Struct, frozen=True):
+    concurrency: int | None = None  # Live processes.
+    rate: int | None = None  # First starts in any period.
+    period_s: float = 1.0
+
+
 class Due(Message, frozen=True):
     """Runs that could start now: any, or only those ``among`` the given and in their families."""
 
@@ -170,6 +176,7 @@ class Due(Message, frozen=True):
     roots: list[int] = []  # Of those among them that have ancestors.
     skip: list[int] = []
     rooms: dict[str, int] = {}  # By lane. A gated lane that is not named has none.
+    queues: dict[str, QueueLimits] = {}  # For a shared store to hold all hosts to.
 
 
 class Claim(Message, frozen=True):
@@ -177,12 +184,14 @@ class Claim(Message, frozen=True):
     code: Code
     process: ProcessId
     counts_for_s: float = 0.0  # Against its queue's rate.
+    limits: QueueLimits | None = None  # Of its queue.
 
 
 class Block(Message, frozen=True):
     number: int
     code: Code
     detail: str
+    patient: bool = False  # A host that has the code may yet come up.
 
 
 class Release(Message, frozen=True):
@@ -194,6 +203,18 @@ class Release(Message, frozen=True):
     died: bool = False
     event: Event | None = None
     unwatched: bool = False  # Nobody saw when it died.
+    lapsed: bool = False  # Its host's lease ran out, so it may have been frozen and not dead.
+
+
+class Renew(Message, frozen=True):
+    """Extend this host's lease on a shared store. 0 gives it up."""
+
+    lease_s: float
+    first: bool = False
+
+
+class Reap(Message, frozen=True):
+    """Release the runs of hosts whose leases have expired, and say when the next one will."""
 
 
 class Expire(Message, frozen=True):
@@ -229,7 +250,8 @@ class Adopt(Message, frozen=True):
 ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve | Post | Fork | Prune
 ActorCommand = Append | Reserve | Tick | Read | Send | Answer | Spawn | Poll | Suspend
 OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
-Command = ClientCommand | ActorCommand | OwnCommand
+HostCommand = Renew | Reap
+Command = ClientCommand | ActorCommand | OwnCommand | HostCommand
 
 
 class Request(msgspec.Struct, array_like=True):

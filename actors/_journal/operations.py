@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from actors._journal import claiming, forking, mail, pruning, recording, steering
+from actors._journal import claiming, forking, hosting, mail, pruning, recording, steering
 from actors._journal import commands as c
 from actors._journal.commands import Reply, Request
 from actors._journal.transaction import Transaction
@@ -34,6 +34,8 @@ _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Expire: claiming.expire,
     c.Starts: claiming.starts,
     c.Mark: claiming.mark,
+    c.Renew: hosting.renew,
+    c.Reap: claiming.reap,
     c.Post: mail.post,
     c.Send: mail.send,
     c.Answer: mail.answer,

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from actors._hash import sha256
+
 FORMAT = 1
 
 Status = Literal["queued", "running", "waiting", "parked", "completed", "failed", "cancelled"]
@@ -43,6 +45,16 @@ class ProcessId(msgspec.Struct, frozen=True):
     boot: str
     session: str = ""
     store: str = ""
+
+
+def host_key(store: str, boot: str) -> str:
+    """Names the one supervisor that can hold the lock of ``store`` on a machine that is up."""
+    where = f"{boot}\0{store}".encode(errors="surrogateescape")
+    return f"{store.rpartition('/')[2]}/{sha256(where).hex()[:16]}"
+
+
+def code_key(code: Code) -> str:
+    return sha256(msgspec.json.encode(code)).hex()[:24]
 
 
 class Event(msgspec.Struct, array_like=True, gc=False):

@@ -16,11 +16,12 @@ import traceback
 from actors import _crashpoints as crashpoints
 from actors import _sweep
 from actors._errors import StoreError
-from actors._journal import operations
+from actors._journal import hosting, operations
 from actors._journal.address import Address
-from actors._journal.commands import Adopt, Health, Reply, Request
+from actors._journal.commands import Adopt, Append, Health, Renew, Reply, Request
 from actors._journal.rules import Refused
-from actors._journal.store import Store, Unavailable
+from actors._journal.shared import SharedStore
+from actors._journal.store import Contended, Store, Unavailable, Unreachable
 from actors._journal.transaction import Transaction
 from actors._wire.channel import Channel, Closed
 
@@ -30,6 +31,7 @@ Work = list[tuple[Peer, Request]]
 _RETRY_S = 0.1
 _OPEN_S = 60.0
 _BACKLOG = 20_000
+_NEWS_ROUNDS = 5
 
 
 class _Spoiled(Exception):
@@ -44,12 +46,15 @@ class Server:
         self._selector.register(supervisor, selectors.EVENT_READ, supervisor)
         self._writes: Work = []
         self._reads: Work = []
+        self._renewals: Work = []
         self._trouble = ""
+        self._shared = store if isinstance(store, SharedStore) else None
+        self._ear: tuple[int, int] | None = None
 
     def serve(self) -> None:
         """Returns when the supervisor is gone."""
         while self._supervisor.fileno() >= 0:
-            stalled = len(self._writes) + len(self._reads)
+            stalled = len(self._writes) + len(self._reads) + len(self._renewals)
             if stalled > _BACKLOG and not self._supervisor.hung_up():
                 time.sleep(_RETRY_S)
             else:
@@ -58,8 +63,28 @@ class Server:
                 if len(ready) > 1:
                     ready.sort(key=lambda item: item[0].data is self._supervisor)
                 for key, _ in ready:
-                    self._attend(key.data)
+                    if key.data is not None:
+                        self._attend(key.data)
             self._work()
+            if self._shared:
+                self._listen(self._shared)
+
+    def _listen(self, store: SharedStore) -> None:
+        """Pass on what other hosts have changed. What is lost here, the supervisor polls for."""
+        with contextlib.suppress(Unavailable):
+            for _ in range(_NEWS_ROUNDS):  # Reading about some may bring in more.
+                if not (news := store.heard()):
+                    break
+                with store.transaction(write=False):
+                    changes = list(hosting.changes(store, news))
+                for change in changes:
+                    self._post(self._supervisor, change)
+        if (ear := store.ear()) != self._ear:
+            if self._ear:
+                self._selector.unregister(self._ear[0])
+            if ear:
+                self._selector.register(ear[0], selectors.EVENT_READ)
+            self._ear = ear
 
     def _attend(self, peer: Peer) -> None:
         if peer.unsent:
@@ -75,6 +100,8 @@ class Server:
         for request in requests:
             if isinstance(request.command, operations.READS):
                 self._reads.append((peer, request))
+            elif isinstance(request.command, Renew):  # It must not wait on some run's lock.
+                self._renewals.append((peer, request))
             elif not isinstance(request.command, Adopt):
                 self._writes.append((peer, request))
             elif peer.fds:
@@ -83,14 +110,16 @@ class Server:
 
     def _work(self) -> None:
         trouble = ""
-        if self._writes:
+        if self._renewals:
+            self._renewals, trouble = self._write(self._renewals)
+        if self._writes and not trouble:
             self._writes, trouble = self._write(self._writes)
         if self._reads:
             try:
                 self._transact(self._reads, write=False)
                 self._reads = []
             except Unavailable as error:
-                trouble = str(error)
+                trouble = _complaint(error) or trouble
         if trouble != self._trouble:
             self._trouble = trouble
             self._post(self._supervisor, Health(trouble))
@@ -103,8 +132,8 @@ class Server:
             for _, request in work:
                 request.resent = True  # A commit that reported failure may yet have happened.
             peers = list(dict.fromkeys(peer for peer, _ in work))
-            if len(peers) == 1 or "locked" in str(error):
-                return work, str(error)
+            if len(peers) == 1 or isinstance(error, Unreachable) or "is locked" in str(error):
+                return work, _complaint(error)
             # One run's large value may be all that does not fit, and must not hold up the rest.
             tried = [self._write([item for item in work if item[0] is peer]) for peer in peers]
             return [item for left, _ in tried for item in left], max(why for _, why in tried)
@@ -113,10 +142,12 @@ class Server:
     def _transact(self, work: Work, *, write: bool) -> None:
         refused: dict[int, Reply] = {}
         while True:  # Each turn but the last puts one more request in `refused`.
-            txn = Transaction(self._store, time.time())
             try:
                 with self._store.transaction(write=write):
+                    txn = self._begin(work)
                     replies = [self._apply(txn, request, refused) for _, request in work]
+                    if self._shared:
+                        self._shared.announce(hosting.news_of(txn))
                     if crashpoints.ARMED:
                         _reach("journal.before_commit", txn)
                 break
@@ -128,6 +159,13 @@ class Server:
             self._post(self._supervisor, change)
         for (peer, _), reply in zip(work, replies, strict=True):
             self._post(peer, reply)
+
+    def _begin(self, work: Work) -> Transaction:
+        if not self._shared:
+            return Transaction(self._store, time.time())
+        appending = {x.command.number for _, x in work if isinstance(x.command, Append)}
+        now = self._shared.begin(appending)
+        return Transaction(self._store, now, now - time.time())
 
     def _apply(self, txn: Transaction, request: Request, refused: dict[int, Reply]) -> Reply:
         if refused and id(request) in refused:
@@ -152,6 +190,10 @@ class Server:
                 self._selector.modify(peer, selectors.EVENT_READ | selectors.EVENT_WRITE, peer)
 
 
+def _complaint(error: Unavailable) -> str:
+    return "" if isinstance(error, Contended) else str(error)
+
+
 def _reach(point: str, txn: Transaction) -> None:
     if txn.written:
         events = [
@@ -173,7 +215,7 @@ def _open(address: Address, supervisor: Peer) -> Store:
             return address.open(write=True)
         except Unavailable as error:
             if "readonly" in str(error) or "unable to open" in str(error):
-                raise StoreError(f"cannot write the store {address.path}: {error}") from None
+                raise StoreError(f"cannot write the store {address.name}: {error}") from None
             supervisor.post(Health(str(error)))
             if supervisor.hung_up():
                 raise StoreError(str(error)) from None

@@ -52,7 +52,7 @@ CREATE TABLE outputs (run INTEGER PRIMARY KEY, data BLOB NOT NULL);
 class SqliteStore(Store):
     def __init__(self, path: str, *, write: bool) -> None:
         """A writer must hold the store's journal lock."""
-        super().__init__()
+        super().__init__(path)
         self._path, self._sole_writer = path, write
         self._shrunk = False
         with _translated():

@@ -5,27 +5,38 @@ from __future__ import annotations
 import abc
 import contextlib
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
+from actors import _os
 from actors._journal.commands import Due
 from actors._journal.records import GATED, Event, Run
 from actors._journal.rules import due_at, lane_of
 
 # An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
-_SEQ_BITS = 32
-_SEQ_MASK = (1 << _SEQ_BITS) - 1
+SEQ_BITS = 32
+_SEQ_MASK = (1 << SEQ_BITS) - 1
 _EVENT = f"SELECT kind, step, name, digest, value, info, pos & {_SEQ_MASK}, time FROM events"
+EVENT_COLUMNS = "pos, op, time, kind, step, name, digest, info, value"
 _RUN = "SELECT number, state FROM runs"
 
-_decode_run = msgspec.json.Decoder(Run).decode
+decode_run = msgspec.json.Decoder(Run).decode
 
 
 class Unavailable(Exception):
     """The store cannot do this now, but may later: a full disk, a lock, an I/O error."""
+
+
+class Unreachable(Unavailable):
+    """Nothing can be done now, whichever run it is for."""
+
+
+class Contended(Unavailable):
+    """Another host has a run locked just now. That is no trouble to tell anyone about."""
 
 
 class Filter(NamedTuple):
@@ -42,7 +53,12 @@ class Store(abc.ABC):
     """It remembers the runs that it has lately read or written, and their last seqs. An engine
     calls ``forget`` whenever those may no longer be what is stored."""
 
-    def __init__(self) -> None:
+    _placing: tuple[str, ...] = ("status", "due_at", "held", "lane", "family", "expires_at")
+    _eligible = "1 = 1"  # Of the runs that are due, those that this host may start.
+    _locking = ""  # Ends each query for runs.
+
+    def __init__(self, path: str) -> None:
+        self.path = path  # As in its Address.
         self._known: dict[int, Run] = {}
         self._seqs: dict[int, int] = {}
 
@@ -64,6 +80,10 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def begin(self, numbers: Iterable[int]) -> float:
+        """The store's time, for a transaction that is about to work on these runs."""
+        return time.time()
+
     def reclaim(self) -> None:  # noqa: B027
         """Give the space of deleted rows back, if the engine does not see to that itself."""
 
@@ -71,9 +91,9 @@ class Store(abc.ABC):
         rows = list(self.execute(sql, parameters))
         return rows[0] if rows else None
 
-    def _runs(self, where: str, *parameters: object) -> list[Run]:
-        rows = self.execute(f"{_RUN} WHERE {where}", parameters)
-        return [replace(_decode_run(state), number=number) for number, state in rows]
+    def _runs(self, where: str, *parameters: object, locking: str = "") -> list[Run]:
+        rows = self.execute(f"{_RUN} WHERE {where}{locking or self._locking}", parameters)
+        return [replace(decode_run(state), number=number) for number, state in rows]
 
     # Runs.
 
@@ -82,6 +102,14 @@ class Store(abc.ABC):
             for run in self._runs("number = ?", number):
                 self._known[number] = run
         return self._known.get(number)
+
+    def claimable(self, number: int) -> Run | None:
+        """None, too, if another host is busy with the run."""
+        return self.run(number)
+
+    def is_alive(self, run: Run) -> bool:
+        """Whether the process of its latest attempt is, as far as this host can tell."""
+        return bool(run.process and _os.is_alive(run.process))
 
     def find(self, user: str, id: str) -> Run | None:
         return next(iter(self._runs("tenant = ? AND id = ?", user, id)), None)
@@ -114,6 +142,7 @@ class Store(abc.ABC):
         times: list[float | None] = []
         for scope, parameters, limit in self._scopes(query):
             where = f"{scope} AND number NOT IN ({_listed(query.skip)}) AND due_at BETWEEN ? AND ?"
+            where += f" AND {self._eligible}"
             for span in ((-1e18, -1), (0, now)):  # Queued runs, and those whose timer is over.
                 runs += self._runs(
                     f"{where} ORDER BY due_at, number LIMIT ?", *parameters, *span, limit
@@ -154,24 +183,32 @@ class Store(abc.ABC):
         return self._runs("held = 1")
 
     def insert(self, run: Run) -> Run:
+        columns = ("tenant", "id", "actor", "created", *self._placing, "state")
         row = self._one(
-            "INSERT INTO runs (tenant, id, actor, created,"
-            " status, due_at, held, lane, family, expires_at, state)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING number",
-            *(run.user, run.id, run.actor, run.created, *_indexed(run), _state(run)),
+            f"INSERT INTO runs ({', '.join(columns)})"
+            f" VALUES ({', '.join('?' * len(columns))}) RETURNING number",
+            *(run.user, run.id, run.actor, run.created, *self._place(run), _state(run)),
         )
         return replace(run, number=row[0])
 
     def update(self, before: Run, run: Run) -> None:
         self._known[run.number] = run
-        if _same_place(before, run):  # Naming an indexed column rewrites its index page.
+        stepping = before.status == run.status == "running" and before.process is run.process
+        # Naming an indexed column rewrites its index page.
+        if stepping or self._place(before) == (place := self._place(run)):
             self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
         else:
             self.execute(
-                "UPDATE runs SET status = ?, due_at = ?, held = ?, lane = ?, family = ?,"
-                " expires_at = ?, state = ? WHERE number = ?",
-                (*_indexed(run), _state(run), run.number),
+                f"UPDATE runs SET {' = ?, '.join(self._placing)} = ?, state = ? WHERE number = ?",
+                (*place, _state(run), run.number),
             )
+
+    def _place(self, run: Run) -> tuple[object, ...]:
+        """The values of ``_placing``."""
+        family = run.ancestors[0] if run.ancestors and not run.ended else None
+        lane = lane_of(run.queue, not run.attempt)
+        expires_at = None if run.ended or run.process else run.deadline_at
+        return run.status, due_at(run), int(run.process is not None), lane, family, expires_at
 
     # Events.
 
@@ -186,15 +223,15 @@ class Store(abc.ABC):
 
     def append(self, number: int, event: Event, op: int) -> None:
         self._seqs[number] = event.seq
-        e, pos = event, number << _SEQ_BITS | event.seq
+        self._insert_event(event_row(number, event, op))
+
+    def _insert_event(self, row: tuple[object, ...]) -> None:
         self.execute(
-            "INSERT INTO events (pos, op, time, kind, step, name, digest, info, value)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (pos, op, e.time, e.kind, e.step, e.name, e.digest, e.info, e.value),
+            f"INSERT INTO events ({EVENT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row
         )
 
     def event(self, number: int, seq: int) -> Event:
-        return Event(*self._one(f"{_EVENT} WHERE pos = ?", number << _SEQ_BITS | seq))
+        return Event(*self._one(f"{_EVENT} WHERE pos = ?", number << SEQ_BITS | seq))
 
     def written_by(self, number: int, op: int, after: int) -> Event | None:
         where = "pos > ? AND pos < ? AND op = ? ORDER BY pos DESC LIMIT 1"
@@ -263,25 +300,16 @@ class Store(abc.ABC):
 
 
 def _span(number: int, after: int = 0, before: int = 0) -> tuple[int, int]:
-    base = number << _SEQ_BITS
-    return base + after, base + (before or 1 << _SEQ_BITS)
+    base = number << SEQ_BITS
+    return base + after, base + (before or 1 << SEQ_BITS)
 
 
 def _listed(numbers: list[int]) -> str:
     return ", ".join(str(int(number)) for number in [0, *numbers])
 
 
-def _indexed(run: Run) -> tuple[object, ...]:
-    family = run.ancestors[0] if run.ancestors and not run.ended else None
-    lane = lane_of(run.queue, not run.attempt)
-    expires_at = None if run.ended or run.process else run.deadline_at
-    return run.status, due_at(run), int(run.process is not None), lane, family, expires_at
-
-
-def _same_place(a: Run, b: Run) -> bool:
-    if a.status == b.status == "running" and a.process is b.process:
-        return True  # As for every step.
-    return _indexed(a) == _indexed(b)
+def event_row(number: int, e: Event, op: int) -> tuple[object, ...]:
+    return number << SEQ_BITS | e.seq, op, e.time, e.kind, e.step, e.name, e.digest, e.info, e.value
 
 
 def _state(run: Run) -> str:

@@ -12,12 +12,16 @@ from actors._journal.store import Store
 
 
 class Transaction:
-    def __init__(self, store: Store, now: float) -> None:
+    def __init__(self, store: Store, now: float, ahead_s: float = 0.0) -> None:
         self.store = store
         self.now = now
+        self._ahead_s = ahead_s  # Of the store's clock, on this host's.
         self.written: list[tuple[Run, Event]] = []
         self.changed: dict[int, Changed] = {}
         self.pokes: list[Changed] = []
+
+    def local(self, at: float | None) -> float | None:
+        return None if at is None else at - self._ahead_s
 
     def numbered(self, number: int) -> Run:
         if (run := self.store.run(number)) is None:

@@ -232,6 +232,10 @@ class Call:
 
     async def _settle(self) -> Event | None:
         """Learn whether the effect happened, or park the run."""
+        if self._tries.abandoned:
+            return self._doubt(
+                "Its host lost its lease, and if only frozen may yet finish the call."
+            )
         if self._settings.reconcile is None:
             last = self._tries.last_failure
             return self._doubt(f"It ended in {failure_of(last)}" if last else "")

@@ -11,6 +11,7 @@ from actors._journal.records import Event
 class Tries:
     def __init__(self, events: Iterable[Event]) -> None:
         self.unknown = False  # The effect may or may not have happened.
+        self.abandoned = False  # By a host that may be frozen, and may yet have the effect.
         self.failures = 0
         self.last_failure: Event | None = None
         self.answer: Event | None = None  # A person's word on the outcome.
@@ -23,6 +24,8 @@ class Tries:
         match event.kind:
             case "step_started" | "step_in_doubt":
                 self.unknown, self.answer, self.verdict = True, None, None
+            case "step_abandoned":
+                self.abandoned = True
             case "step_released":
                 self.unknown = False
             case "step_retrying" | "step_timed_out":
@@ -33,6 +36,7 @@ class Tries:
             case "approval_answered":
                 self.asked, self.verdict = False, event
             case "step_resolved":
+                self.abandoned = False
                 self.unknown, self.failures, self.last_failure = False, 0, None
                 self.answer = None if event.details()["answer"] == "retry" else event
 

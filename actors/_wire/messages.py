@@ -97,7 +97,7 @@ class Crowd(Message, frozen=True):
 
 
 class Poke(Message, frozen=True):
-    news: list[str]
+    news: list[str] | None  # None: some may have been lost.
 
 
 class NeedPipe(Message, frozen=True):

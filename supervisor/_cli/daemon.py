@@ -25,7 +25,7 @@ def serve(arguments: Namespace) -> int:
 def stop(arguments: Namespace) -> None:
     store = _address(arguments)
     if not (stopped := control.stop(store)):
-        io.say(f"no daemon is serving {store.path}")
+        io.say(f"no daemon is serving {store.name}")
     if arguments.json:
         io.print_json({"stopped": stopped})
 

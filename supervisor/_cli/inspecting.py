@@ -34,6 +34,8 @@ def show(arguments: Namespace) -> None:
         "stalled": view["stalled"],
         "attempt": view["attempt"],
         "pid": view["pid"],
+        "host": view["host"],
+        "passed by": view["status"] == "queued" and view["detail"],
         "started": f"{io.when(view['created'])} UTC",
         "wakes": view["wake_at"] and f"{io.when(view['wake_at'])} UTC",
         "parent": view["parent"],

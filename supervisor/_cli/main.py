@@ -10,6 +10,7 @@ import sys
 from types import ModuleType
 from typing import NoReturn
 
+from actors import _databases
 from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
 from actors._text import inert
 from supervisor._cli import parser
@@ -28,6 +29,7 @@ def _load(module: str) -> ModuleType:
 
 
 def main() -> NoReturn:
+    _databases.hide_from_title()
     commands = parser.build()
     if "_ARGCOMPLETE" in os.environ:
         _load("completion").complete(commands)

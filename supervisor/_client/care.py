@@ -45,7 +45,7 @@ def backup(reader: Reader, file: str | os.PathLike[str]) -> View:
 
 def _existing(reader: Reader) -> str:
     if not reader.address.exists():
-        raise StoreError(f"the store {reader.address.path} does not exist")
+        raise StoreError(f"the store {reader.address.name} does not exist")
     return reader.address.path
 
 

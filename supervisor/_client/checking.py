@@ -35,7 +35,7 @@ def check(reader: Reader, target: Target | None) -> View:
             'check was called during an import; put it under if __name__ == "__main__":'
         )
     if not reader.address.exists():
-        raise StoreError(f"the store {reader.address.path} does not exist")
+        raise StoreError(f"the store {reader.address.name} does not exist")
     runs = list(_unfinished(reader))[::-1]
     if target is None:
         by_app: dict[App, list[Run]] = {}

@@ -45,7 +45,7 @@ def _lingers(process: ProcessId | None, address: Address) -> bool:
 
 def reload(address: Address) -> None:
     if (channel := _reach(address)) is None:
-        raise UsageError(f"no daemon is serving {address.path}; 'perdure serve' starts one")
+        raise UsageError(f"no daemon is serving {address.name}; 'perdure serve' starts one")
     try:
         with contextlib.closing(channel):
             answer = _ask(channel, p.Reload(), address)
@@ -84,4 +84,4 @@ def _receive(channel: Channel[p.ToClient], address: Address) -> p.ToClient:
 
 
 def _silent(address: Address) -> StoreError:
-    return StoreError(f"the daemon of {address.path} does not answer; see its log")
+    return StoreError(f"the daemon of {address.name} does not answer; see its log")

@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 import msgspec
 
+from actors import _databases, _os
 from actors import _limits as limits
-from actors import _os
 from actors._errors import StoreError
 from actors._journal.address import Address
 from actors._journal.records import App
@@ -36,7 +36,7 @@ def connect(address: Address) -> Channel[ToClient] | None:
     except OSError as error:
         connection.close()
         if isinstance(error, PermissionError):
-            raise StoreError(f"only the owner of {address.path} can use it") from None
+            raise StoreError(f"only the owner of {address.name} can use it") from None
         return None
     return Channel(connection, ToClient)
 
@@ -73,7 +73,7 @@ class Dialer:
                 return channel, welcome
             time.sleep(0.01 + backoff_s(starts) / 8 * (channel is not None))
         raise StoreError(
-            f"no supervisor for {self._address.path} answers or can be started; "
+            f"no supervisor for {self._address.name} answers or can be started; "
             f"see {self._address.file('supervisor.log')}"
         )
 
@@ -99,6 +99,7 @@ class Dialer:
             process = _launch.python(
                 "supervisor._server.ignition", msgspec.json.encode(options).decode(),
                 fds=[lock, theirs.fileno()], stdout=log, stderr=log, cwd="/", start_new_session=True,
+                env=_databases.environment(),
             )  # fmt: skip
         self._reaper = threading.Thread(target=process.wait, name="perdure reaper", daemon=True)
         self._reaper.start()

@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Mapping
 
 import trio
 
+from actors import _databases
 from actors import _limits as limits
 from actors._errors import PerdureError, StoreError
 from actors._journal.address import Address
@@ -87,7 +88,7 @@ class _Host:
         self._terms = terms
         self._dialer = dialer
         self._address = Address(terms.store)
-        self._environment = dict(os.environb)
+        self._environment = _databases.environment() or dict(os.environ)
         self._started = False
 
     async def keep(self, task_status: trio.TaskStatus[None]) -> None:

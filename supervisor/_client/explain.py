@@ -6,11 +6,13 @@ import os
 import shlex
 
 from actors._caps import CAPS
+from actors._databases import is_url, without_secrets
 from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
 from actors._journal.address import DEFAULT, Address
 from actors._journal.commands import Named
 from actors._journal.records import Event, Run
 from actors._journal.rules import error_of
+from actors._journal.shared import SharedStore
 from actors._journal.steering import blocker
 from actors._journal.store import Store
 from actors._text import inert
@@ -24,8 +26,9 @@ def command(verb: str, run: Run | Named, address: Address, *more: str) -> str:
     words = ["perdure", verb, shlex.quote(run.id), *more]
     if run.user:
         words += ["--user", shlex.quote(run.user)]
-    if address.path != os.path.realpath(os.environ.get("PERDURE_STORE") or DEFAULT):
-        words += ["--store", shlex.quote(address.path)]
+    default = os.environ.get("PERDURE_STORE") or DEFAULT
+    if address.name != (without_secrets(default) if is_url(default) else os.path.realpath(default)):
+        words += ["--store", shlex.quote(address.name)]
     return " ".join(words)
 
 
@@ -72,14 +75,18 @@ def trouble(id: str, run: Run, end: Event | None, address: Address) -> PerdureEr
     return RunFailed(run.id, inert(f"run {run.id!r} failed: {error}\n{where}".rstrip()), error)
 
 
+def _has_hosts(store: Store) -> bool:
+    return isinstance(store, SharedStore) and bool(store.leases())
+
+
 def account(store: Store, run: Run, address: Address) -> View:
     """What ``show`` adds to a run's details."""
     waiting, last = run.status == "waiting", store.last_seq(run.number)
     now = Situation(
         run,
-        views.status_of(run),
+        views.status_of(store, run),
         _outline.read(store, run.number, last - 1, last)[0],
-        daemon=not run.ended and _seat.is_taken(address),
+        daemon=not run.ended and (_seat.is_taken(address) or _has_hosts(store)),
         awaited=store.watched_by(run.number) if waiting else [],
         blocker=blocker(store, run),
     )

@@ -39,14 +39,14 @@ class Reader:
             with contextlib.closing(store), store.transaction(write=False):
                 yield store
         except Unavailable as error:
-            raise StoreError(f"cannot read the store {self.address.path}: {error}") from None
+            raise StoreError(f"cannot read the store {self.address.name}: {error}") from None
 
     @contextlib.contextmanager
     def reading_run(self, id: str) -> Iterator[tuple[Store, Run]]:
         check_name("a run's id", id)
         if not self.address.exists():
             raise UsageError(
-                f"there is no run {id!r}: the store {self.address.path} does not exist"
+                f"there is no run {id!r}: the store {self.address.name} does not exist"
             )
         with self.reading() as store:
             if (run := store.find(self.user, id)) is None:
@@ -109,7 +109,7 @@ class Reader:
 
     def verify(self) -> View:
         if not self.address.exists():
-            raise StoreError(f"the store {self.address.path} does not exist")
+            raise StoreError(f"the store {self.address.name} does not exist")
         report: View = {"runs": 0, "events": 0}
         problems: list[str] = []
         try:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import datetime as dt
+import os
 from typing import Any
 
 from actors import _codec as codec
-from actors import _os
 from actors._caps import CAPS
 from actors._journal import metering
 from actors._journal.records import Event, Run
 from actors._journal.rules import error_of
+from actors._journal.shared import SharedStore
 from actors._journal.steering import blocker
 from actors._journal.store import Store
 
@@ -25,16 +26,28 @@ def value(data: bytes | None) -> Any:
     return None if data is None else codec.jsonable(codec.decode(data))
 
 
-def status_of(run: Run) -> str:
+def status_of(store: Store, run: Run) -> str:
     """Actors die with their supervisor, and then nobody is left to record it."""
-    if run.status == "running" and not (run.process and _os.is_alive(run.process)):
+    if run.status == "running" and not store.is_alive(run):
         return "queued"
     return run.status
 
 
+def _host(store: Store, run: Run) -> str | None:
+    shared = run.process and isinstance(store, SharedStore)
+    return os.path.basename(run.process.store) if shared and run.process else None
+
+
+def _lacking(store: Store, run: Run) -> str:
+    hosts = store.lacking(run) if isinstance(store, SharedStore) and run.status == "queued" else {}
+    return "\n".join(
+        f"host {host.partition('/')[0]} cannot load its code: {why}" for host, why in hosts.items()
+    )
+
+
 def summary(store: Store, run: Run) -> View:
     end = store.event(run.number, run.ended) if run.ended else None
-    status = status_of(run)
+    status = status_of(store, run)
     return {
         "id": run.id,
         "user": run.user or None,
@@ -43,6 +56,7 @@ def summary(store: Store, run: Run) -> View:
         "reason": run.reason,
         "attempt": run.attempt,
         "pid": run.process.pid if run.process and status == "running" else None,
+        "host": _host(store, run) if status == "running" else None,
         "result": value(end.value) if end else None,
         "error": error_of(end),
         "usage": metering.report(run),
@@ -65,7 +79,7 @@ def details(store: Store, run: Run) -> View:
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
         "forked_from": {"id": run.forked.source, "at": run.forked.at} if run.forked else None,
-        "detail": run.detail or None,
+        "detail": run.detail or _lacking(store, run) or None,
         "traceback": end.details().get("traceback") if end else None,
         "in_doubt": calls(store, run, run.unsettled) if settled else [],
         "approvals": calls(store, run, run.asking),

@@ -43,7 +43,7 @@ class Desk:
         self._waits: dict[Client, threading.Thread] = {}
 
     def act(self, action: Action) -> View:
-        client, waiting = Client(self._address.path, action.user), False
+        client, waiting = Client(self._address.name, action.user), False
         try:
             id = client._drive(_verb(client, action), timeout_s=_ANSWER_S) or action.id
             daemon = bool(client._session and client._session.daemon)

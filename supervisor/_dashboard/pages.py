@@ -31,7 +31,7 @@ def counts(address: Address, query: Listing) -> View:
             sql = f"SELECT status, count(*) FROM runs {where} GROUP BY status"
             found = dict(iter(store.execute(sql, given)))
             for held in store.held():
-                if views.status_of(held) != held.status and query.user in (None, held.user):
+                if views.status_of(store, held) != held.status and query.user in (None, held.user):
                     found["running"] -= 1
                     found["queued"] = found.get("queued", 0) + 1
     return {"counts": found}
@@ -47,7 +47,9 @@ def runs(address: Address, query: Listing) -> View:
         return {"runs": [], "older": None}
     with Reader(address, "").reading() as store:
         page, older = _page(store, query, where, _RUNS)
-    rows = [row for row in map(_row, page) if query.status in (None, row["status"])]
+    rows = [
+        row for row in [_row(store, run) for run in page] if query.status in (None, row["status"])
+    ]
     return {"runs": rows, "older": older}
 
 
@@ -76,7 +78,7 @@ def run(address: Address, place: Place) -> View:
         "children": view["children"][:_RUNS],
         "input": text.spell(view["input"], text.FULL),
         "result": text.spell(view["result"], text.FULL) if view["status"] == "completed" else None,
-        "spent": _spent(found),
+        "spent": _spent(store, found),
         "talks": bool(found.usage or found.reserves or found.forked),
         "forked_from": found.forked and found.forked.source,
         "crashes_since": view["crashes_since"],
@@ -96,12 +98,12 @@ def _page(store: Store, query: Listing, where: Filter, size: int) -> tuple[list[
     return found[:size], found[size - 1].number if len(found) > size else None
 
 
-def _row(run: Run) -> View:
+def _row(store: Store, run: Run) -> View:
     return {
         "id": run.id,
         "user": run.user,
         "actor": run.actor,
-        "status": views.status_of(run),
+        "status": views.status_of(store, run),
         "reason": run.reason,
         "attempt": run.attempt,
         "parent": run.parent,
@@ -115,7 +117,7 @@ def _row(run: Run) -> View:
 def _card(store: Store, run: Run) -> View:
     """What a person needs to decide on a run."""
     open_calls = run.status == "parked" or run.ended
-    return _row(run) | {
+    return _row(store, run) | {
         "detail": error_of(store.event(run.number, run.ended)) if run.ended else run.detail,
         "in_doubt": _calls(store, run, run.unsettled) if open_calls else [],
         "approvals": _calls(store, run, run.asking) if open_calls else [],
@@ -145,9 +147,9 @@ def _last_success(store: Store, run: Run) -> int:
     return next((e.seq for e in events if e.kind in ("step_completed", "checkpoint")), 1)
 
 
-def _spent(run: Run) -> View:
+def _spent(store: Store, run: Run) -> View:
     """By the name of the cap that each amount counts against."""
     usage = metering.report(run)
-    live_s = time.time() - run.running_since if views.status_of(run) == "running" else 0
+    live_s = time.time() - run.running_since if views.status_of(store, run) == "running" else 0
     amounts = (usage["tokens"], usage["cost_usd"], round(run.running_s + live_s, 1))
     return dict(zip(CAPS, amounts, strict=True))

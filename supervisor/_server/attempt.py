@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from actors import _crashpoints as crashpoints
 from actors import _limits as limits
 from actors import _os, _sweep
-from actors._journal.commands import Block, Claim, Release
+from actors._journal.commands import Block, Claim, QueueLimits, Release
 from actors._journal.records import FINISHED, Event, ProcessId, Run
 from actors._journal.rules import Refused
 from actors._wire import messages as m
@@ -24,7 +25,7 @@ from supervisor._server.keeper import Keeper
 from supervisor._server.limits import wait_breach
 from supervisor._server.log import log
 from supervisor._server.output import Capture
-from supervisor._server.spawners import Child, Spawner, Spawners, Unloadable
+from supervisor._server.spawners import Absent, Child, Spawner, Spawners, Unloadable
 from supervisor._server.sweeper import Sweeper
 
 
@@ -34,7 +35,17 @@ class Services:
     journal: Keeper
     spawners: Spawners
     sweeper: Sweeper
+    shared: bool = False  # Other hosts use the store too.
     drain_s: float = limits.DRAIN_S
+
+    def started(self, process: ProcessId) -> bool:
+        return not self.shared or (process.store, process.boot) == (self.store, _os.boot_id())
+
+
+class Terms(NamedTuple):
+    counts_for_s: float  # Against its queue's rate.
+    limits: QueueLimits | None
+    daemon: bool
 
 
 class Attempt:
@@ -43,7 +54,7 @@ class Attempt:
         run: Run,
         services: Services,
         on_notice: Callable[[Attempt, m.Notice], None],
-        counts_for_s: float,
+        terms: Terms,
     ) -> None:
         self.run = run  # Kept current by the scheduler.
         self.spawner: Spawner | None = None
@@ -51,7 +62,8 @@ class Attempt:
         self.over = trio.Event()
         self._services = services
         self._on_notice = on_notice
-        self._counts_for_s = counts_for_s
+        self._terms = terms
+        self._fenced = False
         self._watched = self._crowded = False
         self._breach: Event | None = None
         self._child: Child | None = None
@@ -72,6 +84,12 @@ class Attempt:
         self._post(request)
         self._rearm()
 
+    def fence(self) -> None:
+        """Kill it now: another host may soon have the run."""
+        self._fenced = True
+        self._forking.cancel()
+        self._rearm()
+
     def reprieve(self) -> None:
         """The run is wanted again, so its steps in flight need not be cut off."""
         if self._stop == m.Stop("drain"):
@@ -87,7 +105,7 @@ class Attempt:
         self._crowded = crowded
         self._post(m.Crowd(crowded))
 
-    def poke(self, news: list[str]) -> None:
+    def poke(self, news: list[str] | None) -> None:
         self._post(m.Poke(news))
 
     async def live(self, environment: Environment, on_claim: Callable[[], None]) -> Release | None:
@@ -96,18 +114,24 @@ class Attempt:
         with contextlib.ExitStack() as held, contextlib.suppress(Refused):
             try:
                 with self._forking:
+                    if self._services.shared:
+                        await self._services.spawners.vouch(run.code, environment)
                     child = await self._services.spawners.fork(run.code.app, environment, held)
             except Unloadable as error:
-                await journal.ask(Block(run.number, run.code, str(error)))
+                patient = isinstance(error, Absent) and self._terms.daemon
+                if self._services.shared:
+                    log("code_lacking", run=run.id, cause=str(error).partition("\n")[0])
+                await journal.ask(Block(run.number, run.code, str(error), patient))
                 return None
             if self._forking.cancel_called:
                 return None
             process = replace(_os.identify(child.pid), store=self._services.store)
             if crashpoints.ARMED:
                 crashpoints.reach("supervisor.before_claim", run=run.id)
-            claimed = (
-                await journal.ask(Claim(run.number, run.code, process, self._counts_for_s))
-            ).run or run
+            claim = Claim(
+                run.number, run.code, process, self._terms.counts_for_s, self._terms.limits
+            )
+            claimed = (await journal.ask(claim)).run or run
             if crashpoints.ARMED:
                 crashpoints.reach("supervisor.after_claim", run=run.id)
             if self.run.attempt < claimed.attempt:
@@ -129,6 +153,8 @@ class Attempt:
             self.pid = self._child = None
             nursery.cancel_scope.cancel()
         capture.finish()
+        if self._fenced:
+            return Release(run.number, run.attempt, "its host lost its lease", lapsed=True)
         if self._breach:
             return Release(run.number, run.attempt, "killed at a limit", event=self._breach)
         if self._timed_out:  # It may have finished just before the kill.
@@ -190,6 +216,8 @@ class Attempt:
         await wait_exit(process.pid, process.started)
 
     def _kill_at(self) -> float:
+        if self._fenced:
+            return -math.inf
         return min([self._stop_at, *(at for at, _ in self._deadlines.values())])
 
     def _rearm(self) -> None:

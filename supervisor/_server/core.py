@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from actors import _os
+from actors._caps import lease_s
 from actors._errors import UsageError
 from actors._journal.address import Address
 from actors._journal.commands import Changed, Health
@@ -24,6 +25,7 @@ from supervisor._protocol import SOCKET, Options, Welcome
 from supervisor._server.attempt import Services
 from supervisor._server.connection import Connection
 from supervisor._server.keeper import Keeper
+from supervisor._server.lease import Lease
 from supervisor._server.log import log, log_run
 from supervisor._server.scheduler import Scheduler
 from supervisor._server.spawners import Key, Spawners
@@ -58,15 +60,21 @@ class Supervisor:
         early: dict[Key, SpawnerProcess],
     ) -> tuple[int, str]:
         options = self._options
+        shared = bool(Address(options.store).url)
         async with trio.open_nursery() as self._nursery:
             nursery = self._nursery
             self.journal = Keeper(options.store, self._on_change, self._on_health)
             self.spawners = Spawners(nursery, early)
             sweeper = Sweeper(options.store)
-            self._services = Services(options.store, self.journal, self.spawners, sweeper)
+            self._services = Services(options.store, self.journal, self.spawners, sweeper, shared)
             self.scheduler = Scheduler(self._services, nursery, options.max_actors)
             nursery.start_soon(self.journal.keep, journal)
-            for task in (sweeper.run, self.scheduler.run, self._obey_signals):
+            lease = Lease(self.journal, self.scheduler, lease_s()) if shared else None
+            for task in (
+                sweeper.run,
+                lease.keep if lease else self.scheduler.run,
+                self._obey_signals,
+            ):
                 nursery.start_soon(task)
             if os.environ.get("PERDURE_OTEL"):
                 self._start_telemetry()
@@ -80,6 +88,8 @@ class Supervisor:
             deserted = self._deserted()
             with trio.move_on_after(self._patience_s()):
                 await self.scheduler.drain()
+            if lease and not self._fatal:
+                await lease.resign()
             if self._telemetry and not self._fatal:
                 await self._telemetry.finish()
             self._accepting.cancel()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import trio
 
 from actors._errors import UsageError
+from actors._journal.address import Address
 from actors._journal.rules import Refused
 from supervisor._config import Config
 from supervisor._protocol import Environment
@@ -54,7 +55,7 @@ class Daemon:
         await self._adopt(config, environment)
         open_doors()  # Before the tree starts, since a program in it may be a client.
         await self._declared.apply(config, environment)
-        log("ready", pid=os.getpid(), store=self._services.store)
+        log("ready", pid=os.getpid(), store=Address(self._services.store).name)
         while True:
             self._charter.announce("ready")
             await self._next.wanted.wait()

@@ -6,16 +6,9 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
-import msgspec
-
+from actors._journal.commands import QueueLimits
 from actors._journal.records import Run
 from actors._journal.rules import lane_of
-
-
-class QueueLimits(msgspec.Struct, frozen=True):
-    concurrency: int | None = None  # Live processes.
-    rate: int | None = None  # First starts in any period.
-    period_s: float = 1.0
 
 
 class Lanes:

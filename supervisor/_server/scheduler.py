@@ -18,9 +18,9 @@ from actors._journal.records import GATED, Run
 from actors._journal.rules import Refused, backoff_s, lane_of
 from actors._wire import messages as m
 from supervisor._protocol import Environment
-from supervisor._server.attempt import Attempt, Services, release
+from supervisor._server.attempt import Attempt, Services, Terms, release
 from supervisor._server.demand import Demand, Waiter
-from supervisor._server.lanes import Lanes, QueueLimits
+from supervisor._server.lanes import Lanes
 
 OnEvent = Callable[[Run, Literal["started", "died", "ended"]], None]
 
@@ -31,6 +31,7 @@ _CLOCK_CHECK_S = 1.0
 # So many attempts may be starting or replaying at once. A slow one counts only for a while.
 _PACE = 4 * (os.cpu_count() or 1)
 _WARM_S = 1.0
+_OUTBID_S = 0.1  # Before a run is tried again whose queue other hosts have filled.
 
 
 class Scheduler:
@@ -39,6 +40,7 @@ class Scheduler:
         self.attempts: dict[int, Attempt] = {}
         self.environment: Environment | None = None  # A daemon's, with which it runs everything.
         self.draining = False
+        self.fenced = False  # This host has no lease.
         self._services = services
         self._nursery = nursery
         self._lanes = Lanes()
@@ -55,15 +57,20 @@ class Scheduler:
     def wake(self) -> None:
         self._wake.set()
 
-    async def configure(self, max_actors: int | None, queues: dict[str, QueueLimits]) -> None:
+    async def configure(self, max_actors: int | None, queues: dict[str, c.QueueLimits]) -> None:
         for queue in queues.keys() - self._lanes.limits.keys():
             self._lanes.recall(queue, (await self._services.journal.ask(c.Starts(queue))).times)
         self._slots, self._lanes.limits = _slots(max_actors), queues
         self.wake()
 
-    async def run(self) -> None:
+    def fence(self) -> None:
+        self.fenced = True
+        for attempt in self.attempts.values():
+            attempt.fence()
+
+    async def run(self, lapsed: bool = False) -> None:
         for run in (await self._services.journal.ask(c.Held())).runs:
-            self._nursery.start_soon(self._recover, run)
+            self._nursery.start_soon(self._recover, run, lapsed)
         self._nursery.start_soon(self._expire)
         while True:
             self._wake = trio.Event()
@@ -76,8 +83,10 @@ class Scheduler:
             with trio.move_on_after(max(pause_s, 0.001)):
                 await self._wake.wait()
 
-    async def _recover(self, run: Run) -> None:
-        how = c.Release(run.number, run.attempt, "the supervisor died", unwatched=True)
+    async def _recover(self, run: Run, lapsed: bool) -> None:
+        how = c.Release(
+            run.number, run.attempt, "the supervisor died", unwatched=True, lapsed=lapsed
+        )
         await release(self._services, run, how, urgent=True)
         self._deadlines.set()
         self.wake()
@@ -101,14 +110,16 @@ class Scheduler:
         rooms = self._lanes.rooms(room, time.time())
         among = None if self.environment is not None else [*self.demand.runs, *self.demand.awaited]
         self._backlog = room <= 0
-        if self.draining or room <= 0 or among == []:
+        if self.draining or self.fenced or room <= 0 or among == []:
             return None
         rooms |= {lane_of(queue, first): 1 for queue in self._gates for first in (True, False)}
         roots = [run.ancestors[0] for run in self.demand.runs.values() if run.ancestors]
         # Runs that are being started, or are held back, are still due as the journal sees it.
         skip = [n for n, attempt in self.attempts.items() if attempt.run.status != "running"]
         limit = room + len(self.demand.holds)
-        due = await self._services.journal.ask(c.Due(limit, among, roots, skip, rooms))
+        due = await self._services.journal.ask(
+            c.Due(limit, among, roots, skip, rooms, self._lanes.limits)
+        )
         started = sum(map(self._start, due.runs))
         self._backlog = len(due.runs) >= limit
         if started and (self._backlog or self._lanes.limits):
@@ -118,13 +129,18 @@ class Scheduler:
 
     def _start(self, run: Run) -> bool:
         environment = self._environment_of(run)
-        if environment is None or run.number in self.attempts:
+        if environment is None or self.fenced or run.number in self.attempts:
             return False
         if self._live >= self._slots or not self._lanes.room(
             run.queue, not run.attempt, time.time()
         ):
             return False
-        attempt = Attempt(run, self._services, self._on_notice, self._lanes.period_s(run))
+        terms = Terms(
+            self._lanes.period_s(run),
+            self._lanes.limits.get(run.queue),
+            self.environment is not None,
+        )
+        attempt = Attempt(run, self._services, self._on_notice, terms)
         attempt.crowd(self._crowded)
         self.attempts[run.number] = attempt
         self._warming[attempt] = trio.current_time()
@@ -167,6 +183,8 @@ class Scheduler:
                 on_event(run, "died")
             elif died and run.status == "queued":
                 await trio.sleep(backoff_s(run.deaths))
+        elif self._services.shared and entered.queue:
+            await trio.sleep(_OUTBID_S)
         del self.attempts[entered.number]
         attempt.over.set()
         if not attempt.run.ended:
@@ -204,13 +222,18 @@ class Scheduler:
             if attempt:
                 attempt.poke(change.news)
             return
-        if attempt:
+        if attempt and run.process and not self._services.started(run.process):
+            if attempt.run.process and run.attempt > attempt.run.attempt:
+                attempt.fence()  # Another host has taken it over.
+        elif attempt:
             if run.attempt == 0 or run.process or not attempt.run.process:
                 attempt.run = run
             if run.cancelling or (run.ended and not run.process):
                 attempt.stop(m.Stop("cancel"))
         elif run.status != "running" and not run.ended and self._environment_of(run) is not None:
             self.wake()
+        if self._services.shared and run.queue in self._lanes.limits and run.status != "running":
+            self.wake()  # It may have made room.
         if run.ended and (on_event := self._listeners.get(run.queue)):
             on_event(run, "ended")
         self.demand.settle(run, change)
@@ -218,8 +241,12 @@ class Scheduler:
             for wanted in self.demand.above(run):  # It may now be blocked by a parked descendant.
                 self._nursery.start_soon(self._look_again, wanted.user, wanted.id)
 
-    async def catch_up(self) -> None:
-        """A journal may have died between a commit and the news of it."""
+    async def catch_up(self, poke: bool = False) -> None:
+        """A journal may have died between a commit and the news of it, or missed another host's."""
+        if poke:
+            self._deadlines.set()
+            for attempt in self.attempts.values():
+                attempt.poke(None)
         for run in (await self._services.journal.ask(c.Held())).runs:
             self.on_change(c.Changed(run))
         for user, id in list(self.demand.waiters):

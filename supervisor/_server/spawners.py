@@ -33,6 +33,10 @@ class Unloadable(Exception):
     """The app cannot be imported, or is not what was asked for."""
 
 
+class Absent(Unloadable):
+    """It is not on this host at all."""
+
+
 class Spawner:
     def __init__(self, key: Key) -> None:
         self.key = key
@@ -126,6 +130,23 @@ class Spawners:
         if answer.error:
             raise Unloadable(answer.error)
         return answer
+
+    async def vouch(self, code: Code, environment: Environment) -> None:
+        """Raises unless this host can run the code."""
+        app = code.app
+        for path in (app.python, app.cwd, "" if app.module else app.file):
+            if path and not os.path.exists(path):
+                raise Absent(f"{path} does not exist")
+        try:
+            await self.describe(code, None, environment)
+        except Unloadable as error:
+            parts = app.module.split(".")
+            names = [".".join(parts[:end]) for end in range(1, len(parts) + 1)]
+            signs = ["has no actor named", *(f"No module named {name!r}" for name in names)]
+            signs += [f"No such file or directory: {app.file!r}"]
+            if any(sign in str(error) for sign in signs):
+                raise Absent(str(error)) from None
+            raise
 
     async def close(self) -> None:
         while self._early:

@@ -31,11 +31,11 @@ def take_store(address: Address) -> int:
     while (lock := address.try_lock("supervisor")) is None:
         if time.monotonic() > deadline:
             raise StoreError(
-                f"another supervisor has not given up {address.path} in {_PATIENCE_S:g} s; "
+                f"another supervisor has not given up {address.name} in {_PATIENCE_S:g} s; "
                 f"see {address.file('supervisor.log')}"
             )
         if _ask_to_leave(address) and not asked:
-            log("taking_over", store=address.path)
+            log("taking_over", store=address.name)
             asked = True
         time.sleep(0.05)
     return lock

@@ -2,13 +2,14 @@ import contextlib
 
 import pytest
 
-from actors._journal.address import Address
+from actors._journal.address import parse
 
 
-@pytest.fixture(params=["sqlite"])
-def address(tmp_path):
+@pytest.fixture(params=["sqlite", "postgres"])
+def address(request, tmp_path):
     """Every engine must pass the tests in this folder."""
-    address = Address(str(tmp_path / "journal.db"))
+    shared = request.param == "postgres"
+    address = parse(request.getfixturevalue("database") if shared else tmp_path / "journal.db")
     address.prepare()
     return address
 
