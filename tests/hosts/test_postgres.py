@@ -1,0 +1,117 @@
+"""What only the PostgreSQL store must do, with two writers and no processes."""
+
+import contextlib
+import select
+
+import psycopg
+import pytest
+from msgspec.structs import replace
+
+from actors import StoreError, _databases
+from actors._journal import commands as c
+from actors._journal.address import parse
+from actors._journal.records import Event
+from actors._journal.rules import Refused
+from actors._journal.store import Contended, Unavailable
+from supervisor.api import connect
+from tests.desk import CODE, Desk
+
+
+@pytest.fixture
+def desk_of(database, monkeypatch):
+    with contextlib.ExitStack() as stack:
+
+        def desk_of(host):
+            monkeypatch.setenv("PERDURE_HOST", host)
+            return Desk(stack.enter_context(contextlib.closing(parse(database).open(write=True))))
+
+        yield desk_of
+
+
+def test_a_claim_skips_a_locked_run_and_an_append_waits_for_its_lock(desk_of):
+    a, b = desk_of("a"), desk_of("b")
+    free, held = a.submit("free"), b.claim(a.submit("held").number)
+    with a.store.transaction(write=True):
+        a.store.begin([free.number, held.number])
+        with pytest.raises(Refused, match="another host has it"):
+            b.claim(free.number)
+        with pytest.raises(Contended):
+            b.do(c.Append(held.number, 1, Event("log")))
+    assert (a.store.held(), b.claim(free.number).attempt) == ([], 1)
+
+
+def test_only_a_lapsed_host_loses_its_runs_and_is_then_fenced(desk_of):
+    a, b = desk_of("a"), desk_of("b")
+    a.do(c.Renew(3600))
+    run = a.claim(a.submit("r").number)
+    a.do(c.Append(run.number, 1, Event("step_started", "1", "mail")))
+    b.do(c.Reap())
+    assert a.store.held()
+    a.do(c.Renew(0))
+    b.do(c.Reap())
+    assert [x.kind for x in b.events(run.number)[-2:]] == ["step_abandoned", "attempt_ended"]
+    with pytest.raises(Refused, match="is over"):
+        a.do(c.Append(run.number, 1, Event("step_completed", "1", "mail")))
+
+
+def test_a_hosts_new_connection_ends_the_transaction_of_its_last(desk_of):
+    old = desk_of("a")
+    run = old.claim(old.submit("r").number)
+    with pytest.raises(Unavailable), old.store.transaction(write=True):
+        old.store.append(old.store.run(run.number).number, Event("log", seq=3), 7)
+        assert old.store.written_by(run.number, 7, 0)
+        new = desk_of("a")
+        assert new.do(c.Append(run.number, 1, Event("log")), op=7, resent=True).seq == 3
+    assert len(new.events(run.number)) == 3
+
+
+def test_code_that_one_host_lacks_is_left_to_the_others_until_all_do(desk_of):
+    a, b = desk_of("a"), desk_of("b")
+    for desk in (a, b):
+        desk.do(c.Renew(3600))
+    block = c.Block(a.submit("r").number, CODE, "it cannot be imported")
+    assert a.do(block).run.status == "queued"
+    assert (a.do(c.Due(5)).runs, len(b.do(c.Due(5)).runs)) == ([], 1)
+    assert b.do(replace(block, patient=True)).run.status == "queued"
+    assert b.do(block).run.reason == "blocked"
+
+
+def test_news_reaches_the_other_hosts_only_if_it_commits(desk_of):
+    a, b = desk_of("a"), desk_of("b")
+    with contextlib.suppress(KeyError), a.store.transaction(write=True):
+        a.store.announce([(1, None)])
+        raise KeyError
+    with a.store.transaction(write=True):
+        a.store.announce([(2, ["é" * 256])])
+    assert select.select([b.store.ear()[0]], [], [], 60)[0]
+    assert (a.store.heard(), b.store.heard()) == ([], [(2, ["é" * 256])])
+
+
+def test_a_store_that_cannot_be_used_is_refused_by_cause(database, postgres):
+    def refusal(url):
+        with pytest.raises(StoreError) as caught, connect(url) as client:
+            client.list()
+        return str(caught.value)
+
+    wrong = refusal(database.replace(postgres.password, "s3cr@t/#1"))
+    assert "password authentication failed" in wrong and "s3cr" not in wrong
+    with psycopg.connect(database, autocommit=True) as db:
+        db.execute("CREATE SCHEMA perdure; CREATE TABLE perdure.theirs ()")
+        assert "another program's" in refusal(database)
+        db.execute("CREATE TABLE perdure.store_format AS SELECT 99 AS version")
+        assert "newer format 99" in refusal(database)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown", "password"),
+    [
+        ("u:p%40w@h:1/d", "u@h:1/d", "p@w"),
+        ("u:p@w?x/y@h/d?sslmode=require", "u@h/d?sslmode=require", "p@w?x/y"),
+        ("h:1/d?password=pw&user=a@b", "h:1/d?user=a@b", "pw"),
+        ("u@h:1/d", "u@h:1/d", None),
+    ],
+)
+def test_a_password_is_split_from_its_url(url, shown, password, monkeypatch):
+    monkeypatch.setattr(_databases, "secrets", {})
+    assert _databases.without_secrets(f"postgresql://{url}") == f"postgresql://{shown}"
+    assert _databases.secrets.get(f"postgresql://{shown}", {}).get("password") == password
