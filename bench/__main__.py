@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import costs, growth, live, scale, waiting
+from bench import costs, growth, live, postgres, scale, waiting
 from bench.figure import Figure, medians, number
 from bench.peers import chart, compare
 
@@ -24,6 +24,7 @@ BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
     "growth": growth.measure,
     "live": live.measure,
     "waiting": waiting.measure,
+    "postgres": postgres.measure,
 }
 ROUNDS = 3
 # A size does not vary with the machine's load, and `scale` and `waiting` take minutes a round.

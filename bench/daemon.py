@@ -26,6 +26,7 @@ class Daemon:
     client: Client
     tree: Tree
     folder: Path
+    pid: int
 
     def processes(self) -> list[psutil.Process]:
         """The daemon and all that descends from it, whether or not ``ps`` lists it."""
@@ -60,8 +61,8 @@ def store_in(folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def serve(folder: Path, max_actors: int = 4) -> Iterator[Daemon]:
-    store, log = store_in(folder), folder / "daemon.log"
+def serve(folder: Path, max_actors: int = 4, url: str = "") -> Iterator[Daemon]:
+    store, log = url or store_in(folder), folder / "daemon.log"
     command = [sys.executable, "-m", "supervisor", "serve", "--store", store]
     command += ["--max-actors", str(max_actors)]
     with open_tree() as tree, log.open("ab") as output, connect(store=store) as client:
@@ -75,7 +76,7 @@ def serve(folder: Path, max_actors: int = 4) -> Iterator[Daemon]:
             )
             if process.poll() is not None:
                 raise RuntimeError(f"the daemon did not start:\n{log.read_text()}")
-            yield Daemon(client, tree, folder)
+            yield Daemon(client, tree, folder, process.pid)
         finally:
             client.close()
             process.terminate()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from bench.daemon import Daemon, expect, now
 
@@ -32,15 +35,18 @@ def in_turns(subjects: Sequence[T], sample: Callable[[T, int], float], turns: in
 
 def idle_percent(daemons: Sequence[Daemon], idle_s: float) -> list[float]:
     """Each tree's share of one core over the same window."""
-    started, before = now(), [_cpu_s(daemon) for daemon in daemons]
+    started, before = now(), [cpu_s(daemon.processes()) for daemon in daemons]
     time.sleep(idle_s)
-    used = [_cpu_s(daemon) - then for daemon, then in zip(daemons, before, strict=True)]
+    used = [cpu_s(x.processes()) - then for x, then in zip(daemons, before, strict=True)]
     return [100 * each / (now() - started) for each in used]
 
 
-def _cpu_s(daemon: Daemon) -> float:
+def cpu_s(processes: Sequence[psutil.Process]) -> float:
     """With the time of reaped children, so that short-lived processes count too."""
-    times = [process.cpu_times() for process in daemon.processes()]
+    times = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            times.append(process.cpu_times())
     return sum(x.user + x.system + x.children_user + x.children_system for x in times)
 
 

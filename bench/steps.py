@@ -12,6 +12,7 @@ import trio
 from actors import Context, actor, tool
 
 RESULT_BYTES = 200
+BEAT_S = 0.02
 
 _PATIENCE_S = 3600.0
 
@@ -111,3 +112,17 @@ async def listener(ctx: Context, age: int, timeout_s: float | None) -> None:
         return i + 1
 
     await ctx.iterate(one_message, 0)
+
+
+@tool(idempotent=True)
+async def beat(path: str) -> None:
+    with open(path, "a") as beats:
+        beats.write(f"{os.getpid()} {time.clock_gettime(time.CLOCK_MONOTONIC)}\n")
+    await trio.sleep(BEAT_S)
+
+
+@actor
+async def pulse(ctx: Context, path: str) -> None:
+    """Each step writes down which process entered it, and when."""
+    for _ in range(int(_PATIENCE_S / BEAT_S)):
+        await ctx.call(beat, path)

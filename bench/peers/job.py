@@ -26,7 +26,7 @@ class Job(NamedTuple):
     warm_up: bool = True
     crash: bool = False  # The first try of the last step waits to be killed.
     folder: str = ""
-    postgres_url: str = ""  # An empty database for DBOS, to use in place of SQLite.
+    postgres_url: str = ""  # An empty database, which Perdure and DBOS use in place of SQLite.
 
     @property
     def store(self) -> str:

@@ -8,6 +8,9 @@ from dbos import DBOS, SetWorkflowID
 
 from bench.peers.job import Job, require_sync, time_runs, work
 
+# Beyond one for each run in flight, so that no step waits for the pool.
+_SPARE_CONNECTIONS = 20
+
 
 def drive(job: Job) -> float:
     DBOS(
@@ -15,6 +18,7 @@ def drive(job: Job) -> float:
             "name": "bench",
             "application_version": "1",
             "system_database_url": job.postgres_url or _prepare_sqlite(job.store),
+            "sys_db_pool_size": job.width + _SPARE_CONNECTIONS if job.postgres_url else None,
             "enable_otlp": False,
             "log_level": "ERROR",
         }

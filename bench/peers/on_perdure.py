@@ -25,5 +25,5 @@ async def plain(ctx: Context, steps: int) -> None:
 
 
 def drive(job: Job, target: Actor[None] = plain) -> float:
-    with connect(store=job.store) as client:
+    with connect(store=job.postgres_url or job.store) as client:
         return time_runs(job, lambda id, steps: client.run(target, {"steps": steps}, id=id))
