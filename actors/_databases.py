@@ -45,15 +45,13 @@ def environment() -> dict[str, str] | None:
 
 
 def hide_from_title() -> None:
-    """If the command line holds a password, start this program again without it."""
+    """If the command line holds a store's password, start this program again without it."""
 
-    def cleaned(word: str) -> str:
-        match = _URL.search(word)
-        return word[: match.start()] + without_secrets(word[match.start() :]) if match else word
-
-    if not any(map(_URL.search, sys.argv[1:])):
-        return
-    kept = len(sys.orig_argv) - len(sys.argv) + 1
-    words = [*sys.orig_argv[:kept], *map(cleaned, sys.orig_argv[kept:])]
+    words = list(sys.orig_argv)
+    for place in range(len(words) - len(sys.argv) + 1, len(words)):
+        flag = "--store=" if words[place].startswith("--store=") else ""
+        names_store = flag or words[place - 1] == "--store" or "migrate" in sys.argv[1:]
+        if names_store and is_url(url := words[place].removeprefix(flag)):
+            words[place] = flag + without_secrets(url)
     if words != sys.orig_argv:
         os.execve(sys.executable, [sys.executable, *words[1:]], environment() or os.environ)

@@ -108,6 +108,7 @@ class Submit(Message, frozen=True):
     origin: Origin
     input: bytes
     digest: int
+    resume: bool = True  # Otherwise a run that exists is left as it is.
 
 
 class Get(Named, frozen=True):
@@ -211,6 +212,7 @@ class Renew(Message, frozen=True):
 
     lease_s: float
     first: bool = False
+    daemon: bool = True  # Otherwise it runs only what its own clients wait for.
 
 
 class Reap(Message, frozen=True):

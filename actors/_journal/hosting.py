@@ -25,7 +25,7 @@ def renew(txn: Transaction, command: c.Renew, request: Request) -> Reply:
     """The reply's ``text`` is "lapsed" if this host had no lease just before."""
     store = shared(txn)
     lapsed = command.first and (request.resent or store.host not in store.leases())
-    store.renew(command.lease_s)
+    store.renew(command.lease_s, command.daemon)
     if command.first:
         store.tidy()
     return Reply(request.op, text="lapsed" * lapsed)
@@ -59,7 +59,7 @@ def _recent_starts(txn: Transaction, queue: str, limits: QueueLimits) -> list[fl
 def leave_to_others(store: SharedStore, run: Run, command: c.Block) -> bool:
     """Whether a run whose code this host cannot load is to wait for another host."""
     store.note_lacking(run, command.detail)
-    if command.patient or store.leases().keys() - store.lacking(run).keys():
+    if command.patient or store.leases(daemons=True).keys() - store.lacking(run).keys():
         return True
     store.clear_lacking(run)  # So that it is tried at once when it is resumed.
     return False

@@ -208,15 +208,15 @@ class PostgresStore(SharedStore):
 
     # Hosts.
 
-    def leases(self) -> dict[str, float]:
+    def leases(self, *, daemons: bool = False) -> dict[str, float]:
         query = f"SELECT host, lease_until - {_NOW} FROM hosts WHERE lease_until > {_NOW}"
-        return dict(self.execute(query))
+        return dict(self.execute(query + " AND daemon" * daemons))
 
-    def renew(self, lease_s: float) -> None:
+    def renew(self, lease_s: float, daemon: bool) -> None:
         self.execute(
-            f"INSERT INTO hosts VALUES (?, {_NOW} + ?)"
-            " ON CONFLICT (host) DO UPDATE SET lease_until = excluded.lease_until",
-            (self.host, lease_s),
+            f"INSERT INTO hosts VALUES (?, {_NOW} + ?, ?) ON CONFLICT (host)"
+            " DO UPDATE SET lease_until = excluded.lease_until, daemon = excluded.daemon",
+            (self.host, lease_s, daemon),
         )
 
     def tidy(self) -> None:
@@ -227,6 +227,10 @@ class PostgresStore(SharedStore):
         )
 
     def abandoned(self, limit: int) -> list[Run]:
+        # One that froze in the middle of a statement is not idle, so no timeout frees its locks.
+        lapsed = f"SELECT host FROM hosts WHERE lease_until < {_NOW} AND host <> ?"
+        if keys := [session.lock_key(f"host {x}") for (x,) in self.execute(lapsed, [self.host])]:
+            session.evict(self._connection(), keys, stuck=True)
         where = "held = 1 AND holder <> ALL(?) LIMIT ?"
         hosts = [self.host, *self.leases()]
         runs = self._runs(where, hosts, limit, locking=" FOR UPDATE SKIP LOCKED")

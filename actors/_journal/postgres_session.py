@@ -70,7 +70,7 @@ CREATE INDEX marks_run ON marks (run) WHERE run IS NOT NULL;
 CREATE TABLE starts (queue text NOT NULL, at float8 NOT NULL);
 CREATE INDEX starts_queue ON starts (queue, at);
 CREATE TABLE outputs (run bigint PRIMARY KEY, data bytea NOT NULL);
-CREATE TABLE hosts (host text PRIMARY KEY, lease_until float8 NOT NULL);
+CREATE TABLE hosts (host text PRIMARY KEY, lease_until float8 NOT NULL, daemon boolean NOT NULL);
 CREATE TABLE lacking (
     host text NOT NULL, code text NOT NULL, at float8 NOT NULL, why text NOT NULL,
     PRIMARY KEY (host, code)
@@ -118,13 +118,19 @@ def _evict_predecessor(connection: Connection, key: int) -> None:
     while not all(connection.execute("SELECT pg_try_advisory_lock(%s)", [key]).fetchone() or [0]):
         if time.monotonic() > deadline:
             raise Unreachable("this host's earlier connection has not ended")
-        connection.execute(
-            "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'"
-            " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-            " AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = %s",
-            [key],
-        )
+        evict(connection, [key])
         time.sleep(0.01)
+
+
+def evict(connection: Connection, keys: list[int], *, stuck: bool = False) -> None:
+    """End the sessions that hold these hosts' locks; or only those ``stuck`` in a transaction."""
+    connection.execute(
+        "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)"
+        " WHERE locktype = 'advisory' AND objsubid = 1 AND datname = current_database()"
+        " AND usename = current_user AND (classid::bigint << 32 | objid::bigint) = ANY(%s)"
+        " AND (NOT %s OR xact_start < now() - interval '2 s')",
+        [keys, stuck],
+    )
 
 
 def holds_store(connection: Connection, url: str) -> bool:

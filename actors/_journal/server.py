@@ -29,6 +29,7 @@ Peer = Channel[Request]
 Work = list[tuple[Peer, Request]]
 
 _RETRY_S = 0.1
+_APART_S = 0.3
 _OPEN_S = 60.0
 _BACKLOG = 20_000
 _NEWS_ROUNDS = 5
@@ -135,9 +136,22 @@ class Server:
             if len(peers) == 1 or isinstance(error, Unreachable) or "is locked" in str(error):
                 return work, _complaint(error)
             # One run's large value may be all that does not fit, and must not hold up the rest.
-            tried = [self._write([item for item in work if item[0] is peer]) for peer in peers]
-            return [item for left, _ in tried for item in left], max(why for _, why in tried)
+            return self._write_apart(work, peers)
         return [], ""
+
+    def _write_apart(self, work: Work, peers: list[Peer]) -> tuple[Work, str]:
+        """It stops in time for a renewal to get through. Those not tried come first next time."""
+        deadline, trouble = time.monotonic() + _APART_S, ""
+        untried: Work = []
+        failed: Work = []
+        for peer in peers:
+            own = [item for item in work if item[0] is peer]
+            if time.monotonic() > deadline:
+                untried += own
+            else:
+                left, why = self._write(own)
+                failed, trouble = failed + left, max(trouble, why)
+        return untried + failed, trouble
 
     def _transact(self, work: Work, *, write: bool) -> None:
         refused: dict[int, Reply] = {}

@@ -14,11 +14,11 @@ class SharedStore(Store):
     host: str
 
     @abc.abstractmethod
-    def leases(self) -> dict[str, float]:
-        """The live hosts, and the seconds that each has left."""
+    def leases(self, *, daemons: bool = False) -> dict[str, float]:
+        """The live hosts, or only the daemons among them, and the seconds that each has left."""
 
     @abc.abstractmethod
-    def renew(self, lease_s: float) -> None: ...
+    def renew(self, lease_s: float, daemon: bool) -> None: ...
 
     @abc.abstractmethod
     def tidy(self) -> None:

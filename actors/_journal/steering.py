@@ -20,7 +20,9 @@ from actors._text import one_line
 
 def submit(txn: Transaction, command: c.Submit, request: Request) -> Reply:
     run, new = find_or_begin(txn, command)
-    return Reply(request.op, run=run if new else _go_on(txn, run, command.origin.code, request))
+    if command.resume and not new:
+        run = _go_on(txn, run, command.origin.code, request)
+    return Reply(request.op, run=run)
 
 
 def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:

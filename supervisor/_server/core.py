@@ -69,7 +69,11 @@ class Supervisor:
             self._services = Services(options.store, self.journal, self.spawners, sweeper, shared)
             self.scheduler = Scheduler(self._services, nursery, options.max_actors)
             nursery.start_soon(self.journal.keep, journal)
-            lease = Lease(self.journal, self.scheduler, lease_s()) if shared else None
+            lease = (
+                Lease(self.journal, self.scheduler, lease_s(), bool(self._charter))
+                if shared
+                else None
+            )
             for task in (
                 sweeper.run,
                 lease.keep if lease else self.scheduler.run,

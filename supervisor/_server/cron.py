@@ -6,6 +6,7 @@ import math
 import time
 
 import trio
+from msgspec.structs import replace
 
 from actors._journal.commands import Mark
 from actors._journal.rules import Refused
@@ -36,8 +37,9 @@ class Cron:
                 for tick in _ticks.due(
                     spec.cron, spec.timezone, done, up_since, now, spec.catch_up
                 ):
-                    await self._submit(tick)
-                    await self._remember(tick)
+                    if tick > await self._recall(done):  # Another host may be further on.
+                        await self._submit(tick)
+                        await self._remember(tick)
                 done = max(done, int(now))
                 next_at = _ticks.following(spec.cron, spec.timezone, done) or math.inf
                 while (left_s := next_at - time.time()) > 0:
@@ -57,9 +59,8 @@ class Cron:
     async def _submit(self, tick: int) -> None:
         spec, id = self.spec, _ticks.run_id(self._name, tick)
         try:
-            await self._journal.ask(
-                self._setting.submission(spec.job, id, spec.queue, spec.deadline_s)
-            )
+            submit = self._setting.submission(spec.job, id, spec.queue, spec.deadline_s)
+            await self._journal.ask(replace(submit, resume=False))
         except Refused as refusal:
             log("tick_refused", schedule=self._name, run=id, cause=str(refusal))
         else:

@@ -106,7 +106,9 @@ class ActorMember(Member):
                 return _exit_of(run)
             if self._died:
                 return Exit(False, f"the process of run {self._id!r} died")
-            if (run and run.status in ("waiting", "parked")) or trio.current_time() > patience:
+            elsewhere = run and run.process and not self._setting.services.started(run.process)
+            resting = run and run.status in ("waiting", "parked")
+            if elsewhere or resting or trio.current_time() > patience:
                 self.ready.set()
             with trio.move_on_after(_LOOK_S if self.ready.is_set() else _LOOK_STARTING_S):
                 await self._news.wait()

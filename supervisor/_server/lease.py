@@ -27,7 +27,10 @@ class Lease:
     """The lease is counted from before it was asked for, so it ends here before it does in the
     database, whatever the two clocks say."""
 
-    def __init__(self, journal: Keeper, scheduler: Scheduler, length_s: float) -> None:
+    def __init__(
+        self, journal: Keeper, scheduler: Scheduler, length_s: float, daemon: bool
+    ) -> None:
+        self._daemon = daemon
         self._journal, self._scheduler, self._length_s = journal, scheduler, length_s
         self._good_until = -math.inf
         self._life = trio.CancelScope()
@@ -55,7 +58,7 @@ class Lease:
 
     async def _renew(self, *, first: bool) -> bool:
         until = trio.current_time() + _TRUST_FOR * self._length_s
-        reply = await self._journal.ask(Renew(self._length_s, first))
+        reply = await self._journal.ask(Renew(self._length_s, first, self._daemon))
         self._check()
         self._good_until = until
         if self._scheduler.fenced and trio.current_time() < until:

@@ -247,8 +247,13 @@ class Scheduler:
             self._deadlines.set()
             for attempt in self.attempts.values():
                 attempt.poke(None)
+        unheld = {number: each for number, each in self.attempts.items() if each.pid}
         for run in (await self._services.journal.ask(c.Held())).runs:
+            unheld.pop(run.number, None)
             self.on_change(c.Changed(run))
+        for attempt in unheld.values():
+            if attempt.pid:  # Another host took it over while this machine slept, clock and all.
+                attempt.fence()
         for user, id in list(self.demand.waiters):
             await self._look_again(user, id)
         self.wake()

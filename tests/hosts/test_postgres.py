@@ -15,6 +15,7 @@ from actors._journal.rules import Refused
 from actors._journal.store import Contended, Unavailable
 from supervisor.api import connect
 from tests.desk import CODE, Desk
+from tests.lab import until
 
 
 @pytest.fixture
@@ -54,6 +55,17 @@ def test_only_a_lapsed_host_loses_its_runs_and_is_then_fenced(desk_of):
         a.do(c.Append(run.number, 1, Event("step_completed", "1", "mail")))
 
 
+def test_a_lapsed_host_that_froze_in_mid_statement_loses_its_locks(desk_of):
+    a, b = desk_of("a"), desk_of("b")
+    run = a.claim(a.submit("r").number)
+    a.do(c.Renew(0))
+    with pytest.raises(Unavailable), a.store.transaction(write=True):
+        a.store.run(run.number)
+        with a.store._connection().cursor().copy("COPY events FROM STDIN"):
+            until(lambda: b.do(c.Reap()) and b.store.run(run.number).status == "queued")
+    assert b.events(run.number)[-1].kind == "attempt_ended"
+
+
 def test_a_hosts_new_connection_ends_the_transaction_of_its_last(desk_of):
     old = desk_of("a")
     run = old.claim(old.submit("r").number)
@@ -69,6 +81,7 @@ def test_code_that_one_host_lacks_is_left_to_the_others_until_all_do(desk_of):
     a, b = desk_of("a"), desk_of("b")
     for desk in (a, b):
         desk.do(c.Renew(3600))
+    desk_of("client").do(c.Renew(3600, daemon=False))
     block = c.Block(a.submit("r").number, CODE, "it cannot be imported")
     assert a.do(block).run.status == "queued"
     assert (a.do(c.Due(5)).runs, len(b.do(c.Due(5)).runs)) == ([], 1)

@@ -124,6 +124,12 @@ def test_hosts_share_runs_messages_queues_and_schedules(hosts, lab, postgres):
     (lab.folder / "perdure.toml").write_text(CONFIG)
     hosts.serve("a", "b", lease="1h")
     with hosts.client("a") as a, hosts.client("b") as b:
+        text = '{"dsn": "postgresql://ann:theirs@db/app"}'
+        b.start(f"{hosts.app}:pacer", id="mailbox")
+        lab.cli("send", "mailbox", text, env={"PERDURE_HOST": "a"})
+        assert "theirs" in str(a.log("mailbox")), "only a store's password may be taken out"
+        a.cancel("mailbox")
+
         # Each is submitted on the host that has its code, and the other must pass it by.
         a.start(f"{hosts.app}:answerer", id="answerer")
         b.start(f"{hosts.app}:asker", id="asker")
