@@ -12,6 +12,10 @@ from chaos._checkers_faults import (
     doubt_matches_a_fault,
     no_collateral_death,
     no_early_timer,
+    no_needless_doubt,
+    no_surviving_descendant,
+    one_live_process,
+    recorded_step_never_reruns,
 )
 from chaos._history import History, Note, Request, Run
 
@@ -82,15 +86,6 @@ def no_lost_effect(run: Run, notes: list[Note]) -> Iterator[str]:
                 yield f"the run completed, but the effect {key} never happened"
 
 
-def recorded_step_never_reruns(run: Run, notes: list[Note]) -> Iterator[str]:
-    seen = set()
-    for note in notes:
-        if note.kind == "seen":
-            seen.add(note.key)
-        elif note.kind == "began" and note.key in seen:
-            yield f"{note.key} ran again after the actor had been given its result"
-
-
 def faithful_replay(run: Run, notes: list[Note]) -> Iterator[str]:
     returned = _values(notes, "effect")
     for key, values in _values(notes, "seen").items():
@@ -110,22 +105,6 @@ def stable_idempotency_keys(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"{count} steps share the idempotency key {shared}"
 
 
-def one_live_process(run: Run, notes: list[Note]) -> Iterator[str]:
-    order: list[int] = []
-    for note in notes:
-        if note.pid not in order:
-            order.append(note.pid)
-        elif note.pid != order[-1]:
-            yield f"process {note.pid} was still at work after process {order[-1]} took over"
-            return
-
-
-def no_needless_doubt(run: Run, notes: list[Note]) -> Iterator[str]:
-    for resolution in run.resolutions:
-        if resolution.guarantee != "at_most_once":
-            yield f"{resolution.key} is {resolution.guarantee}, yet a person had to resolve it"
-
-
 def acknowledged_is_kept(run: Run, notes: list[Note]) -> Iterator[str]:
     """An actor is handed a result only once the journal has acknowledged it."""
     stored = {event.value for event in run.log if isinstance(event.value, str)}
@@ -133,12 +112,6 @@ def acknowledged_is_kept(run: Run, notes: list[Note]) -> Iterator[str]:
     for key, values in _values(notes, "seen").items():
         for value in sorted(values & returned[key] - stored):
             yield f"the journal acknowledged {value!r} for {key}, and the store does not hold it"
-
-
-def no_surviving_descendant(run: Run, notes: list[Note]) -> Iterator[str]:
-    for note in notes:
-        if note.kind == "outlived":
-            yield f"process {note.pid} began while a descendant of an earlier attempt was alive"
 
 
 def code_change_parks(run: Run, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
@@ -260,13 +233,9 @@ CHECKERS: tuple[_Checker, ...] = (
     right_result,
     no_repeated_effect,
     no_lost_effect,
-    recorded_step_never_reruns,
     faithful_replay,
     stable_idempotency_keys,
-    one_live_process,
-    no_needless_doubt,
     acknowledged_is_kept,
-    no_surviving_descendant,
     faithful_mailbox,
     delivered_in_order,
 )
@@ -275,7 +244,15 @@ PEER_CHECKERS: tuple[_PeerChecker, ...] = (
     one_child_a_spawn,
     code_change_parks,
 )
-FAULT_CHECKERS = (doubt_matches_a_fault, no_collateral_death, no_early_timer)
+FAULT_CHECKERS = (
+    doubt_matches_a_fault,
+    no_collateral_death,
+    no_early_timer,
+    recorded_step_never_reruns,
+    one_live_process,
+    no_needless_doubt,
+    no_surviving_descendant,
+)
 MODEL_CHECKERS: tuple[_ModelChecker, ...] = (
     recorded_turn_never_repeats,
     faithful_conversation,
@@ -353,6 +330,7 @@ def check(history: History) -> list[Violation]:
         if x.status == 400
     ]
     found += [Violation("no_stray_runs", x, "nobody asked for this run") for x in _strays(history)]
+    found += [Violation("no_collateral_death", None, text) for text in history.exits]
     found += [Violation("sound_store", None, problem) for problem in history.store_problems]
     found += [Violation("no_leftovers", None, f"still alive: {x}") for x in history.leftovers]
     return found
@@ -362,6 +340,9 @@ def verdict(history: History, violations: list[Violation]) -> Verdict:
     """A clean history proves nothing unless the kills that were asked for landed."""
     if violations:
         return "fail"
-    landed = (history.kills or history.faults) and len(history.kills) >= history.kills_wanted
+    landed = (
+        history.landed >= max(history.faults_wanted, 1)
+        and len(history.kills) >= history.kills_wanted
+    )
     whole = not (history.sweep and history.sweep.missed)
     return "pass" if history.runs and landed and whole else "unknown"

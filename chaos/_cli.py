@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import secrets
 import shutil
 import signal
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from actors import PerdureError, _databases
 from chaos import _flags, _history, _progress, _report, _report_html
 from chaos._history import History
 from chaos._sweep import run_sweep
@@ -25,6 +29,7 @@ _INTERRUPTED = 130
 
 
 def main() -> int:
+    _databases.hide_from_title()
     options = _flags.parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up after `timeout`, too.
     try:
@@ -38,6 +43,9 @@ def main() -> int:
             summary = _judge(history, options.report)
         else:
             return _BAD_USAGE
+    except PerdureError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return _BAD_USAGE
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr)
         return _INTERRUPTED
@@ -66,12 +74,26 @@ def _run(options: argparse.Namespace) -> dict[str, Any]:
     print(f"running: {settings.command}", file=sys.stderr)
     folder, keep = Path(tempfile.mkdtemp(prefix="perdure-chaos-")).resolve(), False
     try:
-        with _progress.open_progress(sys.stderr, settings.kills, settings.duration_s) as progress:
-            history = (run_sweep if options.sweep else run_trial)(settings, folder, progress)
-        summary = _judge(history, options.report)
-        if keep := summary["verdict"] == "fail":
+        with contextlib.ExitStack() as stack:
+            run: Callable[..., History] = run_sweep if options.sweep else run_trial
+            goal, noun, database = settings.kills, "kills", None
+            if settings.hosts:
+                from chaos._hosts import run_hosts
+                from chaos._hosts_database import open_database
+
+                database = stack.enter_context(open_database(options.store, options.restart))
+                run = partial(run_hosts, database=database)
+                goal, noun = settings.fault_count, "faults"
+            with _progress.open_progress(sys.stderr, goal, settings.duration_s, noun) as progress:
+                history = run(settings, folder, progress)
+            summary = _judge(history, options.report)
+            keep = summary["verdict"] == "fail"
+            if database:
+                database.keep = keep
+        if keep:
             _history.save(history, folder / "history.json")
-            print(f"the store, witness and history are kept in {folder}", file=sys.stderr)
+            what = "hosts' logs" if settings.hosts else "store"
+            print(f"the {what}, witness and history are kept in {folder}", file=sys.stderr)
             print(f"to repeat the plan: {settings.command}", file=sys.stderr)
         return {**summary, "kept": str(folder) if keep else None}
     finally:

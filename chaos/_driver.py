@@ -6,7 +6,7 @@ import random
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -26,10 +26,20 @@ _MAX_PAUSE_S = 0.1
 
 
 class Driver:
-    """Call `work` from several threads. They make at least `wanted` runs, and more until `calm`."""
+    """Call `work` from several threads. They make at least `wanted` runs, and more until `calm`.
+
+    Each call goes to any of the `clients`. `doubts` gives a run's steps in doubt, once the witness
+    can be trusted about them.
+    """
 
     def __init__(
-        self, client: Client, witness: str, jobs: Iterator[Job], wanted: int, started: float
+        self,
+        clients: Sequence[Client],
+        witness: str,
+        jobs: Iterator[Job],
+        wanted: int,
+        started: float,
+        doubts: Callable[[str], list[dict[str, Any]]] | None = None,
     ) -> None:
         self._started = started
         self.runs: list[Run] = []
@@ -37,7 +47,8 @@ class Driver:
         self.calm = threading.Event()
         self.stop = threading.Event()
         self.reading = threading.RLock()  # Held to read the store, which a power cut rewrites.
-        self._client = client
+        self._clients = clients
+        self._doubts = doubts or self._shown_doubts
         self._witness = witness
         self._jobs = jobs
         self._wanted = wanted
@@ -55,6 +66,14 @@ class Driver:
                 if not self.stop.is_set():
                     run.error = f"{type(error).__name__}: {error}"
                 self.stop.set()
+
+    @property
+    def _client(self) -> Client:
+        return random.choice(self._clients)
+
+    def _shown_doubts(self, id: str) -> list[dict[str, Any]]:
+        with self.reading:
+            return list(self._client.show(id)["in_doubt"])
 
     def _take(self) -> tuple[Job, Run] | None:
         with self._lock:
@@ -116,9 +135,7 @@ class Driver:
 
     def _resolve(self, id: str) -> None:
         """Do what a careful person would: look at the world, and say what happened."""
-        with self.reading:
-            doubts = self._client.show(id)["in_doubt"]
-        for doubt in doubts:
+        for doubt in self._doubts(id):
             key, when = _key_of(doubt), time.monotonic() - self._started
             effect = _witness.effect(self._witness, id, key)
             if effect is None:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import re
+import shlex
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from actors import _databases
 from chaos import _report_html
 from chaos._plan import FAULTS
 from chaos._trial import Settings
@@ -14,10 +16,13 @@ from chaos._workloads import WORKLOADS
 
 _RUNS = len(WORKLOADS)
 _KILLS = 30
+_FAULT_COUNT = 80
+_MAX_HOSTS = 32
 _UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
-_OWN_ONLY = ("input", "from_run", "store", "user")
-_BUILT_IN_ONLY = ("runs", "faults", "workloads", "report", "check")
-_RANDOM_ONLY = ("runs", "kills", "duration", "faults")
+_OWN_ONLY = ("input", "from_run", "user")
+_BUILT_IN_ONLY = ("runs", "faults", "workloads", "report", "check", "hosts")
+_HOSTS_ONLY = ("fault_count", "restart")
+_RANDOM_ONLY = ("runs", "kills", "duration", "faults", "hosts")
 
 
 def parse() -> argparse.Namespace:
@@ -32,6 +37,17 @@ def parse() -> argparse.Namespace:
         refuse(_BUILT_IN_ONLY, "is for the built-in workloads; leave out TARGET")
     else:
         refuse(_OWN_ONLY, "needs a TARGET, such as app.py:name")
+    if options.hosts:
+        refuse(("kills", "duration", "faults", "check"), "does not go with --hosts")
+        if options.hosts > _MAX_HOSTS:
+            parser.error(f"--hosts takes up to {_MAX_HOSTS}, not {options.hosts}")
+        if options.store is None:
+            refuse(("restart",), "needs --store; without it the trial restarts its own server")
+        elif not _databases.is_url(options.store):
+            parser.error("with --hosts, --store must start with postgresql://")
+    else:
+        refuse(_HOSTS_ONLY, "needs --hosts")
+        refuse(() if options.target else ("store",), "needs --hosts or a TARGET")
     if options.sweep:
         refuse(_RANDOM_ONLY, "does not go with --sweep, which kills once at every crash point")
     return options
@@ -39,6 +55,8 @@ def parse() -> argparse.Namespace:
 
 def settings(options: argparse.Namespace, any_seed: int) -> Settings:
     seed = any_seed if options.seed is None else options.seed
+    if options.hosts:
+        return _with_hosts(options, seed)
     runs, kills = options.runs or _RUNS, options.kills
     if kills is None and not (options.duration or options.sweep):
         kills = _KILLS
@@ -62,6 +80,32 @@ def settings(options: argparse.Namespace, any_seed: int) -> Settings:
     )
 
 
+def _with_hosts(options: argparse.Namespace, seed: int) -> Settings:
+    """The agent is left out, since each new host would spend seconds importing its SDK."""
+    workloads = options.workloads or tuple(x for x in WORKLOADS if x != "agent")
+    runs, count = options.runs or len(workloads), options.fault_count or _FAULT_COUNT
+    given = {
+        "hosts": options.hosts,
+        "seed": seed,
+        "runs": runs,
+        "fault-count": count,
+        "workloads": options.workloads and ",".join(options.workloads),
+        "store": options.store and _databases.without_secrets(options.store),
+        "restart": options.restart and "COMMAND",  # It may hold a password.
+    }
+    words = [f"--{name} {shlex.quote(str(x))}" for name, x in given.items() if x is not None]
+    command = " ".join(["python -m chaos", *words])
+    return Settings(
+        seed,
+        runs,
+        None,
+        command=command,
+        workloads=workloads,
+        hosts=options.hosts,
+        fault_count=count,
+    )
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m chaos",
@@ -75,6 +119,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--kills", type=_at_least(0), metavar="N", help=f"kills to land (default: {_KILLS})")
     add("--duration", type=_seconds, metavar="TIME", help="deal faults this long: 90, 10m, 2h")
     add("--sweep", action="store_true", help="kill at every crash point of every step in turn")
+    add(
+        "--store",
+        help="with --hosts, the server on which to make a scratch database (default: start one); "
+        "with --from-run, where that run is, which is only read",
+    )
     add("--json", action="store_true", help="print the report as one JSON object")
     add = parser.add_argument_group("with the built-in workloads").add_argument
     add("--runs", type=_at_least(1), metavar="N", help=f"make at least N runs (default: {_RUNS})")
@@ -82,10 +131,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--workloads", type=_some(WORKLOADS), metavar="A,B", help=f"of {', '.join(WORKLOADS)}")
     add("--report", type=_report_html.destination, metavar="FILE.html", help="also write a page")
     add("--check", type=Path, metavar="FILE", help="judge a kept history.json, and run nothing")
+    add = parser.add_argument_group("with many hosts on PostgreSQL").add_argument
+    add("--hosts", type=_at_least(1), metavar="N", help="kill, pause and cut off N daemons")
+    add("--fault-count", type=_at_least(1), metavar="N", help=f"to land (default: {_FAULT_COUNT})")
+    add("--restart", metavar="COMMAND", help="a shell command that restarts the server of --store")
     add = parser.add_argument_group("with a TARGET, whose tools will really run").add_argument
     add("--input", metavar="JSON", help="the actor's input, or @FILE")
     add("--from-run", metavar="ID", help="serve this finished run's model replies from a mock")
-    add("--store", help="where that run is; it is only read")
     add("--user", help="whose run it is")
     return parser
 

@@ -25,8 +25,19 @@ NoteKind = Literal[
     "outlived",
     "diverged",
 ]
+HostFaultKind = Literal[
+    "host_kill",
+    "host_outage",
+    "host_pause",
+    "host_freeze",
+    "reset",
+    "lost_commit",
+    "silence",
+    "partition",
+    "database_restart",
+]
 DisturbanceKind = Literal[
-    "pause", "disk_full", "write_error", "sync_error", "clock_jump", "power_loss"
+    "pause", "disk_full", "write_error", "sync_error", "clock_jump", "power_loss", HostFaultKind
 ]
 
 
@@ -62,6 +73,7 @@ class Kill(msgspec.Struct, frozen=True):
     role: str
     pid: int
     run: str | None = None
+    host: str | None = None
 
 
 class Disturbance(msgspec.Struct, frozen=True):
@@ -73,6 +85,7 @@ class Disturbance(msgspec.Struct, frozen=True):
     role: str | None = None
     run: str | None = None
     amount: float = 0.0
+    host: str | None = None
 
 
 class Expected(msgspec.Struct, frozen=True):
@@ -154,6 +167,13 @@ class History(msgspec.Struct):
     calm_at: float = 0.0
     command: str = ""
     sweep: Coverage | None = None
+    faults_wanted: int = 0  # Kills included.
+    lease_s: float = 0.0  # Of a trial with many hosts.
+    exits: list[str] = []  # Of daemons that no fault had killed.
+
+    @property
+    def landed(self) -> int:
+        return len(self.kills) + len(self.faults)
 
 
 def save(history: History, path: Path) -> None:

@@ -35,7 +35,7 @@ class Clock:
         return wall - self._latest[2]
 
 
-def read_logs(history: History, store: Path, began: float, end: float) -> None:
+def read_logs(history: History, store: Path | str, began: float, end: float) -> None:
     """The trial `began` at that wall time, and `end` is how long it has lasted."""
     clock = Clock(began, history.faults)
 

@@ -7,9 +7,9 @@ import random
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from chaos._history import Expected
+from chaos._history import Expected, HostFaultKind
 
 ROLES = ("actor", "journal", "spawner", "supervisor")
 FAULTS = ("kill", "multi", "tree", "pause", "disk", "clock", "power")
@@ -26,6 +26,24 @@ _MAX_LINES = 30
 _MAX_DELAY_S = 0.03
 _MAX_RECOVERY_DELAY_S = 0.3
 _MAX_HOLD_S = 0.6
+
+HostCard = HostFaultKind | Literal["actor", "journal"]
+
+# Of every 80 faults with many hosts. Those that outlast a lease are rare.
+_HOST_DECK: dict[HostCard, int] = {
+    "host_freeze": 1,
+    "partition": 1,
+    "reset": 18,
+    "lost_commit": 19,
+    "actor": 25,
+    "silence": 6,
+    "host_pause": 4,
+    "journal": 2,
+    "host_kill": 2,
+    "host_outage": 1,
+    "database_restart": 1,
+}
+_MAX_HOST_HOLD_S = 0.4
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,17 @@ class Fault:
     delay_s: float
     hold_s: float  # How long a pause, a broken disk or a clock that is set back lasts.
     pick: float  # Seeds the choices that depend on who is alive.
+
+
+@dataclass(frozen=True)
+class HostFault:
+    """Like a `Fault`. One that is meant to outlast the lease adds the lease to `hold_s`."""
+
+    kind: HostCard
+    lines: int
+    delay_s: float
+    hold_s: float
+    pick: float
 
 
 @dataclass(frozen=True)
@@ -110,3 +139,15 @@ def _fault(card: str, chance: random.Random) -> Fault:
     return Fault(
         kind, tuple(roles), lines, delay_s, chance.uniform(0, _MAX_HOLD_S), chance.random()
     )
+
+
+def host_faults(seed: int, *, restarts: bool) -> Iterator[HostFault]:
+    """First comes each kind once, and then deck after shuffled deck."""
+    chance = random.Random(f"host faults {seed}")
+    kinds = [kind for kind in _HOST_DECK if restarts or kind != "database_restart"]
+    deck = [kind for kind in kinds for _ in range(_HOST_DECK[kind])]
+    decks = (chance.sample(deck, len(deck)) for _ in itertools.count())
+    for kind in itertools.chain(kinds, itertools.chain.from_iterable(decks)):
+        pace = _fault("actor", chance)
+        hold_s = chance.uniform(_MAX_HOST_HOLD_S / 4, _MAX_HOST_HOLD_S)
+        yield HostFault(kind, pace.lines, pace.delay_s, hold_s, pace.pick)

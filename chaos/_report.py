@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from actors._text import one_line
-from chaos import _checkers, _recovery
+from chaos import _checkers, _checkers_faults, _recovery
 from chaos._history import History
 from chaos._plan import ROLES
 
@@ -59,6 +59,7 @@ def summarize(history: History) -> dict[str, Any]:
         "model_turns": len(turns),
         "model_repeats": len(history.requests) - len(turns),
         "crash_loops": sum(run.crash_loops for run in history.runs),
+        "lapses": sum(map(_checkers_faults.lapses, history.runs)),
         "duration_s": round(history.duration_s, 1),
         "faults": dict(sorted(Counter(fault.kind for fault in history.faults).items())),
         "checks": _tally(violations),
@@ -94,6 +95,11 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         "kills": _total(summary["kills"]),
         "other faults": _total(summary["faults"]),
         **{label: text.format_map(summary) for label, text in rows.items()},
+        **(
+            {"leases": f"{summary['lapses']} attempts ended by a lapse"}
+            if summary["lapses"]
+            else {}
+        ),
         **({"crash points": _coverage(**summary["sweep"])} if summary["sweep"] else {}),
     }
 

@@ -78,4 +78,6 @@ def _describe(fault: Disturbance) -> str:
         return f"the clock jumped by {fault.amount:+,.1f} s"
     if fault.kind == "power_loss":
         return f"power loss, which took {fault.amount:,.0f} unsynced pages"
+    if fault.host:
+        return f"{fault.kind.replace('_', ' ')} of {fault.host}"
     return fault.kind.replace("_", " ") + (f" of the {fault.role}" if fault.role else "")

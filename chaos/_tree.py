@@ -41,6 +41,10 @@ class Tree:
     def __init__(self, mark: str) -> None:
         self._mark = mark
 
+    def environment(self) -> dict[str, str]:
+        """What makes a new process one of ours."""
+        return {_MARK: self._mark}
+
     def member(self, pid: int) -> Member | None:
         """The live process with this pid, if it is one of ours."""
         with contextlib.suppress(psutil.Error):

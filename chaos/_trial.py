@@ -50,6 +50,8 @@ class Settings:
     faults: Sequence[str] = ("kill",)
     workloads: Sequence[str] = tuple(WORKLOADS)
     duration_s: float | None = None
+    hosts: int = 0
+    fault_count: int = 0  # With `hosts`, in place of `kills`.
 
 
 def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
@@ -71,7 +73,7 @@ def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
             if settings.jobs is None
             else settings.jobs
         )
-        driver = Driver(client, str(witness), iter(jobs), settings.runs, started)
+        driver = Driver([client], str(witness), iter(jobs), settings.runs, started)
         trial = Trial(folder, store, witness, tree, client, driver, machine, started)
         history = _work_under_fire(settings, trial, progress)
         wait_until(lambda: not tree.members(), _EXIT_TIMEOUT_S, poll_s=0.05)
@@ -107,7 +109,7 @@ def _work_under_fire(settings: Settings, trial: Trial, progress: Progress) -> Hi
     try:
         workers = [driver.work] * min(settings.runs, _PARALLEL_RUNS)
         tasks = [in_thread(x) for x in (fault_phase, *workers)]
-        _watch(tasks, _witness.Counter(str(trial.witness)), tick)
+        watch(tasks, _witness.Counter(str(trial.witness)), tick)
     finally:
         trial.stop.set()
         # A supervisor that hangs must not hang us; it will be reported as a leftover.
@@ -116,7 +118,7 @@ def _work_under_fire(settings: Settings, trial: Trial, progress: Progress) -> Hi
     return history
 
 
-def _watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[[], None]) -> None:
+def watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[[], None]) -> None:
     """Wait for the tasks, for as long as the witness keeps growing."""
     lines, deadline = 0, time.monotonic() + _STALL_TIMEOUT_S
     while time.monotonic() < deadline:
