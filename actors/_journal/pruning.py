@@ -2,19 +2,26 @@
 
 Batches go from the newest run to the oldest. A run needs only the logs of older ones, so one pass
 removes a whole chain, and whatever stays keeps all that it needs in turn.
+
+Where hosts share the store, a batch is judged without locks, the runs that are to go are locked,
+and it is judged again. Whatever comes to need a run locks it first, so it is either seen by the
+second judgement or finds the run gone.
 """
 
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Container, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from actors._journal import commands as c
 from actors._journal.commands import Reply, Request
 from actors._journal.records import GATED, Run
-from actors._journal.store import Store, _span
+from actors._journal.shared import SharedStore
+from actors._journal.store import Store, _span, decode_run
 from actors._journal.transaction import Transaction
 
 _RUNS = 500
@@ -47,19 +54,24 @@ class _Needer(msgspec.Struct):
 
 def prune(txn: Transaction, command: c.Prune, request: Request) -> Reply:
     """The reply's text is a ``Batch``."""
-    store = txn.store
+    store, answer = txn.store, _ANSWER
+    if shared := isinstance(store, SharedStore):
+        answer += f":{os.path.basename(store.path)}"
+        # One host at a time, since there is one mark for remains.
+        store.execute("SELECT pg_advisory_xact_lock(hashtextextended('perdure prune', 0))")
     if request.resent:
-        op, _, text = store.mark(_ANSWER).partition(" ")
+        op, _, text = store.mark(answer).partition(" ")
         if op == str(request.op):
             return Reply(request.op, text=text)
     if remains := store.mark(_REMAINS):
         _erase_log(store, int(remains), _BYTES)
         batch = Batch([], command.after or _NEWEST)
     else:
-        batch = _remove_some(store, plan(store, command))
+        batch = plan(store, command)
+        batch = _remove_some(store, _confirmed(store, batch) if shared else batch)
     text = msgspec.json.encode(batch).decode()
     if remains or any(not verdict.why for verdict in batch.verdicts):
-        store.set_mark(_ANSWER, f"{request.op} {text}")
+        store.set_mark(answer, f"{request.op} {text}")
         store.forget()
         store.reclaim()
     return Reply(request.op, text=text)
@@ -71,13 +83,32 @@ def batch_of(text: str) -> Batch:
 
 def plan(store: Store, command: c.Prune, gone: Container[int] = ()) -> Batch:
     """Judge the next runs that match, as if those in ``gone`` had been removed. It only reads."""
-    page = store.runs(None, command.after, _RUNS)
-    matching = [run for run in page if _matches(run, command)]
-    verdicts: list[Verdict] = []
-    if matching:
-        judge = _Judge(store, matching, gone)
-        verdicts = [judge.verdict(run) for run in matching]
+    page = _read(store, "number < ? ORDER BY number DESC LIMIT ?", command.after or _NEWEST, _RUNS)
+    verdicts = _judged(store, [run for run in page if _matches(run, command)], gone)
     return Batch(verdicts, page[-1].number if len(page) == _RUNS else 0)
+
+
+def _confirmed(store: Store, batch: Batch) -> Batch:
+    """Lock the runs that are to go, and judge those again."""
+    if not (going := ", ".join(str(each.number) for each in batch.verdicts if not each.why)):
+        return batch
+    locked = _read(store, f"number IN ({going}) ORDER BY number DESC FOR UPDATE SKIP LOCKED")
+    again = {each.number: each for each in _judged(store, locked, ())}
+    verdicts = [
+        again.get(each.number) or replace(each, why=each.why or "another host is using it")
+        for each in batch.verdicts
+    ]
+    return Batch(verdicts, batch.after)
+
+
+def _read(store: Store, where: str, *parameters: object) -> list[Run]:
+    """The store's own methods would lock each run that they return."""
+    rows = store.execute(f"SELECT number, state FROM runs WHERE {where}", parameters)
+    return [replace(decode_run(state), number=number) for number, state in rows]
+
+
+def _judged(store: Store, runs: list[Run], gone: Container[int]) -> list[Verdict]:
+    return list(map(_Judge(store, runs, gone).verdict, runs)) if runs else []
 
 
 def _matches(run: Run, command: c.Prune) -> bool:
@@ -95,6 +126,7 @@ class _Judge:
     def __init__(self, store: Store, runs: list[Run], gone: Container[int]) -> None:
         self._store = store
         self._going: set[int] = set()
+        self._numbered = functools.cache(functools.partial(_read, store, "number = ?"))
         self._elders = functools.cache(self._elders_of_family)
         self._needers: dict[tuple[str, str], list[tuple[int, str]]] = {
             (run.user, run.id): [] for run in runs
@@ -121,8 +153,9 @@ class _Judge:
             if number not in self._going:
                 yield f"run {id!r} reads its log"
         for number in (*run.ancestors, *self._followers(run)):
-            if (other := self._store.run(number)) and not other.ended:
-                yield f"the unfinished run {other.id!r} may ask for its result"
+            for other in self._numbered(number):
+                if not other.ended:
+                    yield f"the unfinished run {other.id!r} may ask for its result"
         if heir := self._elders((*run.ancestors, run.number)[0]).get(run.number):
             yield f"its budget covers the unfinished run {heir!r}"
         if run.queue.startswith(GATED):
@@ -140,8 +173,7 @@ class _Judge:
 
     def _elders_of_family(self, root: int) -> dict[int, str]:
         """Each ancestor of an unfinished run, with that run's id."""
-        rows = self._store.execute("SELECT state FROM runs WHERE family = ?", (root,))
-        members = (msgspec.json.decode(state, type=Run) for (state,) in rows)
+        members = _read(self._store, "family = ?", root)
         return {number: member.id for member in members for number in member.ancestors}
 
 

@@ -71,6 +71,15 @@ class SqliteStore(Store):
                 self._db.close()
                 raise
 
+    @classmethod
+    def drafted(cls, path: str) -> SqliteStore:
+        """A new store in an empty file that nobody else knows. It keeps no file beside it."""
+        with _translated():
+            _lay_out(path)
+            store = cls(path, write=True)
+            store._one("PRAGMA journal_mode = MEMORY")
+        return store
+
     def _configure(self, write: bool) -> None:
         (application,) = self._one("PRAGMA application_id")
         (version,) = self._one("PRAGMA user_version")
@@ -196,13 +205,17 @@ def _create(path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(leftover)
     os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))
-    with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db:
+    _lay_out(draft)
+    sync(draft)
+    os.rename(draft, path)
+
+
+def _lay_out(path: str) -> None:
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;"
             f"{_SCHEMA} PRAGMA journal_mode = WAL;"
         )
-    sync(draft)
-    os.rename(draft, path)
 
 
 def sync(path: str) -> None:

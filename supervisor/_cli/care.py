@@ -1,10 +1,12 @@
-"""The commands that copy a store and make it smaller."""
+"""The commands that copy a store, move it and make it smaller."""
 
 from __future__ import annotations
 
 from argparse import Namespace
 from typing import Any
 
+from actors._errors import UsageError
+from actors._journal import address, migrating
 from actors._text import inert
 from supervisor._cli import io
 from supervisor._client.client import Client
@@ -20,6 +22,27 @@ def backup(arguments: Namespace) -> None:
     else:
         held = f"{_count(report['runs'], 'run')}, {_count(report['events'], 'event')}"
         print(inert(f"wrote {report['file']}: {held}, {report['bytes']:,} bytes"))
+
+
+def migrate(arguments: Namespace) -> None:
+    source, destination = address.parse(arguments.source), address.parse(arguments.destination)
+    if source is None or destination is None:
+        raise UsageError("a memory store is private to its process; give paths or URLs")
+    if arguments.user:
+        raise UsageError("migrate moves the runs of every user, so it takes no --user")
+    moved = migrating.migrate(source, destination)
+    if arguments.json:
+        io.print_json({"source": source.name, "destination": destination.name, **moved._asdict()})
+    else:
+        held = f"{_count(moved.runs, 'run')} ({moved.unfinished:,} unfinished)"
+        print(inert(f"moved {held} and {_count(moved.events, 'event')} to {destination.name}"))
+        if moved.released:
+            print(f"released {_count(moved.released, 'run')} that a dead process held")
+        print("verified every row against the source, and every run against its log")
+    io.say(
+        f"{source.name} is unchanged. Do not serve it or send it work again: "
+        "its unfinished runs would run twice."
+    )
 
 
 def prune(arguments: Namespace) -> None:

@@ -25,7 +25,7 @@ def dashboard(arguments: Namespace) -> None:
     absent = "" if place.exists() else ", which does not exist yet"
 
     def announce(link: str) -> None:
-        io.say(f"the dashboard of {place.path}{absent}; keep its link private; Ctrl-C stops it")
+        io.say(f"the dashboard of {place.name}{absent}; keep its link private; Ctrl-C stops it")
         print(link, flush=True)
 
     from supervisor._dashboard.server import serve

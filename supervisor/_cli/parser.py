@@ -176,6 +176,10 @@ def _operating(commands: Commands) -> None:
     backup = add(commands, "backup", "care:backup", "copy the store, even while it is in use")
     backup.add_argument("file", metavar="FILE")
 
+    migrate = add(commands, "migrate", "care:migrate", "move a stopped store into a new one")
+    migrate.add_argument("source", metavar="SOURCE", help="a path or a URL; it is only read")
+    migrate.add_argument("destination", metavar="DESTINATION", help="it must hold no runs")
+
     option = add(commands, "prune", "care:prune", "delete finished runs").add_argument
     option("--older-than", type=age, required=True, metavar="TIME", help="since they ended")
     option("--status", type=words, metavar="S,S", help="of completed, failed, cancelled")

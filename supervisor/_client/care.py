@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from actors._caps import parse_duration
+from actors._databases import is_url
 from actors._errors import StoreError, UsageError
-from actors._journal import pruning, sqlite
+from actors._journal import pruning, sqlite, tables
 from actors._journal.commands import Prune
 from actors._journal.records import FINISHED
 from actors._journal.store import Unavailable
@@ -35,7 +36,11 @@ def backup(reader: Reader, file: str | os.PathLike[str]) -> View:
     path = _destination(store, os.fspath(file))
     try:
         with _draft_of(path) as draft:
-            runs, events = sqlite.copy(store, draft)
+            if reader.address.url:
+                with contextlib.closing(reader.address.open(write=False)) as source:
+                    runs, events = tables.snapshot(source, draft)
+            else:
+                runs, events = sqlite.copy(store, draft)
             size = os.path.getsize(draft)
     except (OSError, Unavailable) as error:
         cause = getattr(error, "strerror", None) or error
@@ -50,6 +55,8 @@ def _existing(reader: Reader) -> str:
 
 
 def _destination(store: str, file: str) -> str:
+    if is_url(file):
+        raise UsageError("a backup is a file; 'perdure migrate' fills a PostgreSQL store")
     given = os.path.expanduser(file)
     if "\0" in given or not os.path.basename(given) or os.path.isdir(given):
         raise UsageError(f"a backup needs the name of a new file, not {file!r}")

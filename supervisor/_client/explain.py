@@ -76,7 +76,7 @@ def trouble(id: str, run: Run, end: Event | None, address: Address) -> PerdureEr
 
 
 def _has_hosts(store: Store) -> bool:
-    return isinstance(store, SharedStore) and bool(store.leases())
+    return isinstance(store, SharedStore) and bool(store.leases(daemons=True))
 
 
 def account(store: Store, run: Run, address: Address) -> View:

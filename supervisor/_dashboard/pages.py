@@ -9,6 +9,7 @@ from actors._journal import metering
 from actors._journal.address import Address
 from actors._journal.records import Run
 from actors._journal.rules import error_of
+from actors._journal.shared import SharedStore
 from actors._journal.store import Filter, Store
 from supervisor._client import forking, views
 from supervisor._client.reader import Reader
@@ -30,11 +31,20 @@ def counts(address: Address, query: Listing) -> View:
             where, given = ("WHERE tenant = ?", [query.user]) if query.user else ("", [])
             sql = f"SELECT status, count(*) FROM runs {where} GROUP BY status"
             found = dict(iter(store.execute(sql, given)))
-            for held in store.held():
-                if views.status_of(store, held) != held.status and query.user in (None, held.user):
+            for user in _users_of_orphans(store):
+                if query.user in (None, user):
                     found["running"] -= 1
                     found["queued"] = found.get("queued", 0) + 1
     return {"counts": found}
+
+
+def _users_of_orphans(store: Store) -> list[str]:
+    """One for each run that is stored as running, and whose supervisor or host is gone."""
+    users = [run.user for run in store.held() if views.status_of(store, run) != run.status]
+    if isinstance(store, SharedStore):
+        sql = "SELECT tenant FROM runs WHERE status = 'running' AND holder <> ALL(?)"
+        users += [user for (user,) in store.execute(sql, [[store.host, *store.leases()]])]
+    return users
 
 
 def runs(address: Address, query: Listing) -> View:
@@ -47,10 +57,8 @@ def runs(address: Address, query: Listing) -> View:
         return {"runs": [], "older": None}
     with Reader(address, "").reading() as store:
         page, older = _page(store, query, where, _RUNS)
-    rows = [
-        row for row in [_row(store, run) for run in page] if query.status in (None, row["status"])
-    ]
-    return {"runs": rows, "older": older}
+        rows = [_row(store, run) for run in page]
+    return {"runs": [row for row in rows if query.status in (None, row["status"])], "older": older}
 
 
 def inbox(address: Address, query: Listing) -> View:
@@ -71,14 +79,14 @@ def run(address: Address, place: Place) -> View:
     reader = Reader(address, place.user)
     view = reader.show(place.id)
     with reader.reading_run(place.id) as (store, found):
-        card = _card(store, found)
+        card, spent = _card(store, found), _spent(store, found)
     kept = ("why", "next", "crashes", "stalled", "target", "traceback", "output", "events", "queue")
-    return {key: view[key] for key in (*kept, "blocked_by", "wake_at", "pid")} | {
+    return {key: view[key] for key in (*kept, "blocked_by", "wake_at", "pid", "host")} | {
         "card": card,
         "children": view["children"][:_RUNS],
         "input": text.spell(view["input"], text.FULL),
         "result": text.spell(view["result"], text.FULL) if view["status"] == "completed" else None,
-        "spent": _spent(store, found),
+        "spent": spent,
         "talks": bool(found.usage or found.reserves or found.forked),
         "forked_from": found.forked and found.forked.source,
         "crashes_since": view["crashes_since"],

@@ -34,6 +34,8 @@ def build(address: Address, user: str | None, desk: Desk) -> Starlette:
     def page(path: str, shape: type, read: Callable[[Address, Any], View]) -> Route:
         def get(request: Request) -> Response:
             given = {key: value for key, value in request.query_params.items() if value}
+            if any("\0" in value for value in given.values()):
+                raise UsageError("a name cannot hold a NUL character")
             if user and (shape is Listing or "user" not in given):
                 given["user"] = user
             return _json(read(address, msgspec.convert(given, shape, strict=False)))

@@ -46,18 +46,18 @@ class Cursor:
         self.places: dict[int, Place] = {}
         self._since = since
         self._known = 0  # Runs up to this number have a place, or need none.
-        ((newest,),) = store.execute("SELECT max(number) FROM runs")
-        for index in range((newest or 0) // _BLOCK + 1):
-            if text := store.mark(_key(index)):
-                block = msgspec.json.decode(text, type=_Block)
-                self._known = block.known
-                self.places |= block.places
+        numbered = "SELECT value FROM marks WHERE key >= 'otel:0' AND key < 'otel::'"
+        for (text,) in store.execute(numbered):
+            block = msgspec.json.decode(text, type=_Block)
+            self._known = max(self._known, block.known)
+            self.places |= block.places
 
-    def read(self, store: Store, numbers: list[int]) -> Batch:
-        """What is new of these runs, up to a batch, and which runs are new. It moves nothing."""
+    def read(self, store: Store, numbers: list[int], newest: int = 1 << 62) -> Batch:
+        """What is new of these runs, up to a batch, and which runs up to the number ``newest`` are
+        new. It moves nothing."""
         batch, room = Batch(self._known), _EVENTS
-        newer = "SELECT number FROM runs WHERE number > ? ORDER BY number LIMIT ?"
-        found = [number for (number,) in store.execute(newer, (self._known, _RUNS))]
+        newer = "SELECT number FROM runs WHERE number > ? AND number <= ? ORDER BY number LIMIT ?"
+        found = [number for (number,) in store.execute(newer, (self._known, newest, _RUNS))]
         for batch.known in found:
             if (run := store.run(batch.known)) and not (run.ended and run.updated < self._since):
                 batch.moves[run.number] = _start(run)

@@ -19,6 +19,7 @@ from actors._journal.store import Store
 from supervisor._server.log import log
 from supervisor._telemetry.cursor import Cursor
 from supervisor._telemetry.settings import Settings
+from supervisor._telemetry.turn import Turn
 
 if TYPE_CHECKING:
     from supervisor._telemetry.sink import Sink
@@ -28,6 +29,7 @@ T = TypeVar("T")
 _SINCE = "otel:since"
 _PERIOD_S = 1.0
 _LONGEST_PAUSE_S = 30.0
+_RECHECK_S = 30.0  # News from other hosts may be lost.
 _FLUSH_S = 8.0  # In all, on the way out,
 _ANSWER_S = 2.0  # and for one answer of the collector.
 
@@ -39,6 +41,8 @@ class Exporter(logging.Handler):
         super().__init__(logging.WARNING)
         self._settings, self._address, self._journal = settings, Address(store), journal
         self._began = time.time()
+        self._turn = Turn(self._address) if self._address.url else None
+        self._recheck_at = 0.0
         self._sink: Sink | None = None
         self._cursor: Cursor | None = None
         self._due: dict[int, None] = {}  # Runs to look at, each in its turn.
@@ -92,6 +96,11 @@ class Exporter(logging.Handler):
             log("telemetry_failing", cause=cause)
 
     async def _export(self, last: bool) -> None:
+        if self._turn and not await self._has_turn(self._turn, last):
+            if last and self._sink:
+                await self._ask(self._sink.close)
+            self._done = last
+            return
         cursor = self._cursor = self._cursor or await self._open_cursor()
         sink = self._sink = self._sink or await _in_thread(self._open_sink)
         self._due |= dict.fromkeys(self._running)
@@ -102,17 +111,25 @@ class Exporter(logging.Handler):
             await self._ask(sink.close)
             self._done = True
 
+    async def _has_turn(self, turn: Turn, last: bool) -> bool:
+        if not turn.held:  # Another host may have moved the cursor.
+            self._cursor, self._due, self._running = None, {}, set()
+        if last or time.monotonic() > self._recheck_at:
+            self._recheck_at = time.monotonic() + _RECHECK_S
+            self.recheck()
+        return await _in_thread(turn.take)
+
     async def _export_batch(self, cursor: Cursor, sink: Sink) -> None:
         numbers, self._due = list(self._due), {}
         try:
-            batch = await self._reading(lambda store: cursor.read(store, numbers))
+            newest = await _in_thread(self._turn.settled_number) if self._turn else 1 << 62
+            batch = await self._reading(lambda store: cursor.read(store, numbers, newest))
             if batch.spans and not await self._ask(lambda: sink.send(batch.spans)):
                 raise ConnectionError("the collector did not take the spans")
         except Exception:
             self._due = dict.fromkeys(numbers) | self._due
             raise
-        for key, value in cursor.advance(batch):
-            await self._journal.ask(Mark(key, value))
+        await self._save(list(cursor.advance(batch)))
         # No run has the number 0, which asks only for another look at new runs.
         left = [*numbers[len(batch.seen) :], *batch.unread, *[0] * batch.full]
         self._due = dict.fromkeys(left) | self._due
@@ -120,6 +137,13 @@ class Exporter(logging.Handler):
         if self._failing and batch.spans:
             self._failing = False
             log("telemetry_recovered")
+
+    async def _save(self, marks: list[tuple[str, str]]) -> None:
+        if not (turn := self._turn):
+            for key, value in marks:
+                await self._journal.ask(Mark(key, value))
+        elif marks:
+            await _in_thread(lambda: turn.save(marks))
 
     async def _open_cursor(self) -> Cursor:
         since = (await self._journal.ask(Mark(_SINCE))).text
@@ -135,6 +159,9 @@ class Exporter(logging.Handler):
 
     async def _reading(self, read: Callable[[Store], T]) -> T:
         def work() -> T:
+            if self._turn:
+                with self._turn.reading() as store:
+                    return read(store)
             store = self._address.open(write=False)
             with contextlib.closing(store), store.transaction(write=False):
                 return read(store)

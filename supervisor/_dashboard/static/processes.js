@@ -11,7 +11,7 @@ export function processesPage() {
     async refresh() {
       const { processes } = await get("processes");
       paintEach(rows, processes, row);
-      paint(note, !processes.length, (none) => none && empty("No supervisor is up. 'perdure serve' starts a daemon."));
+      paint(note, !processes.length, (none) => none && empty("No supervisor is up on this host. 'perdure serve' starts a daemon."));
     },
   };
 }

@@ -32,7 +32,7 @@ export function runPage({ id, user = "", tab, at }) {
       paint(tabs, run.talks, () => ["timeline", run.talks && "conversation", "output"].map((each) =>
         each && h("a", { href: href("run", { ...name, tab: each }), ariaCurrent: each === tab }, each)));
       paint(cost, [run.spent, card.budget, card.usage], () => costs(run));
-      paint(side, [run.crashes, run.next, run.children, run.blocked_by, run.wake_at, card.attempt, run.pid], () => facts(run));
+      paint(side, [run.crashes, run.next, run.children, run.blocked_by, run.wake_at, card.attempt, run.host, run.pid], () => facts(run));
       if (!draw) return paint(body, [run.result, run.traceback, run.output], () => output(run));
       if (seen === run.events) return;
       const page = await get(tab, { ...name, at });
@@ -62,7 +62,7 @@ function costs({ spent, card: { budget, usage } }) {
 function facts(run) {
   const { card } = run, link = (id) => id && h("div", runLink(id, card.user));
   const known = {
-    Actor: h("span", { title: run.target }, card.actor), Started: ago(card.created), Attempts: String(card.attempt), Pid: run.pid,
+    Actor: h("span", { title: run.target }, card.actor), Started: ago(card.created), Attempts: String(card.attempt), Host: run.host, Pid: run.pid,
     Queue: run.queue, Wakes: run.wake_at && new Date(run.wake_at).toLocaleString(), Parent: link(card.parent),
     "Forked from": link(run.forked_from), "Blocked by": link(run.blocked_by), Children: run.children.length > 0 && run.children.map(link),
   };

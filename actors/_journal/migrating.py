@@ -1,0 +1,137 @@
+"""Moving a store that nothing is using. The source is only read, and the destination is filled,
+recovered and checked in one transaction."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from actors import _sweep
+from actors._errors import StoreError, UsageError
+from actors._journal import audit, claiming, tables
+from actors._journal.address import Address
+from actors._journal.commands import Release, Request
+from actors._journal.records import Run
+from actors._journal.shared import SharedStore
+from actors._journal.store import Store, Unavailable, decode_run
+from actors._journal.transaction import Transaction
+
+_LOCK_S = 1.0  # A journal outlasts its supervisor by a moment.
+_SWEEP_S = 10.0
+
+
+class Moved(NamedTuple):
+    runs: int
+    events: int
+    unfinished: int
+    released: int
+
+
+def migrate(source: Address, destination: Address) -> Moved:
+    if source == destination:
+        raise UsageError(f"the source and the destination are both {source.name}")
+    if not source.exists():
+        raise StoreError(f"the store {source.name} does not exist")
+    try:
+        with contextlib.ExitStack() as stack:
+            if destination.exists():
+                new = destination.open(write=False)
+                with contextlib.closing(new), new.transaction(write=False):
+                    _refuse_runs(new, destination)
+            old = stack.enter_context(_opened(source, write=False))
+            stack.enter_context(_alone(old, source, write=False))
+            new = stack.enter_context(_opened(destination, write=True))
+            stack.enter_context(_alone(new, destination, write=True))
+            _refuse_runs(new, destination)
+            return _move(old, new)
+    except (Unavailable, ValueError) as error:
+        raise StoreError(
+            f"cannot migrate {source.name} to {destination.name}: {error}; the source is unchanged"
+        ) from None
+
+
+@contextlib.contextmanager
+def _opened(address: Address, *, write: bool) -> Iterator[Store]:
+    """With the locks that a supervisor on this host would need."""
+    address.prepare()
+    with contextlib.ExitStack() as stack:
+        deadline = time.monotonic() + _LOCK_S
+        for role in ("supervisor", "daemon", "journal"):
+            while (lock := address.try_lock(role)) is None:
+                if time.monotonic() > deadline:
+                    raise StoreError(
+                        f"{address.name} is in use; end its daemon with 'perdure stop', "
+                        "and any client that waits for a run"
+                    )
+                time.sleep(0.01)
+            stack.callback(os.close, lock)
+        yield stack.enter_context(contextlib.closing(address.open(write=write)))
+
+
+@contextlib.contextmanager
+def _alone(store: Store, address: Address, *, write: bool) -> Iterator[None]:
+    """A transaction during which no other host can write."""
+    with store.transaction(write=False):  # So that a refusal does not hold up live hosts.
+        _refuse_hosts(store, address)
+    with store.transaction(write=write):
+        tables.tables_of(store).exclude_writers()
+        _refuse_hosts(store, address)
+        yield
+
+
+def _refuse_runs(store: Store, address: Address) -> None:
+    if store.runs(None, 0, 1):
+        raise UsageError(f"{address.name} already holds runs; migrate into a new store")
+
+
+def _refuse_hosts(store: Store, address: Address) -> None:
+    if isinstance(store, SharedStore) and (leases := store.leases()):
+        names = ", ".join(sorted(host.partition("/")[0] for host in leases))
+        raise StoreError(
+            f"{address.name} is in use by these hosts: {names}; run 'perdure stop' on each, "
+            f"or if they are dead, wait {math.ceil(max(leases.values()))} s for their leases to end"
+        )
+
+
+def _move(old: Store, new: Store) -> Moved:
+    if problems := old.integrity():
+        raise StoreError(f"the source is damaged, so nothing was moved: {problems[0]}")
+    swept = _sweep_held(old)
+    tables.copy(tables.tables_of(old), copied := tables.tables_of(new))
+    events, txn = copied.count("events"), Transaction(new, new.begin([]))
+    held = list(new.execute("SELECT number, state FROM runs WHERE held = 1"))
+    for number, state in held:
+        lapsed = number not in swept  # Its host may only be frozen.
+        cause = "its host's lease expired" if lapsed else "the supervisor died"
+        how = Release(number, decode_run(state).attempt, cause, unwatched=True, lapsed=lapsed)
+        claiming.release(txn, how, Request(0, how))
+    runs = unfinished = 0
+    for run in _every_run(new):
+        for problem in audit.check(run, new.events_after(run.number, 0, 1 << 32)):
+            raise StoreError(
+                f"run {run.id!r} fails verification, so nothing was moved: {problem}; "
+                "see 'perdure verify' on the source"
+            )
+        runs, unfinished = runs + 1, unfinished + (not run.ended)
+    return Moved(runs, events, unfinished, len(held))
+
+
+def _sweep_held(store: Store) -> set[int]:
+    """Kill what is left of this host's attempts, which only the source's path can identify."""
+    held, deadline = store.held(), time.monotonic() + _SWEEP_S
+    while _sweep.sweep(store.path, held):
+        if time.monotonic() > deadline:
+            raise StoreError("processes of the source's runs do not die, so nothing was moved")
+        time.sleep(0.005)
+    return {run.number for run in held}
+
+
+def _every_run(store: Store) -> Iterator[Run]:
+    before = 0
+    while page := store.runs(None, before, 500):
+        yield from page
+        before = page[-1].number
