@@ -68,7 +68,9 @@ def run_hosts(settings: Settings, folder: Path, progress: Progress, database: Da
 
             faults = in_thread(fault_phase)
             try:
-                workers = [in_thread(driver.work) for _ in range(_PARALLEL_RUNS)]
+                workers = [
+                    in_thread(driver.work) for _ in range(min(settings.runs, _PARALLEL_RUNS))
+                ]
                 watch([faults, *workers], _witness.Counter(str(witness)), tick)
             finally:
                 driver.stop.set()

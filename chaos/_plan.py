@@ -36,12 +36,12 @@ _HOST_DECK: dict[HostCard, int] = {
     "reset": 18,
     "lost_commit": 19,
     "actor": 25,
+    "database_restart": 1,
+    "host_kill": 2,
     "silence": 6,
     "host_pause": 4,
     "journal": 2,
-    "host_kill": 2,
     "host_outage": 1,
-    "database_restart": 1,
 }
 _MAX_HOST_HOLD_S = 0.4
 
