@@ -48,6 +48,8 @@ def migrate(source: Address, destination: Address) -> Moved:
             stack.enter_context(_alone(new, destination, write=True))
             _refuse_runs(new, destination)
             return _move(old, new)
+    except UsageError:
+        raise
     except (Unavailable, ValueError) as error:
         raise StoreError(
             f"cannot migrate {source.name} to {destination.name}: {error}; the source is unchanged"
