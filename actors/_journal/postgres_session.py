@@ -63,6 +63,7 @@ CREATE TABLE events (
     pos bigint PRIMARY KEY, op bigint NOT NULL, time float8 NOT NULL, kind text NOT NULL,
     step text NOT NULL, name text NOT NULL, digest bigint NOT NULL, info text, value bytea
 );
+CREATE INDEX events_needing ON events (pos) WHERE kind = 'run_started' AND info LIKE '%"needs":%';
 CREATE TABLE watchers (run bigint NOT NULL, watcher bigint NOT NULL, PRIMARY KEY (run, watcher));
 CREATE INDEX watchers_watcher ON watchers (watcher);
 CREATE TABLE marks (key text COLLATE "C" PRIMARY KEY, value text NOT NULL, run bigint);
