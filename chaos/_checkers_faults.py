@@ -90,6 +90,9 @@ class Timeline:
                 ends = [x.end for x in self._during(ending) if x.kind == "host_freeze"]
                 yield from ((ending, end + _SLACK_S) for end in ends[-1:])
 
+    def outlived_lease(self, ending: _Ending) -> bool:
+        return any(ending.pid in x.alive and ending.began < x.time for x in self._during(ending))
+
     def _during(self, ending: _Ending) -> list[Disturbance]:
         """A lease that a fault kept from being renewed runs out up to a lease after it."""
         return [
@@ -166,6 +169,8 @@ def no_needless_doubt(run: Run, notes: list[Note], faults: Timeline) -> Iterator
 
 
 def one_live_process(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
+    for ending in filter(faults.outlived_lease, _endings(run)):
+        yield f"process {ending.pid} outlived the lease of {ending.host}, which was cut off"
     late = _late(run, faults)
     order: list[int] = []
     for note in (x for x in notes if not late(x)):

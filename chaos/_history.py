@@ -86,6 +86,7 @@ class Disturbance(msgspec.Struct, frozen=True):
     run: str | None = None
     amount: float = 0.0
     host: str | None = None
+    alive: tuple[int, ...] = ()  # The host's processes, once a partition had outlasted its lease.
 
 
 class Expected(msgspec.Struct, frozen=True):

@@ -126,6 +126,7 @@ class HostNemesis:
     def _afflict(self, host: Host, fault: HostFault) -> None:
         kind, began = fault.kind, self._now()
         hold_s = fault.hold_s + (LEASE_S + fault.hold_s if kind in _LONG else 0)
+        alive: tuple[int, ...] = ()
         match kind:
             case "host_kill" | "host_outage":
                 landed = host.kill()
@@ -135,7 +136,9 @@ class HostNemesis:
                 with host.paused(past_lease=kind in _LONG) as landed:
                     self._stop.wait(hold_s)
             case "silence" | "partition":
-                landed = host.proxy.silence(hold_s, _VICTIM_TIMEOUT_S, self._stop)
+                with host.proxy.silent(_VICTIM_TIMEOUT_S) as landed:
+                    if landed and not self._stop.wait(hold_s) and kind in _LONG:
+                        alive = tuple(member.pid for member in host.tree.members())
             case "lost_commit":
                 landed = host.proxy.lose_commit(_VICTIM_TIMEOUT_S)
             case "reset":
@@ -143,4 +146,5 @@ class HostNemesis:
             case _:
                 raise ValueError(f"{kind} is not a fault of one host")
         if self._count(landed):
-            self._history.faults.append(Disturbance(began, self._now(), kind, host=host.name))
+            done = Disturbance(began, self._now(), kind, host=host.name, alive=alive)
+            self._history.faults.append(done)

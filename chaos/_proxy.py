@@ -51,14 +51,13 @@ class Proxy:
             self._trap = None
         return trap.is_set()
 
-    def silence(self, hold_s: float, timeout_s: float, stop: threading.Event) -> bool:
-        """Pass nothing either way, for `hold_s` from the first byte that has to wait."""
+    @contextlib.contextmanager
+    def silent(self, timeout_s: float) -> Iterator[bool]:
+        """Pass nothing either way. The block begins with the first byte that has to wait."""
         self._held_back = False
         self._flowing.clear()
         try:
-            if landed := wait_until(lambda: self._held_back, timeout_s):
-                stop.wait(hold_s)
-            return landed
+            yield wait_until(lambda: self._held_back, timeout_s)
         finally:
             self._flowing.set()
 

@@ -86,3 +86,11 @@ UNEXPLAINED = {*P5, "no_collateral_death", "doubt_matches_a_fault"}
 def test_only_a_frozen_host_is_excused_a_late_effect(kind, host, late_at, abandoned, broken):
     history = taken_over(kind, host, late_at, abandoned)
     assert {violation.check for violation in _checkers.check(history)} == broken
+
+
+def test_a_silent_actor_must_not_outlive_a_partition():
+    history = taken_over("partition", "a", 0.7, True)
+    history.witness = [note for note in history.witness if note.pid == 1]
+    assert _checkers.check(history) == []
+    history.faults = [Disturbance(1, 5, "partition", host="a", alive=(1,))]
+    assert [violation.check for violation in _checkers.check(history)] == ["one_live_process"]
