@@ -21,7 +21,7 @@ from actors._journal import commands as c
 from actors._journal.commands import Reply, Request
 from actors._journal.records import GATED, Run
 from actors._journal.shared import SharedStore
-from actors._journal.store import Store, _span, decode_run
+from actors._journal.store import SEQ_BITS, Store, _span, decode_run
 from actors._journal.transaction import Transaction
 
 _RUNS = 500
@@ -30,6 +30,12 @@ _EVENT_BYTES = 256  # What an event counts for beside its value.
 _NEWEST = 1 << 62
 # Marks: the removed run whose log was too long for one batch, and the last answer, for a resend.
 _REMAINS, _ANSWER = "prune:remains", "prune:answer"
+# Each matches an index. On PostgreSQL, one that looked at a run's state would slow every step.
+_NEEDERS = """SELECT number, state FROM runs WHERE state LIKE '%"needs":%' AND number > ?"""
+_NEEDERS_BY_LOG = f"""
+SELECT pos >> {SEQ_BITS}, info FROM events
+WHERE kind = 'run_started' AND info LIKE '%"needs":%' AND pos >= (?::bigint + 1) << {SEQ_BITS}
+"""
 
 
 class Verdict(msgspec.Struct):
@@ -132,10 +138,8 @@ class _Judge:
             (run.user, run.id): [] for run in runs
         }
         decode = msgspec.json.Decoder(_Needer).decode
-        for number, state in store.execute(
-            """SELECT number, state FROM runs WHERE state LIKE '%"needs":%' AND number > ?""",
-            (runs[-1].number,),
-        ):
+        query = _NEEDERS_BY_LOG if isinstance(store, SharedStore) else _NEEDERS
+        for number, state in store.execute(query, (runs[-1].number,)):
             if number not in gone:
                 needer = decode(state)
                 for id in needer.needs:
