@@ -55,9 +55,11 @@ def measure(folder: Path, url: str, sizes: Sizes) -> list[Figure]:
             "a run": run,
             "a step": less_run(spend(1, sizes.steps), sizes.steps),
             "an at-most-once step": less_run(spend(1, sizes.steps, once=True), sizes.steps),
-            f"a step among {sizes.width} runs": less_run(
-                spend(sizes.width, sizes.shared_steps, width=sizes.width), sizes.shared_steps
-            ),
+            # Runs that share commits cost less than one alone, so nothing can be subtracted.
+            f"a step among {sizes.width} runs, with its run's share": [
+                x / sizes.shared_steps
+                for x in spend(sizes.width, sizes.shared_steps, width=sizes.width)
+            ],
         }
     return [
         Figure(f"{what}: {meter}", value, unit)
