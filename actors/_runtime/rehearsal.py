@@ -1,4 +1,4 @@
-"""What a spawner does before its first fork, so that each child writes to fewer shared pages.
+"""What a spawner does so that each child writes to fewer shared pages.
 
 Those copies are most of what an actor costs, in time and in memory.
 """
@@ -23,7 +23,8 @@ from actors._tool import Tool, tool
 from actors._wire.channel import Channel
 from actors._wire.link import Link
 
-_RUNS = 10  # The interpreter rewrites a function's bytecode during its first several calls.
+# The interpreter rewrites a function's bytecode during its first several calls.
+THOROUGH = 9
 
 
 class _Nobody:
@@ -65,10 +66,10 @@ async def _play() -> None:
     far.close()
 
 
-def rehearse(names: dict[str, Any]) -> None:
+def rehearse(names: dict[str, Any], runs: int) -> None:
     """``names`` are the app's globals."""
     armed, crashpoints.ARMED = crashpoints.ARMED, ""
-    for _ in range(_RUNS):
+    for _ in range(runs):
         trio.run(_play)
     crashpoints.ARMED = armed
     for each in list(names.values()):  # Reading these works them out, and keeps the answer.

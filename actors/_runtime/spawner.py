@@ -1,6 +1,6 @@
 """The spawner: it imports an app once, and then forks a process for each attempt.
 
-It stays single-threaded and never enters ``trio.run``, or its children could not start trio.
+It stays single-threaded and never forks inside ``trio.run``, or its children could not start trio.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import io
+import math
 import os
 import select
 import signal
@@ -20,13 +21,14 @@ from actors._errors import UsageError
 from actors._failure import describe
 from actors._journal.commands import FromJournal
 from actors._runtime import process
-from actors._runtime.rehearsal import rehearse
+from actors._runtime.rehearsal import THOROUGH, rehearse
 from actors._runtime.sources import Sources
 from actors._text import storable
 from actors._wire import messages as m
 from actors._wire.channel import Channel, Closed, decoder
 
 _WHILE_IMPORTING = 200_001  # Allocations between collections.
+_FEW_FORKS = 4  # A thorough rehearsal takes as long as these do, so it waits to be worth it.
 
 
 class _Spawner:
@@ -34,6 +36,7 @@ class _Spawner:
         self._supervisor = supervisor
         self._lifeline = lifeline
         self._sources = Sources()
+        self._forks = 0.0
 
     def load(self, message: m.Load) -> bool:
         app = message.app
@@ -55,7 +58,7 @@ class _Spawner:
         for incoming in (m.ToActor, FromJournal):
             decoder(incoming)
         _os.tag_address()
-        rehearse(vars(self._module))
+        rehearse(vars(self._module), 1)
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         if gc.get_threshold()[0] == _WHILE_IMPORTING:  # Unless the app has chosen its own.
@@ -80,6 +83,16 @@ class _Spawner:
             self._reap()
             for message in self._supervisor.pull():
                 self._answer(message)
+            if _FEW_FORKS <= self._forks < math.inf:
+                self._rehearse_thoroughly()
+
+    def _rehearse_thoroughly(self) -> None:
+        self._forks = math.inf
+        signal.set_wakeup_fd(-1)  # trio wants it for itself.
+        rehearse(vars(self._module), THOROUGH)
+        gc.freeze()
+        signal.set_wakeup_fd(self._alarm[1], warn_on_full_buffer=False)
+        os.write(self._alarm[1], b"!")  # A child may have ended meanwhile.
 
     def _reap(self) -> None:
         with contextlib.suppress(BlockingIOError, ChildProcessError):
@@ -95,6 +108,7 @@ class _Spawner:
         elif isinstance(message, m.Describe):
             reply = self._describe(message)
         else:
+            self._forks += 1
             with contextlib.suppress(OSError):  # The supervisor sees the socket close, and retries.
                 if os.fork() == 0:
                     self._become_actor(fds)

@@ -39,7 +39,8 @@ class Guard:
 
         app = self._app
         if scope["type"] == "http" and (refusal := self._refusal(scope)):
-            app = JSONResponse({"error": refusal[1]}, refusal[0])
+            # The body stays unread, so the server may close the connection, and must say so.
+            app = JSONResponse({"error": refusal[1]}, refusal[0], {"connection": "close"})
         await app(scope, receive, send_with_headers)
 
     def _refusal(self, scope: Scope) -> tuple[int, str] | None:

@@ -57,7 +57,8 @@ def test_only_its_own_page_gets_in_and_its_answers_carry_an_agent_to_the_end(lab
             assert http.post("/api/act", json=cancel, headers=headers).status_code == status
         bare = http.build_request("POST", "/api/act", json=cancel)
         del bare.headers["origin"]
-        assert http.send(bare).status_code == 403
+        refused = http.send(bare)
+        assert (refused.status_code, refused.headers["connection"]) == (403, "close")
         assert "default-src 'none'" in http.get("/").headers["content-security-policy"]
         for query in ("status=odd", "before=-1", "since=soon", "colour=red"):
             assert http.get(f"/api/runs?{query}").status_code == 400

@@ -80,11 +80,13 @@ def test_a_crashed_store_moves_to_postgres_and_back_and_its_runs_go_on(database,
     with pytest.raises(StoreError, match="is in use"):
         migrate(old, database)
     (journal,) = lab.pids("journal")
-    os.kill(journal, signal.SIGSTOP)  # Stopped, so that it does not sweep when the supervisor dies.
-    daemon.kill()
-    daemon.wait()
+    # The journal dies first, so that it does not sweep. A stopped daemon starts no other.
+    daemon.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.pid, os.WUNTRACED)
     os.kill(journal, signal.SIGKILL)
     until(lambda: not alive(journal))
+    daemon.kill()
+    daemon.wait()
     before = dump(old)
 
     assert alive(orphan)

@@ -2,7 +2,7 @@ import contextlib
 import itertools
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -30,9 +30,16 @@ def command_for(move, run, turn):
     }.get(move) or c.Append(run.number, run.attempt, Event(move, str(turn), info=details))
 
 
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(moves=st.lists(st.sampled_from(MOVES), min_size=5, max_size=25))
-def test_any_commands_each_sent_twice_leave_a_valid_log(store, moves):
+def test_any_commands_each_sent_twice_leave_a_valid_log(store, address):
+    @settings(max_examples=30 if address.url else 150)  # A round trip is much slower than a call.
+    @given(moves=st.lists(st.sampled_from(MOVES), min_size=5, max_size=25))
+    def check(moves):
+        play_twice(store, moves)
+
+    check()
+
+
+def play_twice(store, moves):
     desk = Desk(store)
     run = desk.submit(f"run{next(ids)}")
     for turn, move in enumerate(moves):
