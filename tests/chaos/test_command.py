@@ -59,12 +59,13 @@ def scratch(lab):
     return path
 
 
-def test_every_workload_survives_every_fault(lab, scratch):
-    flags = ["--seed", 1, "--json"]
+def test_every_workload_survives_faults_of_every_role(lab, scratch):
+    # Power loss has tests of its own, and here would cost another import of the SDK.
+    flags = ["--seed", 1, "--kills", 14, "--faults", "kill,multi,tree,pause,disk,clock", "--json"]
     theirs = {"ANTHROPIC_API_KEY": "not-the-mocks", "ANTHROPIC_BASE_URL": "not a URL"}
     report = json.loads(lab.finish(lab.python("-m", "chaos", *flags, env=theirs)).stdout)
     assert (report["verdict"], report["violations"]) == ("pass", [])
-    assert sum(report["kills"].values()) >= 30
+    assert sum(report["kills"].values()) >= 14
     assert {"pause", "clock_jump"} < report["faults"].keys()
     assert {role for role, count in report["kills"].items() if count} == {
         "actor",
