@@ -54,17 +54,18 @@ def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
     run = txn.numbered(command.number)
     if run.attempt != command.attempt or run.process is None:
         return Reply(request.op, run=run)
+    ran_s = txn.now - run.running_since
+    if command.unwatched:  # Its last sign of life, read before anything is added to its log.
+        last = txn.store.event(run.number, txn.store.last_seq(run.number))
+        ran_s = max(last.time - run.running_since, run.ticked_s)
     for seq in run.unsettled.values() if command.lapsed and not run.ended else ():
         intent = txn.store.event(run.number, seq)
         run = txn.add(run, Event("step_abandoned", intent.step, intent.name, intent.digest))
     if run.status == "running" and command.event and command.event.kind == "run_failed":
         run = _fail(txn, run, command.event)
     if run.status == "running":
-        last = txn.store.event(run.number, txn.store.last_seq(run.number))
-        ran_s = (last.time if command.unwatched else txn.now) - run.running_since
         if command.event:
             run = txn.add(run, command.event)
-        ran_s = max(ran_s, run.ticked_s) if command.unwatched else ran_s
         details = info(attempt=run.attempt, cause=command.cause, died=command.died, ran_s=ran_s)
         run = txn.add(run, Event("attempt_ended", info=details))
         if sequel := rules.after_death(run, command.cause):

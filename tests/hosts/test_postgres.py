@@ -49,7 +49,9 @@ def test_only_a_lapsed_host_loses_its_runs_and_is_then_fenced(desk_of):
     b.do(c.Reap())
     assert a.store.held()
     a.do(c.Renew(0))
+    b.now += 3600
     b.do(c.Reap())
+    assert b.store.run(run.number).running_s == 0, "the outage is not running time"
     assert [x.kind for x in b.events(run.number)[-2:]] == ["step_abandoned", "attempt_ended"]
     with pytest.raises(Refused, match="is over"):
         a.do(c.Append(run.number, 1, Event("step_completed", "1", "mail")))
