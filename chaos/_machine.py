@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from chaos import _shim
+from chaos._environment import overriding
 
 DiskState = Literal["well", "full", "write_error", "sync_error"]
 
@@ -88,15 +89,11 @@ def open_machine(folder: Path, store: Path, *, power_loss: bool) -> Iterator[Mac
     """Python processes that start inside the block run on the machine, which lives in ``folder``."""
     (folder / "synced" if power_loss else folder).mkdir(parents=True)
     (folder / "dials").write_bytes(bytes(_shim.DIALS.size))
-    before = {name: os.environ.get(name) for name in ("CHAOS_MACHINE", "PYTHONPATH")}
-    path = [str(Path(__file__).with_name("_site")), before["PYTHONPATH"]]
-    os.environ.update(CHAOS_MACHINE=str(folder), PYTHONPATH=os.pathsep.join(filter(None, path)))
-    try:
-        with open(folder / "dials", "r+b") as file, mmap.mmap(file.fileno(), 0) as dials:
-            yield Machine(folder, store, dials)
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
+    path = [str(Path(__file__).with_name("_site")), os.environ.get("PYTHONPATH")]
+    ours = {"CHAOS_MACHINE": str(folder), "PYTHONPATH": os.pathsep.join(filter(None, path))}
+    with (
+        overriding(ours),
+        open(folder / "dials", "r+b") as file,
+        mmap.mmap(file.fileno(), 0) as dials,
+    ):
+        yield Machine(folder, store, dials)

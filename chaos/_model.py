@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from chaos import _history, _witness
+from chaos._environment import overriding
 from chaos._tools import Call, amount, charge, compute, fetch, post, send
 from chaos.mock import MockAnthropic, Reply, Request, thinking, tool_use
 
@@ -71,12 +72,6 @@ class Model:
 def pointed_at(mock: MockAnthropic) -> Iterator[None]:
     """Processes started inside the block reach the mock, and never learn the machine's key."""
     ours = {**mock.env, "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
-    names = [name for name in os.environ if name.startswith("ANTHROPIC_") or name in ours]
-    outer = {name: os.environ.pop(name) for name in names}
-    os.environ.update(ours)
-    try:
+    theirs = [name for name in os.environ if name.startswith("ANTHROPIC_")]
+    with overriding({**dict.fromkeys(theirs), **ours}):
         yield
-    finally:
-        for name in ours:
-            del os.environ[name]
-        os.environ.update(outer)

@@ -19,6 +19,7 @@ from actors import _codec as codec
 from actors._journal.commands import Submit
 from actors._journal.records import FINISHED
 from chaos._driver import in_thread
+from chaos._environment import overriding
 from chaos._own_record import ROOT, Blow, Record, Stop, Visit
 from chaos._points import Numbering, Spot, open_points
 from chaos._tree import Member, Tree, open_tree, wait_until
@@ -195,24 +196,12 @@ def _close(client: Client | None) -> None:
 
 
 @contextlib.contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    outer = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(outer)
-
-
-@contextlib.contextmanager
 def open_bench(
     store: str, target: Actor[Any] | str, input: Mapping[str, Any] | None, timeout_s: float
 ) -> Iterator[Bench]:
     with open_tree() as tree:
         striker = Striker(tree)
-        with open_points(striker.on_visit) as armed, _environment(armed):
+        with open_points(striker.on_visit) as armed, overriding(armed):
             bench = Bench(store, striker, target, input, timeout_s)
             try:
                 yield bench

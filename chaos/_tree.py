@@ -13,6 +13,8 @@ from functools import partial
 
 import psutil
 
+from chaos._environment import overriding
+
 _MARK = "CHAOS_TREE"
 _POLL_S = 0.005
 _DEATH_TIMEOUT_S = 10.0
@@ -99,14 +101,10 @@ def _is_dead(process: psutil.Process) -> bool:
 @contextlib.contextmanager
 def open_tree() -> Iterator[Tree]:
     """Mark every process started inside the block, and kill those that outlive it."""
-    outer = os.environ.get(_MARK)
-    mark = os.environ[_MARK] = secrets.token_hex(16)
+    mark = secrets.token_hex(16)
     tree = Tree(mark)
-    try:
-        yield tree
-    finally:
-        tree.kill_all()
-        if outer is None:
-            del os.environ[_MARK]
-        else:
-            os.environ[_MARK] = outer
+    with overriding({_MARK: mark}):
+        try:
+            yield tree
+        finally:
+            tree.kill_all()

@@ -53,7 +53,7 @@ class SqliteStore(Store):
     def __init__(self, path: str, *, write: bool) -> None:
         """A writer must hold the store's journal lock."""
         super().__init__(path)
-        self._path, self._sole_writer = path, write
+        self._sole_writer = write
         self._shrunk = False
         with _translated():
             if write:
@@ -83,7 +83,7 @@ class SqliteStore(Store):
     def _configure(self, write: bool) -> None:
         (application,) = self._one("PRAGMA application_id")
         (version,) = self._one("PRAGMA user_version")
-        _check_identity(self._path, application, version)
+        _check_identity(self.path, application, version)
         if write:
             self._one("PRAGMA journal_mode = WAL")
             self._one("PRAGMA synchronous = FULL")

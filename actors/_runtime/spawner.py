@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import gc
 import io
-import math
 import os
 import select
 import signal
@@ -36,7 +35,7 @@ class _Spawner:
         self._supervisor = supervisor
         self._lifeline = lifeline
         self._sources = Sources()
-        self._forks = 0.0
+        self._forks = 0
 
     def load(self, message: m.Load) -> bool:
         app = message.app
@@ -81,13 +80,13 @@ class _Spawner:
             poll.poll()
             self._supervisor.flush()
             self._reap()
+            before = self._forks
             for message in self._supervisor.pull():
                 self._answer(message)
-            if _FEW_FORKS <= self._forks < math.inf:
+            if before < _FEW_FORKS <= self._forks:
                 self._rehearse_thoroughly()
 
     def _rehearse_thoroughly(self) -> None:
-        self._forks = math.inf
         signal.set_wakeup_fd(-1)  # trio wants it for itself.
         rehearse(vars(self._module), THOROUGH)
         gc.freeze()
