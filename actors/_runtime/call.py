@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import functools
 import math
 from collections.abc import Awaitable, Callable
-from inspect import Parameter
 from typing import Any
 
 import trio
@@ -20,6 +17,7 @@ from actors._errors import OutcomeUnknown, UsageError
 from actors._failure import Failure, describe, sole
 from actors._hash import sha256
 from actors._journal.records import Event, info
+from actors._runtime.arguments import Arguments
 from actors._runtime.engine import Engine, failure_info, failure_of
 from actors._runtime.invoke import invoke
 from actors._runtime.tries import Tries
@@ -67,18 +65,9 @@ class Call:
         self._engine = engine
         self._tool = tool
         self._settings = tool._settings
-        self._args, self._kwargs = args, kwargs
+        self._arguments = Arguments(tool, args, kwargs, digest)
+        self._digest = self._arguments.digest
         self._value = _NOTHING
-        if digest is None and not kwargs and len(args) in tool._arity:
-            digest = codec.digest_flat(args)
-            if digest is not None:
-                self._digest = digest
-                return
-        canonical = tool._canonical(args, kwargs)
-        try:
-            self._digest = codec.digest(canonical) if digest is None else digest
-        except UsageError as error:
-            raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
 
     async def run(self, branch: Branch, key: str) -> Any:
         name = self._settings.name
@@ -86,6 +75,9 @@ class Call:
         if event and event.digest == self._digest:
             self._engine.history.release()
         else:
+            recorded = self._engine.history.digest_of(key)
+            if recorded is not None and self._arguments.matches(recorded):
+                self._digest = recorded
             perform = functools.partial(self.perform, branch, key)
             event = await self._engine.step(branch, key, name, self._digest, perform)
         if event.kind == "step_failed":
@@ -113,6 +105,8 @@ class Call:
         engine, settings = self._engine, self._settings
         self._branch, self._key = branch, key
         self._tries = tries = Tries(events)
+        if tries.arguments is not None:
+            self._arguments.adopt(tries.arguments)
         outcome = None
         while outcome is None:
             if tries.answer or (tries.unknown and not settings.idempotent):
@@ -151,7 +145,7 @@ class Call:
     async def _ask_approval(self) -> None:
         await self._engine.turns.wait_replayed(self._branch)
         if not self._tries.asked:
-            self._note(self._event("approval_requested", self._arguments()))
+            self._note(self._event("approval_requested", self._arguments.encode()))
         self._engine.park("approval", f"{self._settings.name} (step {self._key}) needs approval.")
         await self._engine.freeze(self._branch)
 
@@ -178,7 +172,7 @@ class Call:
         if crashpoints.ARMED:
             self._reach("actor.before_intent")
         try:
-            intent = self._event("step_started", self._arguments())
+            intent = self._event("step_started", self._arguments.encode())
         except UsageError as error:
             raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
         if stored := await self._engine.record(self._branch, intent):
@@ -200,7 +194,7 @@ class Call:
     ) -> tuple[Any, BaseException | None]:
         token = current_key.set(self._idempotency_key)
         try:
-            args, kwargs = _own_copy(self._args, self._kwargs)
+            args, kwargs = self._arguments.fresh()
             call = functools.partial(function, *args, **kwargs)
             return await invoke(
                 call, _NOTHING, on_asyncio=self._settings.asyncio, abandon=abandon,
@@ -263,7 +257,7 @@ class Call:
 
     def _doubt(self, why: str) -> Event | None:
         why = storable(why).rstrip()
-        self._note(self._event("step_in_doubt", self._arguments(), info(why=why)))
+        self._note(self._event("step_in_doubt", self._arguments.encode(), info(why=why)))
         what = f"{self._settings.name} (step {self._key}) may or may not have taken effect."
         self._engine.park("in_doubt", f"{what} {why}".rstrip())
         return None
@@ -287,21 +281,6 @@ class Call:
         self._tries.note(event)
         self._engine.note(event)
 
-    def _arguments(self) -> bytes:
-        names = self._tool._names
-        if not self._kwargs and len(self._args) == len(names) in self._tool._arity:
-            return codec.encode(dict(zip(names, self._args, strict=True)))
-        bound = self._tool._bind(self._args, self._kwargs)
-        bound.apply_defaults()
-        named: dict[str, Any] = {}
-        for name, value in bound.arguments.items():
-            spread = self._tool._signature.parameters[name].kind is Parameter.VAR_KEYWORD
-            named |= value if spread else {name: value}
-        with contextlib.suppress(UsageError):
-            return codec.encode(named)
-        # A default need not be storable, as what was passed must be.
-        return codec.encode(self._tool._bind(self._args, self._kwargs).arguments)
-
     def _idempotency_key(self) -> str:
         return sha256(f"{self._engine.run.nonce}/{self._key}".encode()).hex()[:32]
 
@@ -315,22 +294,6 @@ class Call:
 
     def _reach(self, point: str) -> None:
         self._engine.reach(point, self._key, self._settings.name)
-
-
-def _own_copy(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-    """A replay does not run the tool, so what it does to its arguments must not reach the actor."""
-    if not kwargs and codec.SCALARS.issuperset(map(type, args)):
-        return args, kwargs
-    return [_copy(arg) for arg in args], {name: _copy(arg) for name, arg in kwargs.items()}
-
-
-def _copy(value: Any) -> Any:
-    if type(value) is list and codec.SCALARS.issuperset(map(type, value)):
-        return value.copy()
-    try:
-        return copy.deepcopy(value)
-    except TypeError:  # A read-only view, say.
-        return value
 
 
 def _explained(failure: Failure) -> Failure:

@@ -59,6 +59,11 @@ class History:
     def consumed(self) -> bool:
         return not self.recorded and not self.unfinished
 
+    def digest_of(self, step: str) -> int | None:
+        """Of the arguments with which the step was recorded, if it was."""
+        known = self.recorded.get(step) or next(iter(self.unfinished.get(step, ())), None)
+        return known.digest if known else None
+
     def claim(self, step: str, name: str, digest: int) -> Event | list[Event]:
         """The step's outcome if it has one, and otherwise its events so far."""
         outcome = self.recorded.get(step)

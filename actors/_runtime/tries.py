@@ -17,10 +17,13 @@ class Tries:
         self.answer: Event | None = None  # A person's word on the outcome.
         self.asked = False
         self.verdict: Event | None = None  # An approval that is not yet used up, or a denial.
+        self.arguments: bytes | None = None  # As first recorded.
         for event in events:
             self.note(event)
 
     def note(self, event: Event) -> None:
+        if self.arguments is None and event.kind in ("step_started", "approval_requested"):
+            self.arguments = event.value
         match event.kind:
             case "step_started" | "step_in_doubt":
                 self.unknown, self.answer, self.verdict = True, None, None
