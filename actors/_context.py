@@ -20,10 +20,10 @@ from actors._errors import UsageError
 from actors._handles import Child, Exit, Request, current_context
 from actors._hash import sha256
 from actors._journal.commands import Answer, Expect, Send, Spawn
-from actors._journal.records import Event, info
+from actors._journal.records import Event
 from actors._lazy import lazy_module
 from actors._submission import RunOptions
-from actors._text import check_name, storable
+from actors._text import check_name
 from actors._tool import Done, Tool, current_key
 
 if TYPE_CHECKING:
@@ -43,9 +43,7 @@ Span = float | dt.timedelta
 class Context:
     """Given to an actor, and afresh to each branch and each iteration. Do not make one yourself."""
 
-    def __init__(
-        self, engine: Engine, branch: Branch, prefix: str = "", racing: bool = False
-    ) -> None:
+    def __init__(self, engine: Engine, branch: Branch, prefix: str = "") -> None:
         self._engine = engine
         self._branch = branch
         self._prefix = prefix
@@ -55,7 +53,6 @@ class Context:
         self._random: random.Random | None = None
         self._logs = (0, 0)
         self._lent = False  # An iteration has the branch, or this was an iteration that is over.
-        self._racing = racing
         current_context.set(self)
 
     @property
@@ -71,12 +68,6 @@ class Context:
     async def call(self, tool: Tool[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
     async def call(self, tool: Tool[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a tool as one durable step."""
-        if not (self._engine.turns.live or kwargs) and isinstance(tool, Tool):
-            self._check_owner()
-            key = f"{self._prefix}{self._position + 1}"
-            if recalled := runtime.recall(self._engine, self._branch, key, tool, args):
-                self._position += 1
-                return recalled[0]
         return await runtime.Call(self._engine, tool, args, kwargs).run(self._branch, self._next())
 
     @overload
@@ -111,9 +102,9 @@ class Context:
         if not branches:
             raise UsageError("ctx.race needs at least one branch")
         key = self._next()
-        result: T = await runtime.branching.race(
-            self._engine, self._branch, key, self._bodies(key, branches, racing=True)
-        )
+        result: T = await runtime.branching.Race(
+            self._engine, self._branch, key, self._bodies(key, branches)
+        ).run()
         return result
 
     async def iterate(self, fn: Callable[[Context, S], Awaitable[S | Done[R]]], state: S) -> R:
@@ -122,7 +113,7 @@ class Context:
         key = self._next()
 
         async def once(index: int, state: Any) -> Any:
-            inner = self._iteration = self._child(self._branch, f"{key}.i{index}.")
+            inner = self._iteration = Context(self._engine, self._branch, f"{key}.i{index}.")
             try:
                 return await fn(inner, state)
             finally:
@@ -143,7 +134,7 @@ class Context:
         engine, span_s, key = self._engine, to_seconds("ctx.sleep", seconds), self._next()
 
         async def perform(events: list[Event]) -> None:
-            await engine.turns.wait_open(self._branch)
+            await engine.turns.wait_open(self._branch, only_waits=True)
             deadline = engine.deadline(key, "ctx.sleep", events, span_s)
             fire = functools.partial(engine.conclude, Event("step_completed", key, "ctx.sleep"))
             engine.waits.add(key, runtime.Wait(deadline, fire))
@@ -160,7 +151,7 @@ class Context:
     async def receive(self, type: Any = Any, timeout: Span | None = None) -> Any: ...
     async def receive(self, type: Any = Any, timeout: Span | None = None) -> Any:
         """The oldest unread message, as a ``Request`` if it was asked. Raises ``TimeoutError``."""
-        if self._racing:
+        if self._branch.racing:
             raise UsageError(
                 "ctx.receive cannot be used inside ctx.race, where a loser would swallow its "
                 "message; give it a timeout instead, or use ctx.gather"
@@ -262,6 +253,7 @@ class Context:
         self._check_owner()
         history = self._engine.history
         mark = f"{self._prefix}{self._position}#patched:{check_name('a patch name', name)}"
+        history.unused_patches.pop(mark, None)
         if mark not in history.marks:
             if history.goes_beyond(f"{self._prefix}{self._position + 1}"):
                 return False
@@ -277,31 +269,23 @@ class Context:
         position, count = self._logs
         self._logs = (self._position, count + 1 if position == self._position else 1)
         mark = f"{self._prefix}{self._position}#log{self._logs[1]}"
-        engine = self._engine
         if current_key.get(None):
             raise UsageError("ctx.log belongs in the actor; what a tool prints is captured")
-        if (
-            mark not in engine.history.marks
-            and len(engine.journal.pending) < limits.UNSENT_LOG_LINES
-        ):
-            line = storable(str(text))
-            engine.note(Event("log", mark, info=info(text=line)))
-            engine.notify("log", line)
+        self._engine.log(mark, str(text))
 
     def _next(self) -> str:
         """The key of the step that begins now."""
         self._check_owner()
-        if self._branch.stopped:
-            raise runtime.Stopped
-        self._position += 1
-        key = f"{self._prefix}{self._position}"
+        key = f"{self._prefix}{self._position + 1}"
+        if self._branch.racing:
+            self._engine.check_may_step(self._branch, key)
         # A step that is already recorded cannot be interrupted halfway.
         if (
             key not in self._engine.history.recorded
             and runtime.current_effective_deadline() != math.inf
         ):
-            self._position -= 1
             raise UsageError(runtime.OWN_SCOPE)
+        self._position += 1
         return key
 
     def _check_owner(self) -> None:
@@ -319,14 +303,9 @@ class Context:
         if self._lent:
             raise UsageError("in ctx.iterate, use the context that each iteration is given")
 
-    def _child(self, branch: Branch, prefix: str, racing: bool = False) -> Context:
-        return Context(self._engine, branch, prefix, racing or self._racing)
-
-    def _bodies(
-        self, key: str, branches: Iterable[Callable[[Context], Any]], racing: bool = False
-    ) -> list[Body]:
+    def _bodies(self, key: str, branches: Iterable[Callable[[Context], Any]]) -> list[Body]:
         async def body(function: Callable[[Context], Any], prefix: str, branch: Branch) -> Any:
-            return await function(self._child(branch, prefix, racing))
+            return await function(Context(self._engine, branch, prefix))
 
         return [functools.partial(body, fn, f"{key}.{i}.") for i, fn in enumerate(branches)]
 

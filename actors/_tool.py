@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from actors._errors import UsageError
@@ -82,6 +83,10 @@ class Tool(Generic[P, R_co]):
     __name__: str
 
     def __init__(self, function: Callable[P, R_co], settings: Settings) -> None:
+        self._of_class = isinstance(function, classmethod)
+        self._owner: type | None = None  # The class of which it is a method.
+        if isinstance(function, classmethod | staticmethod):
+            function = function.__func__
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._settings = settings
@@ -91,6 +96,23 @@ class Tool(Generic[P, R_co]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
         return self._function(*args, **kwargs)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # A tool that is only kept in a class, or that takes no instance, stays as it is.
+        home = getattr(self._function, "__qualname__", "").rpartition(".")[0]
+        if home == owner.__qualname__ and self._names[:1] in (("self",), ("cls",)):
+            self._owner = owner
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R_co]:
+        """On a method, the tool binds as the method would. So does a hook from the same class."""
+        subject = owner if self._of_class else instance
+        if subject is None or not (self._owner or self._of_class):
+            return self
+        settings, hook = self._settings, self._settings.reconcile
+        members = (v for each in (owner or type(instance)).__mro__ for v in vars(each).values())
+        if hook and any(member is hook for member in members):
+            settings = replace(settings, reconcile=hook.__get__(instance, owner))
+        return Tool(MethodType(self._function, subject), settings)
 
     def __repr__(self) -> str:
         return f"<tool {self._settings.name}>"
@@ -137,7 +159,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     """Declare a tool. Unless it is ``idempotent``, it runs at most once for each call."""
     if function is None:
         return lambda function: tool(function, **options)
-    if not callable(function):
+    if not callable(function) and not isinstance(function, classmethod):
         raise UsageError(f"@tool takes its options by keyword, and found {function!r}")
     name = getattr(function, "__name__", type(function).__name__)
     return Tool(function, Settings(name).updated(options))

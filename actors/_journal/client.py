@@ -3,7 +3,9 @@ again down the next pipe if the journal dies."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import time
 from collections.abc import Callable
 
 import trio
@@ -85,6 +87,16 @@ class JournalClient:
                     self._hear(message)
         except Closed:
             return  # `serve` will find that out too.
+
+    def wait_for(self, answered: Callable[[], bool], at_most_s: float) -> None:
+        """Block until ``answered``, or until the pipe closes or the time is up."""
+        link, deadline = self.link, time.monotonic() + at_most_s
+        with contextlib.suppress(Closed):  # `serve` will find that out too.
+            while (
+                link and not answered() and link.channel.wait(max(deadline - time.monotonic(), 0))
+            ):
+                for message in link.drain():
+                    self._hear(message)
 
     def _hear(self, message: FromJournal) -> None:
         if not isinstance(message, Reply):

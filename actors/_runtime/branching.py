@@ -3,32 +3,33 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import trio
 
+from actors._failure import describe
 from actors._journal.records import Event, info
 from actors._runtime.call import Call
 from actors._runtime.engine import Engine
 from actors._runtime.turns import Body, Branch
 
 
-async def _fork(
-    engine: Engine,
-    parent: Branch,
-    bodies: Sequence[Body],
-    on_end: Callable[[int], None] = lambda index: None,
-) -> Sequence[Branch]:
+async def gather(engine: Engine, parent: Branch, bodies: Sequence[Body]) -> list[Any]:
+    """Run each body in a branch of its own. When all have ended, raise the first error, if any."""
+    children = engine.turns.start_children(parent, bodies, lambda index: False, race=False)
+    await _uninterrupted(engine, parent, engine.turns.join)
+    return [child.unwrap() for child in children]
+
+
+async def _uninterrupted(
+    engine: Engine, parent: Branch, wait: Callable[[Branch], Awaitable[None]]
+) -> None:
     try:
-        return await engine.turns.fork(parent, bodies, on_end)
+        await wait(parent)
     except trio.Cancelled:
         await engine.interrupted(parent)
         raise
-
-
-async def gather(engine: Engine, parent: Branch, bodies: Sequence[Body]) -> list[Any]:
-    return [child.unwrap() for child in await _fork(engine, parent, bodies)]
 
 
 async def map_calls(
@@ -51,41 +52,84 @@ async def map_calls(
     return results
 
 
-async def race(engine: Engine, parent: Branch, key: str, bodies: Sequence[Body]) -> Any:
-    """The winner is recorded after the losers have settled, and nobody learns of it sooner."""
-    recorded = engine.history.recorded.get(key)
-    winner: int | None = recorded.details().get("winner") if recorded else None
-    losers: set[str] = set()
+class Race:
+    """One ``ctx.race``.
 
-    async def contend(index: int, branch: Branch) -> Any:
-        nonlocal winner
+    The first branch to end wins, and the others are stopped. The outcome is recorded once their
+    calls have settled, and nobody learns of it sooner. Then the losers unwind.
+    """
+
+    def __init__(self, engine: Engine, parent: Branch, key: str, bodies: Sequence[Body]) -> None:
+        self._engine, self._parent, self._key, self._bodies = engine, parent, key, bodies
+        recorded = engine.history.recorded.get(key)
+        details = recorded.details() if recorded else {"cleanup": True}
+        self._winner: int | None = details.get("winner")
+        # Under store format 1 the losers unwound before the outcome, and could take no steps.
+        self._cleanup: bool = details.get("cleanup", False)
+        self._replayed = engine.history.is_decided(key)
+        self._decided = False
+        self._losers: set[str] = set()
+        self._unsettled: list[Branch] = []
+
+    async def run(self) -> Any:
+        """The winner's result, or its error."""
+        engine, parent = self._engine, self._parent
+        contenders = [functools.partial(self._contend, index) for index in range(len(self._bodies))]
+        children = engine.turns.start_children(parent, contenders, self._on_end, race=True)
         try:
-            return await bodies[index](branch)
+            await _uninterrupted(engine, parent, engine.turns.wait_children)
+            if not self._cleanup:
+                for child in children:
+                    child.may_clean_up = False
+                await engine.turns.join(parent)
+            await engine.step(parent, self._key, "ctx.race", len(children), self._conclude)
+        finally:  # Also when an outer race is lost before this one has an outcome.
+            engine.history.forget(self._losers)
+            await _uninterrupted(engine, parent, engine.turns.join)
+        for index, child in enumerate(children):
+            if index != self._winner and isinstance(child.error, Exception) and child.unwinding:
+                text = f"a branch that lost a race raised {describe(child.error)} as it unwound"
+                engine.log(f"{self._key}.{index}#unwound", f"warning: {text}")
+        return children[self._winner or 0].unwrap()
+
+    async def _contend(self, index: int, branch: Branch) -> Any:
+        try:
+            return await self._bodies[index](branch)
         finally:
-            if winner is None and not branch.stopped and engine.history.has_intent_under(key):
-                winner = index  # A loser must first get back to the call that it has to settle.
-                await engine.turns.wait_replayed(branch)
+            first = self._winner is None and not (self._replayed or self._is_lost(branch))
+            if first and self._engine.history.has_intent_under(self._key):
+                # The code was edited, and now wins before a loser is back at the call that it has
+                # to settle.
+                self._winner = index
+                await self._engine.turns.wait_replayed(branch)
 
-    def on_end(index: int) -> None:
-        nonlocal winner
-        if winner in (None, index) and not parent.stopped:
-            winner = index
-            for other, child in enumerate(parent.children):
-                if other != index:
-                    losers.add(f"{key}.{other}")
-                    child.stop()
-            engine.history.lose(losers)
+    def _is_lost(self, branch: Branch) -> bool:
+        return branch.stopped or branch.unwinding
 
-    async def perform(_: list[Event]) -> None:
-        await engine.turns.wait_replayed(parent)
+    def _on_end(self, index: int) -> bool:
+        """Whether this end decides the race."""
+        children = self._parent.children
+        if self._decided or self._winner not in (None, index) or self._is_lost(children[index]):
+            return False
+        self._winner, self._decided = index, True
+        self._losers = {f"{self._key}.{other}" for other in range(len(children)) if other != index}
+        self._unsettled = self._engine.turns.stop(children)
+        for branch in self._unsettled:
+            self._engine.waits.discard(branch.step)
+        self._engine.history.lose(self._losers, keep_unfinished=self._replayed)
+        return True
+
+    def _has_settled(self) -> bool:
+        while self._unsettled and self._unsettled[-1].at_rest:
+            self._unsettled.pop()
         # A loser's question, if sent again to a new journal, could be answered after this record.
-        while any(step.startswith(f"{key}.") for step in engine.polling):
-            await trio.sleep(0.001)
-        details = info(winner=winner)
-        engine.conclude(Event("step_completed", key, "ctx.race", len(bodies), None, details))
+        asking = (step.startswith(f"{self._key}.") for step in self._engine.polling)
+        return not self._unsettled and not any(asking)
 
-    contenders = [functools.partial(contend, index) for index in range(len(bodies))]
-    children = await _fork(engine, parent, contenders, on_end)
-    await engine.step(parent, key, "ctx.race", len(bodies), perform)
-    engine.history.forget(losers)
-    return children[winner or 0].unwrap()
+    async def _conclude(self, _: list[Event]) -> None:
+        await self._engine.turns.wait_replayed(self._parent)
+        await self._engine.turns.wait_until(self._parent, self._has_settled)
+        details = info(winner=self._winner, cleanup=True)
+        self._engine.conclude(
+            Event("step_completed", self._key, "ctx.race", len(self._bodies), None, details)
+        )

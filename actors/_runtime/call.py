@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -17,9 +18,10 @@ from actors._errors import OutcomeUnknown, UsageError
 from actors._failure import Failure, describe, sole
 from actors._hash import sha256
 from actors._journal.records import Event, info
+from actors._runtime import leftovers, threads
 from actors._runtime.arguments import Arguments
 from actors._runtime.engine import Engine, failure_info, failure_of
-from actors._runtime.invoke import invoke
+from actors._runtime.invoke import invoke, is_async
 from actors._runtime.tries import Tries
 from actors._runtime.turns import Branch
 from actors._text import storable
@@ -30,20 +32,8 @@ from actors._wire.messages import Deadline
 _NOTHING: Any = object()
 
 
-def recall(
-    engine: Engine, branch: Branch, key: str, tool: Tool[..., Any], args: tuple[Any, ...]
-) -> tuple[Any] | None:
-    """The shortest way through a replay: a result that is next, and needs no conversion."""
-    event = engine.turns.next_recorded(branch, key, tool._settings.name)
-    if event is None or event.kind != "step_completed" or len(args) not in tool._arity:
-        return None
-    if event.digest != codec.digest_flat(args):
-        return None
-    value, declared = codec.decode(event.value or b""), tool._returns
-    if type(value) is not declared and declared is not Any:
-        return None
-    engine.history.release()
-    return (value,)
+class _KeyNotRecorded(BaseException):
+    """Ends a try of an idempotent tool that would get its key before the call is on disk."""
 
 
 class Call:
@@ -71,15 +61,11 @@ class Call:
 
     async def run(self, branch: Branch, key: str) -> Any:
         name = self._settings.name
-        event = self._engine.turns.next_recorded(branch, key, name)
-        if event and event.digest == self._digest:
-            self._engine.history.release()
-        else:
-            recorded = self._engine.history.digest_of(key)
-            if recorded is not None and self._arguments.matches(recorded):
-                self._digest = recorded
-            perform = functools.partial(self.perform, branch, key)
-            event = await self._engine.step(branch, key, name, self._digest, perform)
+        recorded = self._engine.history.digest_of(key)
+        if recorded is not None and self._arguments.matches(recorded):
+            self._digest = recorded
+        perform = functools.partial(self.perform, branch, key)
+        event = await self._engine.step(branch, key, name, self._digest, perform)
         if event.kind == "step_failed":
             raise failure_of(event).as_error()
         if self._value is not _NOTHING:
@@ -105,12 +91,18 @@ class Call:
         engine, settings = self._engine, self._settings
         self._branch, self._key = branch, key
         self._tries = tries = Tries(events)
+        self._on_record = bool(events)  # Whether the log shows that this call has begun.
+        self._tried_here = False
+        self._executing = False  # Whether the tool or its hook is being waited for.
         if tries.arguments is not None:
             self._arguments.adopt(tries.arguments)
         outcome = None
         while outcome is None:
             if tries.answer or (tries.unknown and not settings.idempotent):
                 await engine.turns.wait_replayed(self._branch, settling=True)
+                if self._tried_here and settings.reconcile and leftovers.any_running():
+                    engine.restart()  # The try may still have its effect after the hook has looked.
+                    await engine.freeze(branch)
                 with engine.flight(protected=True):
                     outcome = self._answered(tries.answer) if tries.answer else await self._settle()
                 if outcome is None and tries.unknown:
@@ -128,8 +120,13 @@ class Call:
             else:
                 if not engine.turns.is_open(branch):
                     await engine.turns.wait_open(branch)
-                with engine.flight(protected=not settings.idempotent):
+                if tries.verdict and branch.racing:
+                    await engine.yield_to_overdue_rivals(branch)
+                if branch is engine.root or is_async(self._tool._function):
                     outcome = await self._try()
+                else:  # The wait for a thread comes before the intent and the timeout's clock.
+                    async with threads.places():
+                        outcome = await self._try()
         engine.conclude(outcome)
         engine.notify("failed" if outcome.info else "finished", settings.name, self._key)
 
@@ -150,8 +147,15 @@ class Call:
         await self._engine.freeze(self._branch)
 
     async def _try(self) -> Event | None:
-        if not self._settings.idempotent and not await self._declare_intent():
-            return None
+        if not self._engine.turns.is_open(self._branch):
+            await self._engine.turns.wait_open(self._branch)
+        with self._engine.flight(protected=not self._settings.idempotent):
+            if not self._settings.idempotent and not await self._declare_intent():
+                return None
+            self._tried_here = True
+            return await self._execute()
+
+    async def _execute(self) -> Event | None:
         self._engine.notify("started", self._settings.name, self._key)
         if crashpoints.ARMED:
             self._reach("actor.before_tool")
@@ -161,6 +165,9 @@ class Call:
             value, error = await self._timed(self._settings.timeout)
         if crashpoints.ARMED:
             self._reach("actor.after_tool")
+        if error is not None and isinstance(sole(error), _KeyNotRecorded):
+            await self._record_key()
+            return None
         if error is not None:
             return await self._raised(error)
         if value is _NOTHING:
@@ -177,6 +184,7 @@ class Call:
             raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
         if stored := await self._engine.record(self._branch, intent):
             self._tries.note(intent)
+            self._on_record = True
         return stored
 
     async def _timed(self, timeout_s: float) -> tuple[Any, BaseException | None]:
@@ -192,7 +200,7 @@ class Call:
     async def _capture(
         self, function: Callable[..., Any], abandon: bool, timeout_s: float = math.inf
     ) -> tuple[Any, BaseException | None]:
-        token = current_key.set(self._idempotency_key)
+        token, self._executing = current_key.set(self._idempotency_key), True
         try:
             args, kwargs = self._arguments.fresh()
             call = functools.partial(function, *args, **kwargs)
@@ -205,6 +213,7 @@ class Call:
                 raise sole(error) from None
             return _NOTHING, error
         finally:
+            self._executing = False
             current_key.reset(token)
 
     async def _raised(self, error: BaseException) -> Event | None:
@@ -235,8 +244,9 @@ class Call:
             return self._doubt(f"It ended in {failure_of(last)}" if last else "")
         verdict: Any = _NOTHING
         error: BaseException | None = TimeoutError("it did not answer in time")
-        with trio.move_on_after(self._settings.timeout or limits.RECONCILE_S):
-            verdict, error = await self._capture(self._settings.reconcile, abandon=True)
+        async with threads.places():
+            with trio.move_on_after(self._settings.timeout or limits.RECONCILE_S):
+                verdict, error = await self._capture(self._settings.reconcile, abandon=True)
         if error is not None:
             failure = describe(error)
             return self._doubt(f"Its reconcile hook raised {failure}\n{failure.traceback}")
@@ -281,7 +291,37 @@ class Call:
         self._tries.note(event)
         self._engine.note(event)
 
+    def _owes_record(self) -> bool:
+        """A call that has been dropped is never made again, and a forked process cannot record."""
+        dropped = self._branch.stopped or not self._executing
+        return not (self._on_record or dropped) and os.getpid() == self._engine.pid
+
+    async def _record_key(self) -> None:
+        await self._engine.record(self._branch, self._keyed_event())
+        self._on_record = True
+
+    async def _record_key_if_owed(self) -> None:
+        if self._owes_record():
+            await self._record_key()
+
+    def _keyed_event(self) -> Event:
+        return self._event("step_keyed", self._arguments.encode())
+
     def _idempotency_key(self) -> str:
+        """The key follows from the call's position, so the call is recorded before a tool sees it.
+
+        An edit could otherwise move a call that was cut off, and it would go again under a new key.
+        """
+        if self._owes_record():
+            if (
+                not trio.lowlevel.in_trio_run()
+                or trio.lowlevel.current_trio_token() is not self._engine.token
+            ):
+                threads.run_in_event_loop(self._engine.token, self._record_key_if_owed)
+            elif self._engine.record_now(self._keyed_event()):
+                self._on_record = True
+            else:
+                raise _KeyNotRecorded
         return sha256(f"{self._engine.run.nonce}/{self._key}".encode()).hex()[:32]
 
     def _definition(self) -> str:

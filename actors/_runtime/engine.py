@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import enum
 import math
+import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn, Protocol
@@ -23,7 +24,7 @@ from actors._journal.commands import Append, Command, Reply, Suspend
 from actors._journal.records import Event, Run, info
 from actors._runtime.budget import Allowance
 from actors._runtime.history import Diverged, History
-from actors._runtime.turns import Body, Branch, Stopped, Turns
+from actors._runtime.turns import Body, Branch, Stopped, Turns, is_cleaning_up
 from actors._runtime.waits import Waits
 from actors._text import storable
 from actors._wire.messages import Deadline, Notice, NoticeKind
@@ -33,8 +34,13 @@ OWN_SCOPE = (
     "use ctx.race with ctx.sleep, or the tool's timeout, and ctx.gather for parallel work"
 )
 _SOON_S = 0.5
+_BLOCK_S = 2.0  # Well under the time in which an actor must answer a cancel.
 _HURRY_S = 0.2
 _HURRIED_STEPS = 32
+_DROPPED = (
+    "was not taken. Its branch lost a race while it awaited something outside ctx, or under store "
+    "format 1, and so it cannot clean up with steps."
+)
 _REVERT = "Revert the change, or put it behind ctx.patched."
 
 
@@ -59,7 +65,7 @@ class Halt(enum.IntEnum):
 
 
 # How long idempotent steps in flight may take to finish. The others are always waited for.
-_PATIENCE_S = {Halt.DRAIN: math.inf, Halt.PARK: limits.IDLE_S}
+_PATIENCE_S = {Halt.DRAIN: math.inf, Halt.SUSPEND: limits.IDLE_S, Halt.PARK: limits.IDLE_S}
 
 
 class _Tally:
@@ -100,15 +106,18 @@ class Engine:
         nursery: trio.Nursery,
     ) -> None:
         self.run = run
+        self.pid = os.getpid()
+        self.token = trio.lowlevel.current_trio_token()
         self.history = history
         self.journal = journal
         self.supervisor = supervisor
         self.nursery = nursery
-        self.turns = Turns(history, nursery, self._on_live, self._on_stuck)
+        self.turns = Turns(history, nursery, self._on_live, self._on_stuck, self._expects_news)
         self.waits = Waits()
         self.polling: set[str] = set()  # Steps with a Poll on its way.
-        self.root = Branch()
+        self.root = self.turns.root
         self.allowance = Allowance(self)
+        self.raised = False  # Whether a step has raised an exception in the actor.
         self.diverged_at = ""  # The first step found to differ from the log.
         self._halt = Halt.NONE
         self._halted = trio.Event()
@@ -159,7 +168,11 @@ class Engine:
     async def freeze(self, branch: Branch) -> NoReturn:
         """Leave a branch where it is for good, without running its ``finally`` blocks."""
         await self.turns.wait_forever(branch)
-        raise Stopped
+
+    def restart(self) -> None:
+        """Go on in a new process, once this one and all that it started are dead."""
+        if not self._halt:
+            self.halt(Halt.SUSPEND, Suspend(self.run.number, self.run.attempt, time.time(), []))
 
     async def diverge(self, branch: Branch, key: str, how: str) -> NoReturn:
         self.diverged_at = self.diverged_at or key
@@ -168,14 +181,15 @@ class Engine:
 
     def _on_end(self, root: Branch) -> None:
         if root.error is not None:
-            self._fail(describe(root.error))
+            self.fail(describe(root.error))
         elif not self._left_history("returned"):
             try:
                 self.halt(Halt.END, Event("run_completed", value=codec.encode(root.value)))
             except UsageError as error:
-                self._fail(Failure("UsageError", f"the actor's result cannot be stored: {error}"))
+                self.fail(Failure("UsageError", f"the actor's result cannot be stored: {error}"))
 
-    def _fail(self, failure: Failure) -> None:
+    def fail(self, failure: Failure) -> None:
+        """End the run, unless recorded steps are left: then the code was changed, and it parks."""
         if not self._left_history(f"raised {failure}", failure.traceback):
             self.halt(Halt.END, Event("run_failed", info=failure_info(failure)))
 
@@ -196,11 +210,49 @@ class Engine:
 
     def _on_live(self) -> None:
         self.allowance.start()
+        for patch in self.history.unused_patches.values():
+            self.history.marks.remove(patch.step)
+            self.note(Event("patched", patch.step, patch.name, info=info(withdrawn=True)))
+        self.history.unused_patches.clear()
         if self.run.attempt > 1:
             size, checkpoint = self.history.size, self.history.checkpoint
             self.supervisor.tell(Notice("replayed", str(size), str(checkpoint or "")))
 
+    def _expects_news(self) -> bool:
+        """Whether an outcome is on its way that takes no work: an answer, or a timer that is due."""
+        return bool(self.journal.pending) or (self.waits.next_at() or math.inf) <= time.time()
+
     # Steps.
+
+    def check_may_step(self, branch: Branch, key: str) -> None:
+        """A branch that has lost a race takes steps only to clean up."""
+        if not (branch.stopped or branch.unwinding):
+            return
+        if is_cleaning_up():
+            if branch.may_clean_up and not branch.stopped:
+                return
+            self.log(f"{key}#dropped", f"warning: step {key} {_DROPPED}\n{here()}".rstrip())
+        raise Stopped
+
+    async def yield_to_overdue_rivals(self, branch: Branch) -> None:
+        """Wait while a rival in a race is still acting on what happened during a park.
+
+        Its time came before the approval that ``branch`` waited for, so it gets to finish first.
+        """
+
+        def is_idle(each: Branch) -> bool:
+            return each.ended or each.joining or (each.blocked and each.step in self.waits)
+
+        rivals = [
+            rival
+            for side in branch.lineage()
+            if side.contends and side.parent and not side.overdue
+            for rival in side.parent.children
+            if rival.overdue
+        ]
+        await self.turns.wait_until(
+            branch, lambda: all(is_idle(each) for rival in rivals for each in rival.family())
+        )
 
     async def step(
         self,
@@ -212,17 +264,22 @@ class Engine:
     ) -> Event:
         """A step's outcome. If none is recorded, ``perform`` gets its events so far, and sees to it
         that one will be."""
+        if branch.racing:
+            self.check_may_step(branch, key)
         try:
             known = self.history.claim(key, name, digest)
         except Diverged as how:
             await self.diverge(branch, key, str(how))
         try:
             if isinstance(known, list):
-                await perform(known)
+                await (self._stoppable(branch, perform, known) if branch.racing else perform(known))
                 self._hurry(branch)
+            if branch.stopped:
+                self.waits.discard(key)
             event = await self.turns.wait_outcome(branch, key)
             if crashpoints.ARMED and event is not known:
                 self.reach("actor.after_record", key, name)
+            self.raised |= event.kind == "step_failed" or branch.racing
             return event
         except trio.Cancelled:
             await self.interrupted(branch)
@@ -230,10 +287,19 @@ class Engine:
         finally:
             self.waits.discard(key)
 
+    async def _stoppable(
+        self, branch: Branch, perform: Callable[[list[Event]], Awaitable[None]], events: list[Event]
+    ) -> None:
+        try:
+            with trio.CancelScope() as branch.work, contextlib.suppress(Stopped):
+                await perform(events)
+        finally:
+            branch.work = None
+
     async def interrupted(self, branch: Branch) -> None:
-        """A wait was cancelled. Only a lost race may do that."""
-        if not branch.stopped:
-            self._fail(Failure("UsageError", OWN_SCOPE, here()))
+        """A wait was cancelled by a scope of the user's."""
+        if not self.turns.closed:
+            self.fail(Failure("UsageError", OWN_SCOPE, here()))
             await self.freeze(branch)
 
     def flight(self, *, protected: bool) -> contextlib.AbstractContextManager[None]:
@@ -257,6 +323,20 @@ class Engine:
 
     def note(self, event: Event, on_reply: Callable[[Reply], None] = lambda reply: None) -> None:
         self.send(Append(self.run.number, self.run.attempt, event), on_reply)
+
+    def log(self, mark: str, text: str) -> None:
+        """Add a line to the run's log, unless one with this mark is there."""
+        if mark not in self.history.marks and len(self.journal.pending) < limits.UNSENT_LOG_LINES:
+            line = storable(text)
+            self.note(Event("log", mark, info=info(text=line)))
+            self.notify("log", line)
+
+    def record_now(self, event: Event) -> bool:
+        """Block the event loop until an event is on disk. False if the journal does not answer soon."""
+        replies: list[Reply] = []
+        self.note(event, replies.append)
+        self.journal.wait_for(lambda: bool(replies), _BLOCK_S)
+        return bool(replies)
 
     def conclude(self, event: Event) -> None:
         """Record an outcome. Its branch gets it once it is on disk."""

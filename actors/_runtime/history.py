@@ -8,8 +8,6 @@ from itertools import chain
 
 from actors._journal.records import OUTCOMES, Event
 
-_MARKS = frozenset({"log", "patched"})
-
 
 class Diverged(Exception):
     """The code no longer takes the steps that the log records."""
@@ -23,7 +21,10 @@ class History:
         self.outcomes: deque[Event] = deque()  # In journal order; live ones join at the end.
         self.recorded: dict[str, Event] = {}
         self.unfinished: dict[str, list[Event]] = {}  # The events so far of steps with no outcome.
-        self.marks: set[str] = set()
+        self.marks: set[str] = set()  # Of log lines that are written, and patches that are taken.
+        # Patches that were taken, with no step recorded after them. The code that took one may have
+        # been rolled back since, so it counts only if this attempt asks for it too.
+        self.unused_patches: dict[str, Event] = {}
         self.reached = 0  # The seq of the outcome last released.
         self._lost: set[str] = set()  # Branches that lost a race.
         self._load(newest_first)
@@ -34,6 +35,7 @@ class History:
     def _load(self, newest_first: Iterable[Event]) -> None:
         checkpointed: set[str] = set()
         decided: set[str] = set()
+        patches: set[str] = set()
         recorded, keep = self.recorded, self.outcomes.appendleft
         for event in newest_first:
             step, kind = event.step, event.kind
@@ -50,10 +52,23 @@ class History:
                     checkpointed.add(step)
                 elif event.name == "ctx.race":
                     decided.add(step)
-            elif kind in _MARKS:
+            elif kind == "log":
                 self.marks.add(step)
+            elif kind == "patched":
+                if step not in patches:
+                    patches.add(step)
+                    self._load_patch(event)
             elif not _under(step, decided):
                 self.unfinished.setdefault(step, []).insert(0, event)
+
+    def _load_patch(self, latest: Event) -> None:
+        """Called while only the events that are newer than this one have been loaded."""
+        if latest.details().get("withdrawn"):
+            return
+        self.marks.add(latest.step)
+        prefix, dot, position = latest.step.partition("#")[0].rpartition(".")
+        if not self.goes_beyond(f"{prefix}{dot}{int(position) + 1}"):
+            self.unused_patches[latest.step] = latest
 
     @property
     def consumed(self) -> bool:
@@ -103,15 +118,27 @@ class History:
         self.head()
         return any(_follows(key.split("."), here) for key in chain(self.unfinished, self.recorded))
 
-    def lose(self, branches: set[str]) -> None:
-        """Nobody will ask for what these branches recorded, or are about to."""
+    def is_decided(self, race: str) -> bool:
+        """Whether an outcome is recorded for this race, or for one that it is inside."""
+        while race:
+            if (outcome := self.recorded.get(race)) and outcome.name == "ctx.race":
+                return True
+            race = race.rpartition(".")[0]
+        return False
+
+    def lose(self, branches: set[str], *, keep_unfinished: bool) -> None:
+        """Nobody will ask for what these branches recorded, or are about to.
+
+        In a race that ``is_decided``, an unfinished step is one that a loser took as it unwound.
+        """
         self._lost |= branches
-        for step in [step for step in self.unfinished if _under(step, branches)]:
-            del self.unfinished[step]
+        if not keep_unfinished:
+            for step in [step for step in self.unfinished if _under(step, branches)]:
+                del self.unfinished[step]
 
     def forget(self, branches: set[str]) -> None:
-        """The race is recorded as over, so no more can come from these branches."""
-        self._lost -= branches
+        """The race is over, so what is recorded in these branches from now on is their cleanup."""
+        self._lost = {lost for lost in self._lost - branches if not _under(lost, branches)}
 
     def leftover(self) -> Event:
         """The first recorded step that the code has not taken."""

@@ -19,6 +19,9 @@ from actors._runtime.threads import in_thread
 if TYPE_CHECKING:
     import asyncio
 
+loop_idents: set[int] = set()  # Of the thread that runs asyncio tools, once there is one.
+_tool_tasks: set[asyncio.Task[Any]] = set()  # Those that a step is waiting for.
+
 
 async def invoke(
     call: functools.partial[Any],
@@ -35,7 +38,7 @@ async def invoke(
     stops a thread.
     """
     deadline = timeout_s if timeout_s == math.inf else trio.current_time() + timeout_s
-    if _is_async(call.func):
+    if is_async(call.func):
         result = call()
     else:
         result = await in_thread(call, abandon=abandon, alone=alone)
@@ -52,7 +55,7 @@ async def invoke(
     return late
 
 
-def _is_async(function: object) -> bool:
+def is_async(function: object) -> bool:
     if type(function) is FunctionType:
         return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     return inspect.iscoroutinefunction(function)
@@ -64,8 +67,19 @@ def _loop() -> asyncio.AbstractEventLoop:
     import asyncio
 
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="asyncio tools", daemon=True).start()
+    thread = threading.Thread(target=loop.run_forever, name="asyncio tools", daemon=True)
+    thread.start()
+    loop_idents.add(thread.ident or 0)
     return loop
+
+
+def has_stray_tasks() -> bool:
+    """Whether the asyncio loop has a task that is not itself a tool."""
+    if not loop_idents:
+        return False
+    import asyncio
+
+    return not asyncio.all_tasks(_loop()) <= _tool_tasks
 
 
 async def _on_asyncio(coroutine: Awaitable[Any]) -> Any:
@@ -74,6 +88,8 @@ async def _on_asyncio(coroutine: Awaitable[Any]) -> Any:
 
     def begin() -> None:
         tasks.append(loop.create_task(outcome.acapture(lambda: coroutine)))
+        _tool_tasks.add(tasks[0])
+        tasks[0].add_done_callback(_tool_tasks.discard)
         tasks[0].add_done_callback(lambda _: token.run_sync_soon(finished.set))
 
     loop.call_soon_threadsafe(begin, context=contextvars.copy_context())

@@ -4,20 +4,17 @@ from trio import current_effective_deadline
 from trio.lowlevel import current_task
 
 from actors._runtime import branching, iterating, talk
-from actors._runtime.call import Call, recall
+from actors._runtime.call import Call
 from actors._runtime.engine import OWN_SCOPE
-from actors._runtime.turns import Stopped
 from actors._runtime.waits import Wait
 
 __all__ = [
     "OWN_SCOPE",
     "Call",
-    "Stopped",
     "Wait",
     "branching",
     "current_effective_deadline",
     "current_task",
     "iterating",
-    "recall",
     "talk",
 ]

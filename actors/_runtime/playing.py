@@ -12,6 +12,7 @@ from actors._errors import UsageError
 from actors._journal.commands import Suspend
 from actors._journal.records import Event
 from actors._journal.rules import parking
+from actors._runtime import unawaited
 from actors._runtime.engine import Engine
 from actors._runtime.turns import Branch
 
@@ -30,4 +31,5 @@ async def play(module: ModuleType, engine: Engine) -> Event | Suspend | None:
         input = codec.decode(engine.history.input)
         return await actor(Context(engine, branch), **actor._bind(input))
 
+    unawaited.watch()
     return await engine.play(body)

@@ -47,7 +47,7 @@ async def expect(engine: Engine, branch: Branch, what: Expect, timeout_s: float 
     step = what.step
 
     async def perform(events: list[Event]) -> None:
-        await engine.turns.wait_open(branch)
+        await engine.turns.wait_open(branch, only_waits=True)
         deadline = math.inf if timeout_s is None else 0
         if timeout_s:
             deadline = engine.deadline(step.key, step.name, events, timeout_s, step.digest)

@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
@@ -15,6 +15,8 @@ from actors import _limits as limits
 
 _BRIEF_S = 0.025  # Long enough for a quick tool on a busy machine.
 _idle: list[_Worker] = []
+_blocking: list[_Job] = []  # The job for which the event loop is blocked, if there is one.
+idents: set[int] = set()  # Of all these threads.
 
 
 class _Job:
@@ -27,6 +29,12 @@ class _Job:
         self.call, self.context = call, contextvars.copy_context()
         self.done = threading.Lock()
         self.done.acquire()
+
+    def unblock(self) -> None:
+        try:  # noqa: SIM105 (every sync step comes this way, and `suppress` is not free)
+            self.done.release()
+        except RuntimeError:  # It was released already.
+            pass
 
 
 class _Worker:
@@ -41,6 +49,7 @@ class _Worker:
         self._go.release()
 
     def _work(self) -> None:
+        idents.add(threading.get_ident())
         while self._go.acquire() and (job := self._job):
             try:
                 job.value = job.context.run(job.call)
@@ -48,13 +57,14 @@ class _Worker:
                 job.error = error
             job.over, self._job = True, None
             _idle.append(self)
-            job.done.release()
+            job.unblock()
             if job.wake:  # Read after `over` is set, so one of the two sides sees the other.
                 job.wake()
 
 
 @functools.cache
-def _limiter() -> trio.CapacityLimiter:
+def places() -> trio.CapacityLimiter:
+    """A branch that has siblings holds one of these while it uses a thread."""
     return trio.CapacityLimiter(limits.TOOL_THREADS)
 
 
@@ -63,16 +73,31 @@ async def in_thread(call: Callable[[], Any], *, abandon: bool, alone: bool) -> A
     nobody up by blocking for a moment."""
     job = _Job(call)
     if alone:
-        (_idle.pop() if _idle else _Worker()).give(job)
-        if not job.done.acquire(timeout=_BRIEF_S):
-            await _wait(job, abandon)
-    else:
-        async with _limiter():
-            (_idle.pop() if _idle else _Worker()).give(job)
-            await _wait(job, abandon)
+        _blocking.append(job)
+    (_idle.pop() if _idle else _Worker()).give(job)
+    if alone:
+        job.done.acquire(timeout=_BRIEF_S)
+        _blocking.remove(job)
+    if not (alone and job.over):
+        await _wait(job, abandon)
     if job.error is not None:
         raise job.error
     return job.value
+
+
+def run_in_event_loop(token: trio.lowlevel.TrioToken, work: Callable[[], Awaitable[None]]) -> None:
+    """From another thread: run ``work`` in the event loop, and wait for it."""
+    for job in _blocking.copy():
+        job.unblock()
+    done = threading.Event()
+
+    async def run() -> None:
+        await work()
+        done.set()
+
+    # Not trio.from_thread, which refuses a thread that runs a trio loop of its own.
+    token.run_sync_soon(trio.lowlevel.spawn_system_task, run)
+    done.wait()
 
 
 async def _wait(job: _Job, abandon: bool) -> None:
@@ -83,6 +108,8 @@ async def _wait(job: _Job, abandon: bool) -> None:
             token.run_sync_soon(finished.set)
 
     job.wake = wake
-    if not job.over:
+    if job.over:
+        await trio.lowlevel.cancel_shielded_checkpoint()
+    else:
         with trio.CancelScope(shield=not abandon):
             await finished.wait()

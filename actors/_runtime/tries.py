@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from actors import _limits as limits
 from actors._journal.records import Event
 
+_WITH_ARGUMENTS = ("step_started", "step_keyed", "approval_requested")
+
 
 class Tries:
     def __init__(self, events: Iterable[Event]) -> None:
@@ -22,7 +24,7 @@ class Tries:
             self.note(event)
 
     def note(self, event: Event) -> None:
-        if self.arguments is None and event.kind in ("step_started", "approval_requested"):
+        if self.arguments is None and event.kind in _WITH_ARGUMENTS:
             self.arguments = event.value
         match event.kind:
             case "step_started" | "step_in_doubt":

@@ -29,6 +29,9 @@ class Waits:
     def __bool__(self) -> bool:
         return bool(self._waits)
 
+    def __contains__(self, step: str) -> bool:
+        return step in self._waits
+
     def add(self, step: str, wait: Wait) -> None:
         self._waits[step] = wait
         self.nudge()

@@ -118,3 +118,20 @@ def test_c16_an_edit_that_breaks_the_import_blocks_the_run_until_it_is_mended(ri
 
     rig.app(ORIGINAL, "broken.py")
     assert run.resume().result() == rig.ledger() == ALL
+
+
+def test_a_patch_that_was_rolled_back_before_it_took_a_step_is_forgotten(rig):
+    new_step = '    if await ctx.patched("screen"): await ctx.call(screen)\n'
+    patched = (
+        ORIGINAL.replace(PAY, new_step + PAY) + "@tool(idempotent=True)\ndef screen(): CRASH\n"
+    )
+    rig.app(patched.replace("CRASH", "os._exit(1)"), "rollback.py")
+    run = rig.begin("trip", "rollback.py")
+    assert run.parked()["reason"] == "crash_loop"
+    rig.app(ORIGINAL, "rollback.py")
+    assert run.resume().parked()["reason"] == "in_doubt"
+
+    rig.app(patched.replace("CRASH", "note('screen')"), "rollback.py")
+    rig.api.resolve(run.id, done=None)
+    assert run.resume().result() == ALL
+    assert rig.ledger() == ALL

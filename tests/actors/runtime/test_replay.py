@@ -40,16 +40,23 @@ class World:
     def wait_briefly(self):
         """The answer never comes that soon."""
 
+    def wait_for(self, answered, at_most_s):
+        if self.chance.random() < 0.8:  # Otherwise the journal is being replaced.
+            self.flush()
+
     def tell(self, message):
         raise AssertionError(f"nobody watches, and no tool has a timeout: {message}")
 
     async def commit(self):
         while True:
             await trio.sleep(self.chance.random())
-            while self.pending:
-                event, on_reply = self.pending.popleft()
-                self.log.append(replace(event, seq=len(self.log) + 1))
-                on_reply(Reply(seq=len(self.log)))
+            self.flush()
+
+    def flush(self):
+        while self.pending:
+            event, on_reply = self.pending.popleft()
+            self.log.append(replace(event, seq=len(self.log) + 1))
+            on_reply(Reply(seq=len(self.log)))
 
     def play(self, program):
         async def main():
@@ -58,7 +65,6 @@ class World:
                 engine = Engine(RUN, History(reversed(self.log)), self, self, nursery)
                 last = await engine.play(lambda root: self.actor(Context(engine, root), program))
                 engine.turns.closed = True
-                engine.root.stop()
                 nursery.cancel_scope.cancel()
             return last
 
@@ -90,11 +96,22 @@ class World:
                         seen.append(await ctx.map(step, [len(seen)] * 3, limit=2))
                     elif kind == "iterate":
                         seen.append(await ctx.iterate(count, []))
+                    elif kind == "finally":
+                        await guarded(ctx, *parts)
                     else:
                         seen.append(await getattr(ctx, kind)(*branches))
                 except ToolError as error:
                     seen.append(str(error))
             return len(seen)
+
+        async def guarded(ctx, body, *cleanups):
+            mark = len(seen)
+            try:
+                await walk(ctx, body)
+            finally:
+                seen.append(f"left {mark}")
+                for cleanup in cleanups:
+                    await walk(ctx, cleanup)
 
         async def count(ctx, state):
             state = [*state, str(ctx.uuid()), await ctx.call(step, state)]
@@ -109,7 +126,7 @@ nodes = st.recursive(
     leaves,
     lambda inner: st.builds(
         lambda kind, parts: (kind, *parts),
-        st.sampled_from(["gather", "race"]),
+        st.sampled_from(["gather", "race", "race", "finally"]),
         st.lists(st.lists(inner, max_size=3), min_size=1, max_size=3),
     ),
     max_leaves=12,
