@@ -1,4 +1,4 @@
-"""The app whose runs are in store_1.sql. Its steps must stay as they are, or those runs diverge."""
+"""Runs in every status, as the format 1 fixtures hold them. Its steps must stay as they are."""
 
 import datetime as dt
 import os
