@@ -9,6 +9,9 @@ from actors._journal.records import App, Code, Event, ProcessId, Run
 from actors._wire.messages import Message, Notice
 
 SOCKET = "control.sock"
+# Raised when a client and a supervisor of different releases would misread each other. `Halt` and
+# `Survey` work across versions, so that an older daemon can be seen and stopped.
+VERSION = 2
 
 Environment = dict[bytes, bytes]
 
@@ -22,6 +25,12 @@ class Options(msgspec.Struct, kw_only=True):
     temporary: bool = False  # Remove the store's folder on the way out.
     max_actors: int | None = None
     app: App | None = None  # What its founder is about to run, so that a spawner can start at once.
+
+
+class Hello(Message, frozen=True):
+    """A client's first words, which have no answer. Version 1 did not say them."""
+
+    version: int
 
 
 class Wait(Named, frozen=True):
@@ -63,7 +72,7 @@ class Reload(Message, frozen=True):
     """Answered when a daemon has taken up its configuration and code anew, or refused to."""
 
 
-Question = ClientCommand | Wait | Identify | Hold | Forget | Survey | Leave | Halt | Reload
+Question = ClientCommand | Hello | Wait | Identify | Hold | Forget | Survey | Leave | Halt | Reload
 
 
 class Ask(msgspec.Struct, array_like=True):
@@ -76,6 +85,13 @@ class Welcome(Message, frozen=True):
     pid: int
     daemon: bool = False
     error: str = ""
+    version: int = VERSION
+
+
+class HeardWelcome(Welcome, tag="Welcome", frozen=True):
+    """As a client reads it. Version 1 did not send its version."""
+
+    version: int = 1
 
 
 class Answer(Message, frozen=True):
@@ -96,7 +112,7 @@ class Progress(Message, frozen=True):
     notice: Notice
 
 
-ToClient = Welcome | Answer | Progress
+ToClient = HeardWelcome | Answer | Progress
 
 
 class Report(Message, frozen=True):

@@ -1,5 +1,5 @@
-"""Moving a store that nothing is using. The source is only read, and the destination is filled,
-recovered and checked in one transaction."""
+"""Moving a store that nothing is using. The destination is filled, recovered and checked in one
+transaction. Only then is the source marked, as `retiring` tells, and its runs stay as they are."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from actors import _sweep
 from actors._errors import StoreError, UsageError
-from actors._journal import audit, claiming, tables
+from actors._journal import audit, claiming, retiring, sqlite, tables
 from actors._journal.address import Address
 from actors._journal.commands import Release, Request
 from actors._journal.records import Run
-from actors._journal.shared import SharedStore
+from actors._journal.shared import SharedStore, host_names
 from actors._journal.store import Store, Unavailable, decode_run
 from actors._journal.transaction import Transaction
 
@@ -31,6 +31,14 @@ class Moved(NamedTuple):
     released: int
 
 
+def retires(source: Address) -> bool:
+    """Whether migrating it marks it. A backup is there to be restored again, and a file that
+    cannot be written cannot be served either."""
+    if source.url:
+        return True
+    return os.access(source.path, os.W_OK) and not sqlite.is_backup(source.path)
+
+
 def migrate(source: Address, destination: Address) -> Moved:
     if source == destination:
         raise UsageError(f"the source and the destination are both {source.name}")
@@ -42,22 +50,46 @@ def migrate(source: Address, destination: Address) -> Moved:
                 new = destination.open(write=False)
                 with contextlib.closing(new), new.transaction(write=False):
                     _refuse_runs(new, destination)
-            old = stack.enter_context(_opened(source, write=False))
-            stack.enter_context(_alone(old, source, write=False))
-            new = stack.enter_context(_opened(destination, write=True))
-            stack.enter_context(_alone(new, destination, write=True))
-            _refuse_runs(new, destination)
-            return _move(old, new)
+            stack.enter_context(_locked(source))
+            marking = retires(source)
+            old = stack.enter_context(contextlib.closing(_open_source(source, write=marking)))
+            with contextlib.ExitStack() as source_transaction:
+                source_transaction.enter_context(_alone(old, source, write=marking))
+                retiring.check(old, source.name, moving_to=destination.name)
+                stack.enter_context(_locked(destination))
+                new = stack.enter_context(contextlib.closing(destination.open(write=True)))
+                with _alone(new, destination, write=True):
+                    _refuse_runs(new, destination)
+                    moved = _move(old, new)
+                    if marking:
+                        old.upgrade()  # An older release knows no mark, but refuses the format.
+                        retiring.retire(old, destination.name, finished=False)
+                    source_transaction.close()
+            if marking:
+                # The runs have moved, and the first mark already keeps writers out.
+                with contextlib.suppress(Unavailable), old.transaction(write=True):
+                    retiring.retire(old, destination.name, finished=True)
+            return moved
     except UsageError:
         raise
     except (Unavailable, ValueError) as error:
         raise StoreError(
-            f"cannot migrate {source.name} to {destination.name}: {error}; the source is unchanged"
+            f"cannot migrate {source.name} to {destination.name}: {error}; "
+            "the source's runs are unchanged"
         ) from None
 
 
+def _open_source(source: Address, *, write: bool) -> Store:
+    """As it is, so that a migration which fails has not even upgraded it."""
+    if not source.url:
+        return sqlite.SqliteStore(source.path, write=write, as_is=True)
+    from actors._journal.postgres import PostgresStore
+
+    return PostgresStore(source.url, source.path, write=write, as_is=True)
+
+
 @contextlib.contextmanager
-def _opened(address: Address, *, write: bool) -> Iterator[Store]:
+def _locked(address: Address) -> Iterator[None]:
     """With the locks that a supervisor on this host would need."""
     address.prepare()
     with contextlib.ExitStack() as stack:
@@ -71,7 +103,7 @@ def _opened(address: Address, *, write: bool) -> Iterator[Store]:
                     )
                 time.sleep(0.01)
             stack.callback(os.close, lock)
-        yield stack.enter_context(contextlib.closing(address.open(write=write)))
+        yield
 
 
 @contextlib.contextmanager
@@ -92,7 +124,7 @@ def _refuse_runs(store: Store, address: Address) -> None:
 
 def _refuse_hosts(store: Store, address: Address) -> None:
     if isinstance(store, SharedStore) and (leases := store.leases()):
-        names = ", ".join(sorted(host.partition("/")[0] for host in leases))
+        names = host_names(leases)
         raise StoreError(
             f"{address.name} is in use by these hosts: {names}; run 'perdure stop' on each, "
             f"or if they are dead, wait {math.ceil(max(leases.values()))} s for their leases to end"

@@ -15,10 +15,19 @@ from msgspec.structs import replace
 from actors import _os
 from actors._errors import StoreError
 from actors._journal import postgres_session as session
+from actors._journal import postgres_upgrading, retiring
 from actors._journal.commands import Due
-from actors._journal.records import Event, Run, code_key, host_key
+from actors._journal.records import FORMAT, Event, Run, code_key, host_key
 from actors._journal.shared import News, SharedStore
-from actors._journal.store import EVENT_COLUMNS, SEQ_BITS, Store, decode_run, event_row
+from actors._journal.store import (
+    EVENT_COLUMNS,
+    EVENT_FIELDS,
+    SEQ_BITS,
+    Order,
+    Store,
+    decode_run,
+    event_row,
+)
 
 _NOW = "extract(epoch FROM clock_timestamp())::float8"
 _ME = "current_setting('perdure.host')"
@@ -27,6 +36,18 @@ _LOOK_AGAIN_S = 10.0  # How long a host passes over code that it could not load.
 _NEWS_KEPT = 10_000
 _NEWS_A_NOTICE = 4  # A payload holds 8,000 bytes, and an id up to 1,536.
 _COPY_FROM_ROWS = 3
+_PAGE_EVENTS = 1000
+_PAGE_BYTES = 1 << 20
+# A page ends with the event that takes it to its size. The server knows the length of a value
+# without reading it, so the values beyond the page cost nothing.
+_PAGE = f"""
+SELECT {EVENT_FIELDS}, pos, through FROM (
+    SELECT *, sum(size) OVER (ORDER BY pos {{order}} ROWS UNBOUNDED PRECEDING) AS through FROM (
+        SELECT *, coalesce(octet_length(value), 0) + coalesce(octet_length(info), 0) AS size
+        FROM events WHERE pos > ? AND pos < ? AND ? IN ('', kind) ORDER BY pos {{order}} LIMIT ?
+    ) sized
+) summed WHERE through - size < {_PAGE_BYTES} ORDER BY pos {{order}}
+"""
 
 _found: set[str] = set()
 
@@ -55,8 +76,9 @@ class PostgresStore(SharedStore):
         f" (SELECT code FROM lacking WHERE host = {_ME} AND at > {_NOW} - {_LOOK_AGAIN_S})"
     )
 
-    def __init__(self, url: str, path: str, *, write: bool) -> None:
-        """A writer must hold this host's journal lock."""
+    def __init__(self, url: str, path: str, *, write: bool, as_is: bool = False) -> None:
+        """A writer must hold this host's journal lock. It upgrades an older store and refuses one
+        that has been migrated, unless it is to take the store ``as_is``."""
         super().__init__(path)
         self.host = host_key(path, _os.boot_id())
         self._url, self._write = url, write
@@ -65,6 +87,24 @@ class PostgresStore(SharedStore):
         self._news: deque[News] = deque(maxlen=_NEWS_KEPT)
         with self._translated():
             self._connection()
+        if write and not as_is:
+            try:
+                self._take_up()
+            except BaseException:
+                self.close()
+                raise
+
+    def _take_up(self) -> None:
+        with self.transaction(write=True):
+            migrated = retiring.check(self, self._url)
+            self.upgrade()
+            if migrated:
+                retiring.clear(self)
+
+    def upgrade(self) -> None:
+        if self.format < FORMAT:
+            postgres_upgrading.upgrade(self._connection(), self.host)
+            self.format = FORMAT
 
     # The connection.
 
@@ -74,8 +114,10 @@ class PostgresStore(SharedStore):
             with session.closing_on_error(db):
                 if self._write:
                     session.become_writer(db, self._url, self.host)
+                    db.execute(postgres_upgrading.DECLARE_FORMAT.encode())
                 else:
                     session.become_reader(db)
+                self.format = postgres_upgrading.format_of(db)
             self._db, self._backend = db, db.info.backend_pid
             db.add_notify_handler(lambda notice: self._hear(notice.pid, notice.payload))
         return self._db
@@ -153,6 +195,16 @@ class PostgresStore(SharedStore):
             for row in rows:
                 copy.write_row(row)
 
+    def _events(self, low: int, high: int, limit: int, kind: str, order: Order) -> Iterator[Event]:
+        while (count := min(limit, _PAGE_EVENTS)) > 0:
+            rows = list(self.execute(_PAGE.format(order=order), (low, high, kind, count)))
+            yield from (Event(*row[:-2]) for row in rows)
+            last, size = rows[-1][-2:] if rows else (0, 0)
+            if len(rows) < count and size < _PAGE_BYTES:
+                return
+            limit -= len(rows)
+            low, high = (last, high) if order == "ASC" else (low, last)
+
     def integrity(self) -> list[str]:
         return []  # The server checks its own pages as it reads them.
 
@@ -218,6 +270,9 @@ class PostgresStore(SharedStore):
             " DO UPDATE SET lease_until = excluded.lease_until, daemon = excluded.daemon",
             (self.host, lease_s, daemon),
         )
+        # The store may have moved while this host was frozen. A migration locks the table of
+        # hosts, so by now it has either seen this lease or left its mark.
+        retiring.check(self, self._url, overridable=False)
 
     def tidy(self) -> None:
         self.execute(f"DELETE FROM hosts WHERE lease_until < {_NOW} - 3600")

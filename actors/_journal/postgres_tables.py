@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable
 from actors._journal.postgres import PostgresStore
 from actors._journal.records import code_key, host_key
 from actors._journal.store import decode_run
-from actors._journal.tables import TABLES, Row, Table, Tables
+from actors._journal.tables import Row, Table, Tables
 
 _SEQUENCE = "pg_get_serial_sequence('runs', 'number')"
 
@@ -18,7 +18,7 @@ class PostgresTables(Tables):
         self.store.execute("SET LOCAL lock_timeout = '5s'")
         self.store.execute("SET LOCAL statement_timeout = 0")
         self.store.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-        names = ", ".join(table.name for table in TABLES)
+        names = ", ".join(table.name for table in self.present())
         self.store.execute(f"LOCK TABLE hosts, {names} IN EXCLUSIVE MODE")
 
     def rows(self, table: Table) -> Generator[Row]:

@@ -8,7 +8,7 @@ import msgspec
 
 from actors._hash import sha256
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["queued", "running", "waiting", "parked", "completed", "failed", "cancelled"]
 FINISHED = frozenset({"completed", "failed", "cancelled"})

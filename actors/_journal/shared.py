@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Iterable
 
 from actors._journal.records import Run
 from actors._journal.store import Store
 
 News = tuple[int, list[str] | None]  # A run's number, and `Changed.news`.
+
+
+def host_names(hosts: Iterable[str]) -> str:
+    """For a message: the names that their operators know these hosts by."""
+    return ", ".join(sorted({host.partition("/")[0] for host in hosts}))
 
 
 class SharedStore(Store):

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from actors._errors import StoreError
+from actors._journal import retiring, upgrading
 from actors._journal.records import FORMAT
 from actors._journal.store import Store, Unavailable
 
@@ -17,9 +18,9 @@ _APPLICATION_ID = int.from_bytes(b"PRDR")
 _REMEMBERED_RUNS = 2000
 _RECLAIMED_PAGES = 32_768  # At once: more than a batch of pruning frees.
 _WRITER_WAITS_MS = 200
+# Of format 1. What later formats add is in `upgrading`.
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
 CREATE TABLE runs (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
     tenant TEXT NOT NULL, id TEXT NOT NULL, actor TEXT NOT NULL, created REAL NOT NULL,
@@ -50,8 +51,9 @@ CREATE TABLE outputs (run INTEGER PRIMARY KEY, data BLOB NOT NULL);
 
 
 class SqliteStore(Store):
-    def __init__(self, path: str, *, write: bool) -> None:
-        """A writer must hold the store's journal lock."""
+    def __init__(self, path: str, *, write: bool, as_is: bool = False) -> None:
+        """A writer must hold the store's journal lock. It upgrades an older store and refuses one
+        that has been migrated, unless it is to take the store ``as_is``."""
         super().__init__(path)
         self._sole_writer = write
         self._shrunk = False
@@ -67,6 +69,8 @@ class SqliteStore(Store):
             )
             try:
                 self._configure(write)
+                if write and not as_is:
+                    self._take_up()
             except BaseException:
                 self._db.close()
                 raise
@@ -82,8 +86,8 @@ class SqliteStore(Store):
 
     def _configure(self, write: bool) -> None:
         (application,) = self._one("PRAGMA application_id")
-        (version,) = self._one("PRAGMA user_version")
-        _check_identity(self.path, application, version)
+        (self.format,) = self._one("PRAGMA user_version")
+        _check_identity(self.path, application, self.format)
         if write:
             self._one("PRAGMA journal_mode = WAL")
             self._one("PRAGMA synchronous = FULL")
@@ -91,6 +95,17 @@ class SqliteStore(Store):
             # A sync that need not grow the file takes half as long, so reuse the log early.
             self._one("PRAGMA wal_autocheckpoint = 256")
             self._one(f"PRAGMA journal_size_limit = {16 << 20}")
+
+    def _take_up(self) -> None:
+        if retiring.check(self, self.path) or self.format < FORMAT:
+            with self.transaction(write=True):
+                self.upgrade()
+                retiring.clear(self)
+
+    def upgrade(self) -> None:
+        for statement in upgrading.statements("sqlite", self.format):
+            self.execute(statement)
+        self.format = FORMAT
 
     def execute(self, sql: str, parameters: Sequence[object] = ()) -> Iterable[Any]:
         return self._db.execute(sql, parameters)
@@ -138,9 +153,18 @@ def copy(path: str, to: str) -> tuple[int, int]:
     with _translated():
         with contextlib.closing(SqliteStore(path, write=False)) as store:
             store.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(to),))
+        with contextlib.closing(sqlite3.connect(to, isolation_level=None)) as db:
+            db.execute("PRAGMA journal_mode = MEMORY")  # A draft keeps no file beside it.
+            db.execute("DELETE FROM marks WHERE key = ?", (retiring.KEY,))  # A backup is for use.
         with contextlib.closing(SqliteStore(to, write=False)) as store:
             runs, events = store._one("SELECT (SELECT count(*) FROM runs), count(*) FROM events")
     return runs, events
+
+
+def is_backup(path: str) -> bool:
+    """A backup has no write-ahead log, and the first writer to open a store gives it one."""
+    with _translated(), contextlib.closing(SqliteStore(path, write=False)) as store:
+        return bool(store._one("PRAGMA journal_mode")[0] != "wal")
 
 
 @contextlib.contextmanager
@@ -214,7 +238,7 @@ def _lay_out(path: str) -> None:
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF;"
-            f"{_SCHEMA} PRAGMA journal_mode = WAL;"
+            f"{_SCHEMA} {'; '.join(upgrading.statements('sqlite', 1))}; PRAGMA journal_mode = WAL;"
         )
 
 

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -20,9 +20,12 @@ from actors._journal.rules import due_at, lane_of
 # An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
 SEQ_BITS = 32
 _SEQ_MASK = (1 << SEQ_BITS) - 1
-_EVENT = f"SELECT kind, step, name, digest, value, info, pos & {_SEQ_MASK}, time FROM events"
+EVENT_FIELDS = f"kind, step, name, digest, value, info, pos & {_SEQ_MASK}, time"  # Of an Event.
+_EVENT = f"SELECT {EVENT_FIELDS} FROM events"
 EVENT_COLUMNS = "pos, op, time, kind, step, name, digest, info, value"
 _RUN = "SELECT number, state FROM runs"
+
+Order = Literal["ASC", "DESC"]
 
 decode_run = msgspec.json.Decoder(Run).decode
 
@@ -53,6 +56,7 @@ class Store(abc.ABC):
     """It remembers the runs that it has lately read or written, and their last seqs. An engine
     calls ``forget`` whenever those may no longer be what is stored."""
 
+    format: int  # Only a reader's, or that of a migration's source, can be an older one.
     _placing: tuple[str, ...] = ("status", "due_at", "held", "lane", "family", "expires_at")
     _eligible = "1 = 1"  # Of the runs that are due, those that this host may start.
     _locking = ""  # Ends each query for runs.
@@ -76,6 +80,10 @@ class Store(abc.ABC):
     @abc.abstractmethod
     def integrity(self) -> list[str]:
         """What the engine finds wrong with its own files."""
+
+    @abc.abstractmethod
+    def upgrade(self) -> None:
+        """Bring it to the current format, as part of the write transaction that is open."""
 
     @abc.abstractmethod
     def close(self) -> None: ...
@@ -239,13 +247,16 @@ class Store(abc.ABC):
         return Event(*row) if row else None
 
     def events_after(self, number: int, seq: int, limit: int, kind: str = "") -> Iterator[Event]:
-        where = "pos > ? AND pos < ? AND ? IN ('', kind) ORDER BY pos LIMIT ?"
-        rows = self.execute(f"{_EVENT} WHERE {where}", (*_span(number, seq), kind, limit))
-        return (Event(*row) for row in rows)
+        return self._events(*_span(number, seq), limit, kind, "ASC")
 
     def events_before(self, number: int, seq: int, limit: int) -> Iterator[Event]:
-        where = "pos > ? AND pos < ? ORDER BY pos DESC LIMIT ?"
-        rows = self.execute(f"{_EVENT} WHERE {where}", (*_span(number, 0, seq), limit))
+        return self._events(*_span(number, 0, seq), limit, "", "DESC")
+
+    def _events(self, low: int, high: int, limit: int, kind: str, order: Order) -> Iterator[Event]:
+        """Those between two keys. They are read as they are taken, so a caller that stops early
+        pays only for what it took. An engine whose ``execute`` fetches all rows must page them."""
+        where = f"pos > ? AND pos < ? AND ? IN ('', kind) ORDER BY pos {order} LIMIT ?"
+        rows = self.execute(f"{_EVENT} WHERE {where}", (low, high, kind, limit))
         return itertools.starmap(Event, rows)
 
     # Who waits for whose end.

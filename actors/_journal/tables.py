@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
 from actors._errors import StoreError
+from actors._journal import retiring
 from actors._journal.shared import SharedStore
 from actors._journal.sqlite import SqliteStore
 from actors._journal.store import EVENT_COLUMNS, Store
@@ -19,6 +20,7 @@ class Table(NamedTuple):
     name: str
     columns: str
     order: str  # {bytewise} makes text sort alike in every engine.
+    since: int = 1  # The first format that has the table.
 
 
 # Hosts' leases, and what code they lack, describe the hosts and are no part of the data.
@@ -41,6 +43,10 @@ class Tables:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+
+    def present(self) -> list[Table]:
+        """Those that the store's format has."""
+        return [table for table in TABLES if table.since <= self.store.format]
 
     def exclude_writers(self) -> None:
         """Until the transaction ends, of which this must be the start. Here, file locks do it."""
@@ -81,11 +87,12 @@ def copy(source: Tables, destination: Tables) -> None:
     """It replaces all that the destination holds, and then reads both again to compare them."""
     for table in TABLES:
         destination.store.execute(f"DELETE FROM {table.name}")
+    for table in source.present():
         with contextlib.closing(source.rows(table)) as rows:
             destination.load(table, rows)
     if number := max(source.last_number(), destination.last_number()):
         destination.set_last_number(number)
-    for table in TABLES:
+    for table in source.present():
         with (
             contextlib.closing(source.rows(table)) as theirs,
             contextlib.closing(destination.rows(table)) as ours,
@@ -93,6 +100,7 @@ def copy(source: Tables, destination: Tables) -> None:
             for index, (given, kept) in enumerate(itertools.zip_longest(theirs, ours), 1):
                 if given != kept:
                     raise StoreError(f"row {index:,} of {table.name!r} differs in the copy")
+    retiring.clear(destination.store)  # That mark is about the source alone.
 
 
 def snapshot(source: Store, draft: str) -> tuple[int, int]:

@@ -39,8 +39,9 @@ def migrate(arguments: Namespace) -> None:
         if moved.released:
             print(f"released {_count(moved.released, 'run')} that a dead process held")
         print("verified every row against the source, and every run against its log")
+    state = "can now only be read" if migrating.retires(source) else "is unchanged"
     io.say(
-        f"{source.name} is unchanged. Do not serve it or send it work again: "
+        f"{source.name} {state}. Do not serve it beside the new store: "
         "its unfinished runs would run twice."
     )
 

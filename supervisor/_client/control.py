@@ -13,7 +13,7 @@ from actors._journal.records import ProcessId
 from actors._wire.channel import Channel, Closed
 from supervisor import _protocol as p
 from supervisor import _seat
-from supervisor._client.dial import connect, greeting
+from supervisor._client.dial import connect, greeting, introduce
 
 _STARTING_S = limits.DRAIN_S + limits.IMPORT_S + 30
 _OBEYING_S = 3600.0
@@ -22,7 +22,7 @@ _EXITING_S = 10.0
 
 def stop(address: Address) -> bool:
     """Returns once the daemon has exited; False if there was none."""
-    if (channel := _reach(address)) is None:
+    if (channel := _reach(address, any_release=True)) is None:
         return False
     process = None
     with contextlib.closing(channel), contextlib.suppress(Closed):
@@ -55,7 +55,7 @@ def reload(address: Address) -> None:
         raise UsageError(answer.refusal[1])
 
 
-def _reach(address: Address) -> Channel[p.ToClient] | None:
+def _reach(address: Address, *, any_release: bool = False) -> Channel[p.ToClient] | None:
     """A daemon that is still starting is waited for."""
     deadline = time.monotonic() + _STARTING_S
     while _seat.is_taken(address):
@@ -63,6 +63,8 @@ def _reach(address: Address) -> Channel[p.ToClient] | None:
             raise _silent(address)
         if (channel := connect(address)) and (welcome := greeting(channel, deadline)):
             if welcome.daemon:
+                if not any_release:
+                    introduce(channel, welcome, address)
                 return channel
             channel.close()
         time.sleep(0.05)

@@ -20,7 +20,17 @@ from actors._journal.records import App
 from actors._journal.rules import backoff_s
 from actors._wire.channel import Channel, Closed
 from supervisor import _launch, _seat
-from supervisor._protocol import SOCKET, Answer, Ask, Options, Survey, ToClient, Welcome
+from supervisor._protocol import (
+    SOCKET,
+    VERSION,
+    Answer,
+    Ask,
+    Hello,
+    Options,
+    Survey,
+    ToClient,
+    Welcome,
+)
 
 _PATIENCE_S = limits.DRAIN_S + 60
 _STARTS = 15  # With their pauses, enough to outlast a burst of kills.
@@ -70,6 +80,7 @@ class Dialer:
             if channel is None and (lock := self._try_lock()) is not None:
                 channel, starts = self._start(lock, app), starts + 1
             if channel is not None and (welcome := greeting(channel, deadline)):
+                introduce(channel, welcome, self._address)
                 return channel, welcome
             time.sleep(0.01 + backoff_s(starts) / 8 * (channel is not None))
         raise StoreError(
@@ -121,6 +132,23 @@ def open_log(address: Address, stack: contextlib.ExitStack) -> int:
         return subprocess.DEVNULL
     stack.callback(os.close, fd)
     return fd
+
+
+def introduce(channel: Channel[ToClient], welcome: Welcome, address: Address) -> None:
+    """Tell the supervisor this client's version, or hang up on one of another release."""
+    if welcome.version == VERSION:
+        channel.post(Ask(0, Hello(VERSION)))
+        return
+    channel.close()
+    if welcome.version > VERSION:
+        age, remedy = "a newer", "upgrade Perdure for this program, and start it again"
+    elif welcome.daemon:
+        age, remedy = "an older", "end it with 'perdure stop', and start it again with this release"
+    else:
+        age, remedy = "an older", "it exits when its own clients have, so end those or wait"
+    raise StoreError(
+        f"{address.name} is served by {age} release of Perdure (pid {welcome.pid}); {remedy}"
+    )
 
 
 def greeting(channel: Channel[ToClient], deadline: float) -> Welcome | None:

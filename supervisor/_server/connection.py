@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from supervisor._server.core import Supervisor
 
 _UNSENT_NOTICES = 1000
+_OTHER_RELEASE = (
+    "this store is served by another release of Perdure than this program has loaded; "
+    "upgrade Perdure for this program, and start it again"
+)
 
 
 class Connection:
@@ -32,6 +36,7 @@ class Connection:
         self._scheduler = supervisor.scheduler
         self._open: dict[int, trio.CancelScope] = {}
         self._holds: set[tuple[str, str]] = set()
+        self._version = 1  # Until the client says otherwise.
 
     async def serve(self) -> None:
         try:
@@ -53,6 +58,9 @@ class Connection:
         """What must happen in the order that the client asked."""
         question = ask.question
         match question:
+            case p.Hello():
+                self._version = question.version
+                return
             case p.Forget():
                 self._open.get(question.op, trio.CancelScope()).cancel()
                 return
@@ -62,6 +70,10 @@ class Connection:
                     scope.cancel()
             case p.Survey() | p.Halt() | p.Reload():
                 pass
+            case _ if self._version != p.VERSION:
+                # Every release takes a second welcome for an error that ends the conversation.
+                self.link.post(p.Welcome(os.getpid(), error=_OTHER_RELEASE))
+                return
             case _:
                 self.attached = True
         if (
@@ -114,7 +126,7 @@ class Connection:
             case p.Reload():
                 await supervisor.reload()
                 return p.Answer(ask.op)
-            case p.Hold() | p.Forget():
+            case p.Hello() | p.Hold() | p.Forget():
                 return p.Answer(ask.op)
         reply = await supervisor.journal.ask(question, ask.op, ask.resent)
         end = next(iter(reply.events), None)

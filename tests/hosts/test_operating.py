@@ -94,10 +94,12 @@ def test_a_crashed_store_moves_to_postgres_and_back_and_its_runs_go_on(database,
     assert "moved 3 runs (2 unfinished)" in done.stdout
     assert "Do not serve it" in done.stderr
     assert not alive(orphan)
-    assert dump(old) == before
+    (mark,) = set(dump(old)) ^ set(before)
+    assert mark.startswith("""INSERT INTO "marks" VALUES('migrated',""")
+    assert "was migrated to postgresql://" in lab.cli("serve", code=2).stderr
     with pytest.raises(UsageError, match="already holds runs") as again:
         migrate(old, database)
-    assert postgres.password not in done.stdout + done.stderr + str(again.value)
+    assert postgres.password not in done.stdout + done.stderr + str(again.value) + mark
 
     lab.store, back = database, str(lab.folder / "back.db")
     with lab.client() as client:
