@@ -1,12 +1,16 @@
 """The contract of a store."""
 
 import contextlib
+import tracemalloc
 
 import pytest
 
 from actors._journal import commands as c
+from actors._journal import migrating
+from actors._journal.address import parse
 from actors._journal.records import Event, info
 from actors._journal.store import Unavailable
+from supervisor.api import connect
 from tests.desk import Desk
 
 
@@ -82,3 +86,40 @@ def test_queued_runs_keep_their_order_and_stay_due_when_the_clock_goes_back(stor
         desk.now += 1
     desk.now = 0
     assert [run.id for run in desk.do(c.Due(5)).runs] == ["a", "b"]
+
+
+def test_large_events_are_read_as_they_are_taken_and_none_is_missed(store):
+    number, sizes = Desk(store).submit("a").number, [0, 1 << 20, 3, 700_000] * 10 + [1] * 2100
+    with store.transaction(write=True):
+        for seq, size in enumerate(sizes, 2):
+            store.append(number, Event("message" if size else "log", value=bytes(size), seq=seq), 0)
+    every = list(range(1, len(sizes) + 2))
+    assert [len(e.value) for e in store.events_after(number, 1, 1 << 32)] == sizes
+    assert [e.seq for e in store.events_before(number, 0, 1 << 32)] == every[::-1]
+    assert [e.seq for e in store.events_after(number, 2, 9)] == every[2:11]
+    assert [e.seq for e in store.events_after(number, 0, 100, "log")] == every[1:41:4]
+
+    tracemalloc.start()
+    try:
+        for events in (store.events_after(number, 0, 600), store.events_before(number, 42, 600)):
+            assert sum(1 for _ in events) > 40
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < sum(sizes) / 2
+
+
+def test_a_pruned_runs_number_is_never_used_again_even_in_a_copy(store, address, tmp_path):
+    desk = Desk(store)
+    pruned = desk.submit("a").number
+    desk.do(c.Cancel("", "a"))
+    desk.do(c.Prune(None, 1e12, ["cancelled"]))
+    assert store.runs(None) == []
+    store.close()
+    with connect(store=address.name) as client:
+        client.backup(tmp_path / "backup.db")
+    backup, moved = parse(tmp_path / "backup.db"), parse(tmp_path / "moved.db")
+    migrating.migrate(backup, moved)
+    for place in (address, backup, moved):
+        with contextlib.closing(place.open(write=True)) as reopened:
+            assert Desk(reopened).submit("a").number > pruned
