@@ -7,6 +7,7 @@ import functools
 import inspect
 import math
 import random
+import sys
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -334,4 +335,4 @@ def to_seconds(what: str, span: Span) -> float:
         span = span.total_seconds()
     if not isinstance(span, int | float) or not 0 <= span < math.inf:
         raise UsageError(f"{what} takes a finite number of seconds from 0, not {span!r}")
-    return span
+    return min(span, sys.maxsize)  # A larger int may not fit a float, and is no more "for ever".

@@ -5,8 +5,8 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from actors import _limits as limits
+from actors._journal import approvals, hosting, rules, steering
 from actors._journal import commands as c
-from actors._journal import hosting, rules, steering
 from actors._journal.commands import Reply, Request
 from actors._journal.records import Code, Event, Run, info
 from actors._journal.rules import Refused
@@ -35,6 +35,7 @@ def claim(txn: Transaction, command: c.Claim, request: Request) -> Reply:
         limited = command.limits if isinstance(txn.store, SharedStore) else None
         if limited and not hosting.room(txn, run.queue, limited, not run.attempt):
             raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
+        run = approvals.withdraw_lost(txn, run)  # Format 1 left them open.
         details = info(attempt=run.attempt + 1, process=command.process)
         run = txn.add(run, Event("attempt_started", info=details))
         if command.counts_for_s:
@@ -61,11 +62,11 @@ def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
     for seq in run.unsettled.values() if command.lapsed and not run.ended else ():
         intent = txn.store.event(run.number, seq)
         run = txn.add(run, Event("step_abandoned", intent.step, intent.name, intent.digest))
-    if run.status == "running" and command.event and command.event.kind == "run_failed":
+    if run.status == "running" and command.event:
         run = _fail(txn, run, command.event)
     if run.status == "running":
-        if command.event:
-            run = txn.add(run, command.event)
+        for timeout in command.timeouts:
+            run = txn.add(run, timeout)
         details = info(attempt=run.attempt, cause=command.cause, died=command.died, ran_s=ran_s)
         run = txn.add(run, Event("attempt_ended", info=details))
         if sequel := rules.after_death(run, command.cause):

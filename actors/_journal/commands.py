@@ -67,6 +67,7 @@ class Expect(msgspec.Struct, frozen=True, array_like=True):
     step: Step
     what: Literal["message", "reply", "end"]
     id: str = ""
+    number: int = 0  # If given, only this run will do, and not a later one with its id.
 
 
 class Send(Message, frozen=True):
@@ -129,6 +130,7 @@ class Resolve(Named, frozen=True):
     step: str | None
     answer: Literal["done", "retry", "fail"]
     value: bytes | None = None
+    seq: int = 0  # If given, the answer is for the try that this event is about, and no later one.
 
 
 class Post(Named, frozen=True):
@@ -202,9 +204,10 @@ class Release(Message, frozen=True):
     attempt: int
     cause: str
     died: bool = False
-    event: Event | None = None
+    event: Event | None = None  # The failure of a run that was killed at a limit.
     unwatched: bool = False  # Nobody saw when it died.
     lapsed: bool = False  # Its host's lease ran out, so it may have been frozen and not dead.
+    timeouts: list[Event] = []  # Of all the calls that were overdue when it was killed.
 
 
 class Renew(Message, frozen=True):

@@ -23,7 +23,7 @@ _PAGE = 100
 def fork(txn: Transaction, command: c.Fork, request: Request) -> Reply:
     store = txn.store
     if existing := store.find(command.user, command.new_id):
-        if not _is_same(existing, command):
+        if not _is_same(store, existing, command):
             raise Refused("conflict", f"run {existing.id!r} already exists; choose another id")
         return Reply(request.op, run=existing)
     source = txn.named(command)
@@ -36,12 +36,16 @@ def fork(txn: Transaction, command: c.Fork, request: Request) -> Reply:
     last = last_kept(store, source, command.at)
     copied, replies = prefix.select(_backwards(store, source, last, leaping=True))
     unread = _unread(store, source, last)
+    txn.ancestors(source)  # Locks them: the fork will need their budgets, so they must stay.
     start = store.event(source.number, 1)
     origin = msgspec.json.encode(_origin(store, source, command, copied)).decode()
     run = txn.begin(replace(start, info=origin))
     news = [Event("run_forked", info=info(source=source.id, at=command.at))]
     if source.caps or source.declared:
-        news.append(Event("budget_set", info=info(caps=source.caps, declared=source.declared)))
+        budget = info(
+            caps=source.caps, declared=source.declared, raised=source.raised, lowered=source.lowered
+        )
+        news.append(Event("budget_set", info=budget))
     for event in (*copied, *news, *unread, *replies):
         run = txn.add(run, event)
     return Reply(request.op, run=run)
@@ -57,10 +61,18 @@ def last_kept(store: Store, source: Run, at: int) -> int:
     return event.seq - 1 if event and event.kind == "step_failed" else at
 
 
-def _is_same(run: Run, command: c.Fork) -> bool:
+def _is_same(store: Store, run: Run, command: c.Fork) -> bool:
     """Whether ``run`` is what the command asks for, be it resent or given again."""
     same_point = run.forked and (run.forked.source, run.forked.at) == (command.id, command.at)
-    return run.nonce == command.nonce or bool(same_point and command.code in (None, run.code))
+    same_source = not is_reused(store, run, command.id)
+    same_code = command.code in (None, run.code)
+    return run.nonce == command.nonce or bool(same_point and same_source and same_code)
+
+
+def is_reused(store: Store, run: Run, id: str) -> bool:
+    """Whether ``id``, which is that of the run's parent or source, now names a later run."""
+    holder = store.find(run.user, id)
+    return holder is not None and holder.number > run.number
 
 
 def _origin(store: Store, source: Run, command: c.Fork, copied: list[Event]) -> Origin:
@@ -73,6 +85,7 @@ def _origin(store: Store, source: Run, command: c.Fork, copied: list[Event]) -> 
         seed=source.seed,
         nonce=command.nonce,
         needs=tuple(id for id in needs if store.find(source.user, id)),
+        ancestors=source.ancestors,
         queue="" if source.queue.startswith(GATED) else source.queue,  # No tree would start it.
         max_memory=source.max_memory,
         deadline_s=source.deadline_s,

@@ -1,5 +1,10 @@
 """Commands between runs. Each writes the sender's step and its effect in one transaction, which is
-what makes delivery exactly once."""
+what makes delivery exactly once.
+
+An id is free again once its run is pruned, but a run's number is never used twice. So an ask is
+stamped with the asker's number, a run that is waited for is kept from pruning, and a child never
+takes over the default id of a pruned run's child.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,7 @@ from actors._journal import rules, steering
 from actors._journal.commands import Expect, Reply, Request, Step
 from actors._journal.records import FINISHED, Event, Run, info
 from actors._journal.rules import Refused
-from actors._journal.transaction import Transaction, no_such_run
+from actors._journal.transaction import Transaction, events_since, no_such_run
 
 
 def post(txn: Transaction, command: c.Post, request: Request) -> Reply:
@@ -37,9 +42,14 @@ def post(txn: Transaction, command: c.Post, request: Request) -> Reply:
 def send(txn: Transaction, command: c.Send, request: Request) -> Reply:
     def act(run: Run) -> Event:
         to = _recipient(txn, run.user, command.to)
-        details = info(sender=run.id, reply_to=command.reply_to)
+        stamped = command.reply_to and f"{command.reply_to}@{run.number}"
+        details = info(sender=run.id, reply_to=stamped)
         _deliver(txn, to, Event("message", value=command.message, info=details))
-        return _completed(command.step, None, to=to.id, reply_to=command.reply_to)
+        if stamped:  # A crash may come before the asker begins to wait.
+            txn.store.watch(to.number, run.number)
+        return _completed(
+            command.step, None, to=to.id, reply_to=command.reply_to, stamped=bool(stamped)
+        )
 
     return _act(txn, command.step, request, act)
 
@@ -48,19 +58,30 @@ def answer(txn: Transaction, command: c.Answer, request: Request) -> Reply:
     def act(run: Run) -> Event:
         asker = txn.store.find(run.user, command.to)
         # An asker that has given up, ended or been answered is no fault of the one who replies.
-        if asker and asker.status not in FINISHED and asker.asks.get(command.reply_to) == 0:
-            details = info(sender=run.id, reply_to=command.reply_to)
-            txn.poke(
-                txn.add(asker, Event("reply", value=command.value, info=details)), command.reply_to
-            )
+        step, _, stamp = command.reply_to.partition("@")
+        if asker and _awaits(txn, asker, step, stamp):
+            details = info(sender=run.id, reply_to=step)
+            txn.poke(txn.add(asker, Event("reply", value=command.value, info=details)), step)
         return _completed(command.step, None)
 
     return _act(txn, command.step, request, act)
 
 
+def _awaits(txn: Transaction, asker: Run, step: str, stamp: str) -> bool:
+    """Whether this very run asked the question, and still waits for the reply."""
+    if asker.status in FINISHED or asker.asks.get(step) != 0:
+        return False
+    if stamp:
+        return stamp == str(asker.number)
+    # The question was sent under format 1, so it is not one that was stamped.
+    asks = (e.details() for e in events_since(txn.store, asker, 0) if e.name == "ctx.ask")
+    return not next((ask for ask in asks if ask.get("reply_to") == step), {}).get("stamped")
+
+
 def spawn(txn: Transaction, command: c.Spawn, request: Request) -> Reply:
     def act(run: Run) -> Event:
-        return _completed(command.step, None, child=_adopt(txn, run, command.child).id)
+        child = _adopt(txn, run, command.step.key, command.child)
+        return _completed(command.step, None, child=child.id, number=child.number)
 
     return _act(txn, command.step, request, act)
 
@@ -71,7 +92,7 @@ def poll(txn: Transaction, command: c.Poll, request: Request) -> Reply:
 
     def act(run: Run) -> Event | None:
         if command.child:
-            _adopt(txn, run, command.child)
+            _adopt(txn, run, expect.step.key, command.child)
         if outcome := _outcome(txn, run, expect):
             return outcome
         if command.expired:
@@ -130,10 +151,28 @@ def _deliver(txn: Transaction, to: Run, message: Event, op: int = 0) -> None:
     txn.poke(txn.add(to, message, op), "")
 
 
-def _adopt(txn: Transaction, parent: Run, child: c.Submit) -> Run:
+def default_id(parent: str, key: str) -> str:
+    """The id of the child that a run starts at the step ``key``, unless it names one."""
+    id = f"{parent}/{key}"
+    if len(id) > limits.NAME_CHARS:
+        id = f"{id[:200]}/{hashlib.sha256(id.encode()).hexdigest()[:32]}"
+    return id
+
+
+def spare_id(parent: Run, key: str) -> str:
+    """The child's id if its default one belongs to a child of an earlier run with the parent's."""
+    return default_id(f"{parent.id}~{parent.number}", key)
+
+
+def _adopt(txn: Transaction, parent: Run, key: str, child: c.Submit) -> Run:
     if len(parent.ancestors) >= limits.GENERATIONS:
         raise Refused("conflict", f"runs may nest {limits.GENERATIONS} deep; that is the limit")
     origin = replace(child.origin, parent=parent.id, ancestors=(*parent.ancestors, parent.number))
+    if origin.id == default_id(parent.id, key):
+        holder = txn.store.find(parent.user, origin.id)
+        orphan = holder and holder.parent == parent.id and parent.number not in holder.ancestors
+        if orphan or txn.store.find(parent.user, spare_id(parent, key)):
+            origin = replace(origin, id=spare_id(parent, key), wanted_id=origin.id)
     run, _ = steering.find_or_begin(txn, replace(child, origin=origin))
     if run.number in origin.ancestors:
         raise Refused("conflict", f"run {run.id!r} cannot be its own descendant")
@@ -151,8 +190,9 @@ def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
         return _completed(step, message.value, mail=message.seq, **message.details())
     if expect.what == "reply" and (seq := run.asks.get(step.key)):
         return _completed(step, txn.store.event(run.number, seq).value)
-    if (other := txn.store.find(run.user, expect.id)) is None:
-        return _failed(step, "DeliveryError", no_such_run(run.user, expect.id))
+    if (other := _awaited(txn, run, expect)) is None:
+        pruned = expect.number and f"run {expect.id!r} has been pruned"
+        return _failed(step, "DeliveryError", pruned or no_such_run(run.user, expect.id))
     if not other.ended:
         return None
     if expect.what == "reply":
@@ -163,8 +203,19 @@ def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
     return _completed(step, end.value, status=other.status, error=rules.error_of(end))
 
 
+def _awaited(txn: Transaction, run: Run, expect: Expect) -> Run | None:
+    key = expect.step.key
+    # A step that both starts a child and waits for it knows the child only by its default id.
+    if expect.id == default_id(run.id, key) and (
+        child := txn.store.find(run.user, spare_id(run, key))
+    ):
+        return child
+    other = txn.store.find(run.user, expect.id)
+    return other if other and expect.number in (0, other.number) else None
+
+
 def _watch(txn: Transaction, run: Run, expect: Expect) -> None:
-    if expect.id and (other := txn.store.find(run.user, expect.id)):
+    if expect.id and (other := _awaited(txn, run, expect)):
         txn.store.watch(other.number, run.number)
 
 

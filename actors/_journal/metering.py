@@ -80,11 +80,30 @@ def end_attempt(run: Run, event: Event) -> dict[str, Any]:
     return {"usage": usage, "reserves": {}, "running_s": run.running_s + max(ran_s, 0)}
 
 
-def redeclared(run: Run, declared: Meter) -> Meter:
-    """The caps once the code declares these. One that a person set holds until the code's changes."""
-    changed = {key for key in declared | run.declared if declared.get(key) != run.declared.get(key)}
-    kept = {key: cap for key, cap in run.caps.items() if key not in changed}
-    return kept | {key: cap for key, cap in declared.items() if key in changed}
+def tightest(budgets: Sequence[Meter]) -> Meter:
+    """The caps under which all of these hold."""
+    names = dict.fromkeys(name for budget in budgets for name in budget)
+    return {name: min(budget.get(name, math.inf) for budget in budgets) for name in names}
+
+
+def redeclared(run: Run, declared: Meter, edited: Sequence[str]) -> dict[str, Meter]:
+    """The changes to a run whose code now declares these caps.
+
+    A cap that a person set outlasts the conversation that it was set in: a later budget is raised
+    or lowered to it. Only an edit of that cap in the code ends it.
+    """
+    caps, raised, lowered = {}, dict(run.raised), dict(run.lowered)
+    for name in dict.fromkeys([*run.caps, *declared, *raised, *lowered]):
+        now, before = run.caps.get(name, math.inf), run.declared.get(name, math.inf)
+        if name in edited or now != before:
+            raised.pop(name, None)
+            lowered.pop(name, None)
+        if name not in edited and now != before:
+            (raised if now > before else lowered)[name] = now
+        cap = max(declared.get(name, math.inf), raised.get(name, 0))
+        if (cap := min(cap, lowered.get(name, math.inf))) < math.inf:
+            caps[name] = cap
+    return {"caps": caps, "declared": declared, "raised": raised, "lowered": lowered}
 
 
 def out_of_time(run: Run, ran_s: float) -> str:
@@ -102,6 +121,8 @@ def grant(lineage: Sequence[Run], quote: Quote) -> Grant:
         for key, name in _CAPS.items():
             if (cap := run.caps.get(name)) is None:
                 continue
+            if run.ended:  # Nobody can raise its cap now, so one set on the caller stands in.
+                cap = max(cap, _set_by_person(lineage[0], name))
             whose = "" if run is lineage[0] else f" of run {run.id!r}"
             if key == "cost_usd" and (quote.input_usd is None or meter.get("unpriced_calls")):
                 why = f"{name}{whose} cannot be kept, since the model's price is unknown."
@@ -115,6 +136,10 @@ def grant(lineage: Sequence[Run], quote: Quote) -> Grant:
             busy = busy or (held > 0 and room < quote.most_output)
             output = min(output, room)
     return Grant(busy=True) if busy else Grant(output)
+
+
+def _set_by_person(run: Run, name: str) -> float:
+    return 0 if run.caps.get(name) == run.declared.get(name) else run.caps.get(name, 0)
 
 
 def _spell(amount: float) -> str:

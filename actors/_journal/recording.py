@@ -5,8 +5,8 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from actors import _limits as limits
+from actors._journal import approvals, metering, rules
 from actors._journal import commands as c
-from actors._journal import metering, rules
 from actors._journal.commands import Reply, Request
 from actors._journal.records import Event, info
 from actors._journal.rules import Refused
@@ -23,7 +23,9 @@ def append(txn: Transaction, command: c.Append, request: Request) -> Reply:
         return Reply(request.op, event.seq)
     run = txn.numbered(command.number)
     event = rules.admit(run, command.attempt, command.event)
-    txn.add(run, event, request.op)
+    run = txn.add(run, event, request.op)
+    if run.asking and event.name == "ctx.race":
+        approvals.withdraw_lost(txn, run)
     return Reply(request.op, event.seq)
 
 

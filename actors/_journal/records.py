@@ -97,8 +97,9 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     seed: str  # Of ctx.random and ctx.uuid.
     nonce: str  # Of idempotency keys.
     needs: tuple[str, ...] = ()  # Runs whose logs it reads; for a fork, also inherited children.
-    ancestors: tuple[int, ...] = ()  # Its parent is the last.
+    ancestors: tuple[int, ...] = ()  # Its parent is the last. A fork has its source's.
     parent: str = ""
+    wanted_id: str = ""  # A child's default id, if a child of a pruned run still had that.
     queue: str = ""
     max_memory: int = 0
     deadline_s: float = 0.0
@@ -128,6 +129,8 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     reserves: dict[str, Meter] = {}  # Of model calls in flight.
     caps: Meter = {}
     declared: Meter = {}  # The caps that the code last declared.
+    raised: Meter = {}  # Caps that a person set above the code's, for the run's later budgets too.
+    lowered: Meter = {}  # Likewise, below the code's.
     running_s: float = 0.0  # In attempts that have ended.
     running_since: float = 0.0
     deadline_at: float | None = None

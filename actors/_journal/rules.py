@@ -68,6 +68,9 @@ def _advance_step(run: Run, event: Event) -> Run:
         return replace(run, unsettled={**run.unsettled, step: event.seq})
     if kind == "approval_requested":
         return replace(run, asking={**run.asking, step: event.seq})
+    if kind == "approvals_withdrawn":
+        lost = event.details()["steps"]
+        return replace(run, asking={k: seq for k, seq in run.asking.items() if k not in lost})
     if kind == "model_started":
         return replace(run, reserves={**run.reserves, step: event.details()["reserve"]})
     if step in run.unsettled and kind in _SETTLING:
@@ -171,6 +174,9 @@ def admit(run: Run, attempt: int, event: Event) -> Event:
             raise Refused("cancelled", f"run {run.id!r} is being cancelled")
         if event.kind in _ENDS_ATTEMPT:  # The cancel was acknowledged first, so it wins.
             return Event("run_cancelled")
+    if event.kind == "budget_set" and "edited" in (details := event.details()):
+        # Only the journal knows what a person has set since the attempt began.
+        event.info = info(**metering.redeclared(run, details["declared"], details["edited"]))
     return event
 
 

@@ -9,13 +9,17 @@ import msgspec
 from msgspec.structs import replace
 
 from actors import _codec as codec
+from actors._journal import approvals
 from actors._journal import commands as c
 from actors._journal.commands import Reply, Request
 from actors._journal.records import FINISHED, Code, Event, Run, info
 from actors._journal.rules import Refused
 from actors._journal.store import Store
-from actors._journal.transaction import Transaction
+from actors._journal.transaction import Transaction, events_since
 from actors._text import one_line
+
+_DOUBTS = frozenset({"step_started", "step_in_doubt"})
+_ENDS_DOUBT = frozenset({"step_resolved", "step_released", "step_started"})
 
 
 def submit(txn: Transaction, command: c.Submit, request: Request) -> Reply:
@@ -111,7 +115,8 @@ def resolve(txn: Transaction, command: c.Resolve, request: Request) -> Reply:
         return Reply(request.op, run=run)
     if run.status != "parked" or not run.unsettled:
         raise Refused("state", f"run {run.id!r} is {run.status}, with no step in doubt to resolve")
-    intent = txn.store.event(run.number, _pick(run, run.unsettled, command.step, "in doubt"))
+    step = _step_in_doubt(txn.store, run, command) if command.seq else command.step
+    intent = txn.store.event(run.number, _pick(run, run.unsettled, step, "in doubt"))
     answer = info(answer=command.answer)
     event = Event("step_resolved", intent.step, intent.name, intent.digest, command.value, answer)
     run = txn.add(run, event, request.op)
@@ -120,18 +125,37 @@ def resolve(txn: Transaction, command: c.Resolve, request: Request) -> Reply:
     return Reply(request.op, run=run)
 
 
+def _step_in_doubt(store: Store, run: Run, command: c.Resolve) -> str:
+    """The step whose try ``command.seq`` is about, unless that try has been settled.
+
+    Each resume records the same doubt again, so the seq need not be the latest.
+    """
+    named = next(store.events_after(run.number, command.seq - 1, 1), None)
+    if not named or named.kind not in _DOUBTS or command.step not in (None, named.step):
+        raise Refused("state", f"event {command.seq} of run {run.id!r} is not that call in doubt")
+    later = (e.kind for e in events_since(store, run, command.seq) if e.step == named.step)
+    if named.step not in run.unsettled or not _ENDS_DOUBT.isdisjoint(later):
+        raise Refused(
+            "state",
+            f"that try of {named.name} (step {named.step}) has already been answered; "
+            f"show run {run.id!r} again to see what is in doubt now",
+        )
+    return named.step
+
+
 def approve(txn: Transaction, command: c.Approve, request: Request) -> Reply:
     run = txn.named(command)
     if _repeated(txn, run, request):
         return Reply(request.op, run=run)
-    if run.status != "parked" or not run.asking:
+    asking = approvals.still_open(txn.store, run)
+    if run.status != "parked" or not asking:
         raise Refused("state", f"run {run.id!r} is {run.status}, and awaits no approval")
-    asked = txn.store.event(run.number, _pick(run, run.asking, command.step, "awaiting approval"))
+    asked = txn.store.event(run.number, _pick(run, asking, command.step, "awaiting approval"))
     if command.seq not in (0, asked.seq):
         raise Refused("state", f"that request of run {run.id!r} has already been answered")
     answer = info(approved=command.approved, reason=command.reason)
     event = Event("approval_answered", asked.step, asked.name, asked.digest, None, answer)
-    run = txn.add(run, event, request.op)
+    run = approvals.withdraw_lost(txn, txn.add(run, event, request.op))
     if run.reason == "approval" and not run.asking:
         run = txn.add(run, Event("run_resumed"))
     return Reply(request.op, run=run)
@@ -149,7 +173,8 @@ def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
         theirs = code if member is run else replace(member.code, app=code.app)
         if moved := member.code.app == run.code.app and member.code != theirs:
             member = txn.add(member, Event("code_moved", info=info(code=theirs)))
-        unanswered = member.reason == "approval" and member.asking and not moved
+        asking = member.reason == "approval" and approvals.still_open(txn.store, member)
+        unanswered = asking and not moved
         if member.status == "parked" and not unanswered:
             txn.add(member, Event("run_resumed"), request.op)
     return txn.numbered(run.number)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from actors._journal import metering, rules
@@ -9,6 +11,8 @@ from actors._journal.commands import Changed, Named
 from actors._journal.records import TERMINAL, Event, Run
 from actors._journal.rules import Refused
 from actors._journal.store import Store
+
+_PAGE = 100
 
 
 class Transaction:
@@ -55,6 +59,8 @@ class Transaction:
             if after.ended:
                 for watcher in self.store.watchers_of(run.number):
                     self.poke(watcher, run.id)
+                    if run.wanted_id and watcher.status == "running":
+                        self.poke(watcher, run.wanted_id)
         return after
 
     def poke(self, run: Run, news: str) -> None:
@@ -71,6 +77,15 @@ class Transaction:
         more = metering.plus(metering.own(after), metering.own(before), -1)
         for run in self.ancestors(after):
             self.store.update(run, replace(run, descendants=metering.plus(run.descendants, more)))
+
+
+def events_since(store: Store, run: Run, seq: int) -> Iterator[Event]:
+    """The events after ``seq``, newest first, read a page at a time."""
+    before = store.last_seq(run.number) + 1
+    seq = min(seq, before - 1)
+    while page := list(store.events_before(run.number, before, min(_PAGE, before - seq - 1))):
+        yield from page
+        before = page[-1].seq
 
 
 def no_such_run(user: str, id: str) -> str:

@@ -1,13 +1,21 @@
-"""An attempt's side of its budget: declaring caps, reserving, and counting running time."""
+"""An attempt's side of its budget: declaring caps, reserving, and counting running time.
+
+Every budget counts all that the run has spent, so the run's caps are the tightest of those of its
+open conversations. They are declared only once replay is over: conversations that replay passes
+through change nothing. A stored cap that no conversation of the replay has must have been edited.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import trio
 from msgspec.structs import replace
 
+from actors._caps import CAPS
 from actors._journal import metering
 from actors._journal.commands import Get, Reserve, Tick
 from actors._journal.metering import Quote
@@ -26,19 +34,42 @@ class Allowance:
         self._engine = engine
         self._run = engine.run
         self._began = time.monotonic()
-        self._ticking = False
+        self._ticking = self._replayed = False
+        self._open: list[Meter] = []
+        self._seen: set[tuple[str, float | None]] = set()  # Each cap of each budget so far.
+        self._wanted: Meter | None = None  # None until the first conversation.
 
-    def declare(self, declared: Meter) -> None:
-        if declared != self._run.declared:
-            caps = metering.redeclared(self._run, declared)
-            self._run = replace(self._run, caps=caps, declared=declared)
-            self._engine.note(Event("budget_set", info=info(caps=caps, declared=declared)))
-        if self._engine.turns.live:
-            self.start()
+    @contextlib.contextmanager
+    def under(self, budget: Meter) -> Iterator[None]:
+        """Hold the run to a budget, beside any others, for as long as a conversation lasts."""
+        self._open.append(budget)
+        self._seen.update((name, budget.get(name)) for name in CAPS)
+        self._reconsider()
+        try:
+            yield
+        finally:
+            self._open.remove(budget)
+            self._reconsider()
+
+    def _reconsider(self) -> None:
+        if self._open:  # The last budget stays, for the children that the run may spawn.
+            self._wanted = metering.tightest(self._open)
+        if self._replayed:
+            self._declare(edited=[])
 
     def start(self) -> None:
         """Called when replay is over, by which time the code has declared its caps."""
-        if "max_wall_clock" in self._run.caps and not self._ticking and self._in_time():
+        self._replayed = True
+        stored = self._run.declared
+        self._declare(edited=[name for name in CAPS if (name, stored.get(name)) not in self._seen])
+
+    def _declare(self, edited: list[str]) -> None:
+        if self._engine.turns.shut:
+            return
+        if self._wanted is not None and self._wanted != self._run.declared:
+            self._run = replace(self._run, **metering.redeclared(self._run, self._wanted, edited))
+            self._engine.note(Event("budget_set", info=info(declared=self._wanted, edited=edited)))
+        if "max_wall_clock" in self._run.caps and self._in_time() and not self._ticking:
             self._ticking = True
             self._engine.nursery.start_soon(self._tick)
 

@@ -4,6 +4,7 @@ model or the tools never makes a replay diverge."""
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +58,10 @@ class Loop:
         self._turns = self._failures = self._cuts = self._wrong_answers = 0
 
     async def run(self) -> AgentResult[Any]:
-        self._engine.allowance.declare(self._agent._budget._caps())
+        with self._engine.allowance.under(self._agent._budget._caps()):
+            return await self._converse()
+
+    async def _converse(self) -> AgentResult[Any]:
         await self._set_up()
         while True:
             if self._talk.crowded:
@@ -255,18 +259,23 @@ class Loop:
             bare = [replace(tool, description="", input_schema={}) for tool in remote]
             return Setup(self._prompt, window, None, agent._system, content.scrub(tools), bare)
 
-        setup = steps.setup_of(await self._recorded(steps.SETUP, describe))
+        recorded = await self._recorded(steps.SETUP, describe)
+        setup = steps.setup_of(recorded)
         self._talk = Conversation()
         with self._engine.flight(protected=True):
-            earlier = await self._earlier(setup.after)
+            earlier = await self._earlier(setup.after, recorded.time or math.inf)
         for opening, events in earlier:
             self._talk.begin(opening)
             for event in events:
                 self._talk.take(event)
         self._talk.begin(setup)
 
-    async def _earlier(self, id: str | None) -> list[tuple[Setup, list[Event]]]:
-        """The conversations that this one continues, oldest first, from their own runs' logs."""
+    async def _earlier(self, id: str | None, named_at: float) -> list[tuple[Setup, list[Event]]]:
+        """The conversations that this one continues, oldest first, from their own runs' logs.
+
+        A run that began after ``id`` was named has only inherited the id, from one that was pruned.
+        """
+        kept = self._engine.run.needs  # These cannot have been pruned.
         chain: list[tuple[Setup, list[Event]]] = []
         while id is not None:
             try:
@@ -275,9 +284,11 @@ class Loop:
                 raise UsageError(f"after: {refusal}") from None
             if run is None or run.status not in FINISHED:
                 raise UsageError(f"after: run {id!r} has not finished")
+            if id not in kept and run.created > named_at:
+                raise UsageError(f"after: run {id!r} was pruned, and another run has its id")
             found = steps.last_conversation(reversed(await self._engine.journal.read(run.number)))
             if found is None:
                 raise UsageError(f"after: run {id!r} holds no conversation")
             chain.append(found)
-            id = found[0].after
+            id, kept, named_at = found[0].after, run.needs, run.updated
         return chain[::-1]

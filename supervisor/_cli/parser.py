@@ -136,6 +136,9 @@ def _steering(commands: Commands) -> None:
     answer.add_argument("--retry", action="store_true", help="it did not; run it again")
     answer.add_argument("--fail", metavar="TEXT", help="raise a ToolError in the actor")
     resolve.add_argument("--step", help="which step, if several are in doubt")
+    resolve.add_argument(
+        "--seq", type=positive, metavar="N", help="answer only this try, as show numbers it"
+    )
 
 
 def _daemon(commands: Commands) -> None:

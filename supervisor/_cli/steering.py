@@ -57,7 +57,9 @@ def resolve(arguments: Namespace) -> None:
     done = MISSING if arguments.done is None else io.read_json("--done", arguments.done)
     with _steering(arguments) as client:
         retry, fail, step = arguments.retry, arguments.fail, arguments.step
-        client.resolve(arguments.id, done=done, retry=retry, fail=fail, step=step)
+        client.resolve(
+            arguments.id, done=done, retry=retry, fail=fail, step=step, seq=arguments.seq
+        )
         say_if_only_recorded(client, arguments.id, "resolved")
 
 

@@ -10,17 +10,17 @@ from actors._text import inert
 from supervisor._cli import io
 from supervisor._cli.steering import say_if_only_recorded
 from supervisor._client.client import Client
-from supervisor._client.forking import MOST_REPEATS
+from supervisor._client.forking import MOST_REPEATS, sharing_warning
 
 _SHOWN = 20
 
 
 def fork(arguments: Namespace) -> None:
     with Client(arguments.store, arguments.user) as client:
-        made = client.fork(
-            arguments.id, at=arguments.at, new_id=arguments.new_id, target=arguments.target
-        )
+        made = client._fork(arguments.id, arguments.at, arguments.new_id, arguments.target)
         _warn(made["repeats"])
+        if warning := sharing_warning(made):
+            io.say(f"warning: {warning}")
         say_if_only_recorded(client, made["id"], "forked")
     io.print_result(made if arguments.json else made["id"], arguments.json)
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from actors._submission import RunOptions
-from supervisor._client import loops, views
+from supervisor._client import forking, loops, resolving, views
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.filters import Choice
 from supervisor._client.verbs import MISSING, Verb
@@ -126,9 +126,11 @@ class AsyncClient:
         retry: bool = False,
         fail: str | None = None,
         step: str | None = None,
+        seq: int | None = None,
     ) -> None:
         """Say what became of a call that is in doubt."""
-        await self._drive(self._verbs.resolve(id, done, retry, fail, step))
+        user = self._client._reader.user
+        await self._drive(resolving.resolve(user, id, done, retry, fail, step, seq))
 
     async def fork(
         self,
@@ -139,9 +141,8 @@ class AsyncClient:
         target: Actor[Any] | str | None = None,
     ) -> dict[str, Any]:
         """Record a new run whose history is that of ``id`` up to the event ``at``."""
-        return await loops.to_the_end(
-            lambda: self._client.fork(id, at=at, new_id=new_id, target=target)
-        )
+        made = await loops.to_the_end(lambda: self._client._fork(id, at, new_id, target))
+        return forking.warned(made)
 
     async def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
         """Replay every unfinished run against the code on disk. No tool runs."""

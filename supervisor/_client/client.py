@@ -22,7 +22,7 @@ from actors._journal import address
 from actors._submission import RunOptions
 from actors._text import check_name
 from supervisor import _protocol as p
-from supervisor._client import care, checking, control, forking, views
+from supervisor._client import care, checking, control, forking, resolving, views
 from supervisor._client.dial import Dialer
 from supervisor._client.filters import Choice, filter_of
 from supervisor._client.reader import Reader
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 StoreName = str | os.PathLike[str] | None
 Input = Mapping[str, Any] | None
+
+_CENTURY_S = 100 * 365 * 86_400  # A lock refuses a timeout that is much longer.
 
 
 class Client:
@@ -145,9 +147,11 @@ class Client:
         retry: bool = False,
         fail: str | None = None,
         step: str | None = None,
+        seq: int | None = None,
     ) -> None:
-        """Say what became of a call that is in doubt."""
-        self._drive(self._verbs.resolve(id, done, retry, fail, step))
+        """Say what became of a call that is in doubt. With the ``seq`` that ``show`` gave for it,
+        the answer is refused if it comes too late, and is never taken for a later try."""
+        self._drive(resolving.resolve(self._reader.user, id, done, retry, fail, step, seq))
 
     def fork(
         self,
@@ -158,6 +162,11 @@ class Client:
         target: Actor[Any] | str | None = None,
     ) -> dict[str, Any]:
         """Record a new run whose history is that of ``id`` up to the event ``at``."""
+        return forking.warned(self._fork(id, at, new_id, target))
+
+    def _fork(
+        self, id: str, at: int, new_id: str | None, target: Actor[Any] | str | None
+    ) -> dict[str, Any]:
         return self._drive(forking.fork(self._verbs, self._reader, id, at, new_id, target))
 
     def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
@@ -230,7 +239,7 @@ class Client:
     def _drive(
         self, verb: Verb[R], on_notice: OnNotice | None = None, timeout_s: float | None = None
     ) -> R:
-        deadline = None if timeout_s is None else time.monotonic() + timeout_s
+        deadline = None if timeout_s is None else time.monotonic() + min(timeout_s, _CENTURY_S)
         answer: Any = None
         while True:
             try:

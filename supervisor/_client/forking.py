@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from actors._errors import UsageError
 from actors._journal import commands as c
 from actors._journal.forking import last_kept
+from actors._journal.mail import spare_id
 from actors._journal.prefix import awaits_reply
 from actors._journal.records import OUTCOMES, Event, Run
 from actors._journal.rules import Refused
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from supervisor._client.views import View
 
 MOST_REPEATS = 1000
+_NAMED = 20
 
 
 def fork(
@@ -31,10 +34,51 @@ def fork(
     if new_id is not None:
         check_name("a run's id", new_id)
     repeated = repeats(reader, id, at)
+    shared = shared_children(reader, id, at)
     name, code, _ = (yield from verbs._identify(target, None, None)) if target else ("", None, ())
     new_id = new_id or f"{id[:200]}-fork-{os.urandom(4).hex()}"
     yield from _ask(c.Fork(reader.user, id, at, new_id, os.urandom(16).hex(), code, name))
-    return {"id": new_id, "repeats": repeated}
+    return {"id": new_id, "repeats": repeated, "shared_children": shared}
+
+
+def shared_children(reader: Reader, id: str, at: int) -> list[str]:
+    """The children that a fork at ``at`` shares with its source, and whose messages it may miss:
+    those that have not finished, and those that wrote to the source later, or whose descendants did.
+    """
+    with reader.reading_run(id) as (store, run):
+        last = last_kept(store, run, at)
+    spawned, senders = [], set()
+    for event in reader.events(id):
+        if event.seq > last and event.kind == "message":
+            senders.add(event.details().get("sender"))
+        elif event.seq <= last and (event.kind, event.name) == ("step_completed", "ctx.spawn"):
+            spawned.append(event.details()["child"])
+    with reader.reading() as store:
+        writers = filter(None, (store.find(run.user, sender) for sender in senders if sender))
+        wrote = {number for each in writers for number in (*each.ancestors, each.number)}
+        children = filter(None, (store.find(run.user, child) for child in dict.fromkeys(spawned)))
+        return [child.id for child in children if not child.ended or child.number in wrote]
+
+
+def sharing_warning(made: View) -> str:
+    """What to tell whoever made a fork about its ``shared_children``, if anything."""
+    if not (shared := made["shared_children"]):
+        return ""
+    names = ", ".join(map(repr, shared[:_NAMED]))
+    if len(shared) > _NAMED:
+        names += f" and {len(shared) - _NAMED:,} more"
+    return (
+        f"the fork {made['id']!r} shares these children with its source: {names}. Their messages "
+        "go to the source, so the fork would wait for ever for one; send it yourself, or fork "
+        "before the ctx.spawn"
+    )
+
+
+def warned(made: View) -> View:
+    """Warn the caller of a client's ``fork``."""
+    if warning := sharing_warning(made):
+        warnings.warn(warning, stacklevel=3)
+    return made
 
 
 def repeats(reader: Reader, id: str, at: int) -> list[View]:
@@ -66,8 +110,10 @@ def _effects(reader: Reader, source: Run, last: int) -> Iterator[View]:
                 if child.parent == run.id and child.id not in tally.kept_children
             ]
             for id in (*tally.children, *unrecorded):
-                if id not in seen and (child := store.find(run.user, id)):
-                    seen.add(id)
+                spare = spare_id(run, id.rpartition("/")[2])
+                child = store.find(run.user, spare) or store.find(run.user, id)
+                if child and child.id not in seen:
+                    seen.add(child.id)
                     todo.append(child)
 
 

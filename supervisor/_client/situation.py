@@ -63,6 +63,8 @@ def _running(now: Situation) -> str:
     doing = f"its last event is {last.kind}, at {_time(last.time)}"
     if run.reserves:
         doing = f"it has called the model (step {_some(list(run.reserves))})"
+    elif last.kind == "step_keyed":
+        doing = f"it was in {last.name} (step {last.step}) at {_time(last.time)}"
     elif last.kind == "step_started":
         doing = f"it called {last.name} (step {last.step}) at {_time(last.time)}"
     return f"Attempt {run.attempt} has been running since {_time(run.running_since)}; {doing}."

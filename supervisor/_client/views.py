@@ -8,7 +8,8 @@ from typing import Any
 
 from actors import _codec as codec
 from actors._caps import CAPS
-from actors._journal import metering
+from actors._journal import approvals, metering
+from actors._journal.forking import is_reused
 from actors._journal.records import Event, Run
 from actors._journal.rules import error_of
 from actors._journal.shared import SharedStore
@@ -17,9 +18,24 @@ from actors._journal.store import Store
 
 View = dict[str, Any]
 
+_LAST_DAY = dt.datetime(9999, 12, 31, tzinfo=dt.UTC).timestamp()
+
 
 def moment(seconds: float) -> str:
-    return dt.datetime.fromtimestamp(seconds, dt.UTC).isoformat(timespec="microseconds")
+    """A time beyond the calendar, as of a run that sleeps for ever, is shown as its last day."""
+    when = dt.datetime.fromtimestamp(min(seconds, _LAST_DAY), dt.UTC)
+    return when.isoformat(timespec="microseconds")
+
+
+def parent_of(store: Store, run: Run) -> str | None:
+    """None, too, if the parent was pruned and another run has its id."""
+    return run.parent if run.parent and not is_reused(store, run, run.parent) else None
+
+
+def source_of(store: Store, run: Run) -> str | None:
+    """Of a fork. None, too, if the source was pruned and another run has its id."""
+    source = run.forked and run.forked.source
+    return source if source and not is_reused(store, run, source) else None
 
 
 def value(data: bytes | None) -> Any:
@@ -60,7 +76,7 @@ def summary(store: Store, run: Run) -> View:
         "result": value(end.value) if end else None,
         "error": error_of(end),
         "usage": metering.report(run),
-        "parent": run.parent or None,
+        "parent": parent_of(store, run),
         "queue": run.queue or None,
         "created": moment(run.created),
         "updated": moment(run.updated),
@@ -69,7 +85,9 @@ def summary(store: Store, run: Run) -> View:
 
 def calls(store: Store, run: Run, steps: dict[str, int]) -> list[View]:
     events = [store.event(run.number, seq) for seq in steps.values()]
-    return [{"step": e.step, "name": e.name, "arguments": value(e.value)} for e in events]
+    return [
+        {"step": e.step, "seq": e.seq, "name": e.name, "arguments": value(e.value)} for e in events
+    ]
 
 
 def details(store: Store, run: Run) -> View:
@@ -78,11 +96,11 @@ def details(store: Store, run: Run) -> View:
     return summary(store, run) | {
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
-        "forked_from": {"id": run.forked.source, "at": run.forked.at} if run.forked else None,
+        "forked_from": {"id": source_of(store, run), "at": run.forked.at} if run.forked else None,
         "detail": run.detail or _lacking(store, run) or None,
         "traceback": end.details().get("traceback") if end else None,
         "in_doubt": calls(store, run, run.unsettled) if settled else [],
-        "approvals": calls(store, run, run.asking),
+        "approvals": calls(store, run, approvals.still_open(store, run)),
         "children": [each.id for each in store.descendants(run) if each.parent == run.id],
         "blocked_by": blocked_by.id if (blocked_by := blocker(store, run)) else None,
         "unread": run.unread,

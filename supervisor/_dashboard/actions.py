@@ -15,7 +15,7 @@ from actors._errors import StoreError, UsageError
 from actors._journal import commands as c
 from actors._journal.address import Address
 from supervisor import _protocol as p
-from supervisor._client import forking
+from supervisor._client import forking, resolving
 from supervisor._client.client import Client
 from supervisor._client.verbs import MISSING, Verb
 from supervisor._client.views import View
@@ -108,7 +108,9 @@ def _verb(client: Client, action: Action) -> Verb[str | None]:
     else:
         done = _result(action.text) if action.verb == "done" else MISSING
         fail = action.text if action.verb == "fail" else None
-        yield from verbs.resolve(id, done, action.verb == "retry", fail, step)
+        yield from resolving.resolve(
+            action.user, id, done, action.verb == "retry", fail, step, action.seq
+        )
     return None
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from actors._caps import CAPS, parse_duration
-from actors._journal import metering
+from actors._journal import approvals, metering
 from actors._journal.address import Address
 from actors._journal.records import Run
 from actors._journal.rules import error_of
@@ -80,6 +80,7 @@ def run(address: Address, place: Place) -> View:
     view = reader.show(place.id)
     with reader.reading_run(place.id) as (store, found):
         card, spent = _card(store, found), _spent(store, found)
+        source = views.source_of(store, found)
     kept = ("why", "next", "crashes", "stalled", "target", "traceback", "output", "events", "queue")
     return {key: view[key] for key in (*kept, "blocked_by", "wake_at", "pid", "host")} | {
         "card": card,
@@ -88,7 +89,7 @@ def run(address: Address, place: Place) -> View:
         "result": text.spell(view["result"], text.FULL) if view["status"] == "completed" else None,
         "spent": spent,
         "talks": bool(found.usage or found.reserves or found.forked),
-        "forked_from": found.forked and found.forked.source,
+        "forked_from": source,
         "crashes_since": view["crashes_since"],
     }
 
@@ -114,7 +115,7 @@ def _row(store: Store, run: Run) -> View:
         "status": views.status_of(store, run),
         "reason": run.reason,
         "attempt": run.attempt,
-        "parent": run.parent,
+        "parent": views.parent_of(store, run) or "",
         "usage": metering.report(run),
         "budget": run.caps,
         "created": run.created,
@@ -128,7 +129,7 @@ def _card(store: Store, run: Run) -> View:
     return _row(store, run) | {
         "detail": error_of(store.event(run.number, run.ended)) if run.ended else run.detail,
         "in_doubt": _calls(store, run, run.unsettled) if open_calls else [],
-        "approvals": _calls(store, run, run.asking) if open_calls else [],
+        "approvals": _calls(store, run, approvals.still_open(store, run)) if open_calls else [],
         "raise": _exhausted(store, run) if run.reason == "budget" else None,
         "fork_at": _last_success(store, run),
     }
@@ -147,7 +148,8 @@ def _exhausted(store: Store, run: Run) -> View | None:
     ancestors = filter(None, map(store.run, run.ancestors))
     owner = next((each for each in ancestors if f" of run {each.id!r} " in run.detail), run)
     cap = next((cap for cap in CAPS if cap in run.detail and cap in owner.caps), None)
-    return {"id": owner.id, "cap": cap, "now": owner.caps[cap]} if cap else None
+    id = run.id if owner.ended else owner.id  # A finished run's caps cannot be changed.
+    return {"id": id, "cap": cap, "now": owner.caps[cap]} if cap else None
 
 
 def _last_success(store: Store, run: Run) -> int:

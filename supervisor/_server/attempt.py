@@ -72,7 +72,7 @@ class Attempt:
         self._stop_at = math.inf
         self._deadlines: dict[str, tuple[float, Event]] = {}
         self._alarm = trio.CancelScope()
-        self._timed_out = ""
+        self._timed_out: list[Event] = []  # Of the calls that were overdue at the kill.
 
     def stop(self, request: m.Stop) -> None:
         if self._stop in (request, m.Stop("cancel")) and self._stop_at < math.inf:
@@ -161,8 +161,9 @@ class Attempt:
             with contextlib.suppress(Closed):
                 for message in child.control.drain():
                     self._hear(message)
-        if expired := self._deadlines.get(self._timed_out):
-            return Release(run.number, run.attempt, "killed at a tool's timeout", event=expired[1])
+        pending = {id(event) for _, event in self._deadlines.values()}  # Not those of a later try.
+        if expired := [event for event in self._timed_out if id(event) in pending]:
+            return Release(run.number, run.attempt, "killed at a tool's timeout", timeouts=expired)
         if self._stop or self._timed_out or self.run.status != "running":
             return Release(run.number, run.attempt, "drained" if self._stop else "stopped")
         cause = describe_exit(await child.spawner.exit_code(child.pid))
@@ -209,9 +210,10 @@ class Attempt:
                 await wait_exit(process.pid, process.started)
                 return
             await trio.sleep(0.002)  # Word that a deadline is off may be waiting to be read.
-        if self._deadlines:
-            at, event = min(self._deadlines.values(), key=lambda deadline: deadline[0])
-            self._timed_out = event.step if at <= trio.current_time() else ""
+        now, deadlines = trio.current_time(), self._deadlines.values()
+        if any(at <= now for at, _ in deadlines):
+            # A call that is in its grace period is past its timeout too.
+            self._timed_out = [e for at, e in deadlines if at <= now + limits.TIMEOUT_GRACE_S]
         _os.kill(process.pid, process.started)
         await wait_exit(process.pid, process.started)
 

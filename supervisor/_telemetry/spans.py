@@ -22,6 +22,8 @@ ROOT = 1  # The seq that names a run's own span.
 _TRIES = OUTCOMES | {"step_retrying", "step_timed_out"}
 _ENDS_ATTEMPT = TERMINAL | {"attempt_ended", "run_parked", "run_suspended"}
 _FROM_OUTSIDE = frozenset({"message", "reply", "cancel_requested", "budget_set", "code_moved"})
+# No call starts at these: a call takes its idempotency key when it is already under way.
+_BEGIN_NOTHING = frozenset({"step_keyed", "approvals_withdrawn"})
 
 
 class Span(NamedTuple):
@@ -97,7 +99,7 @@ class Tracer:
             if event.kind in TERMINAL:
                 yield self._whole(event)
             place.seq = event.seq
-            if event.kind not in _FROM_OUTSIDE:
+            if event.kind not in _FROM_OUTSIDE and event.kind not in _BEGIN_NOTHING:
                 place.time = event.time
 
     def _step(self, event: Event) -> Iterator[Span]:

@@ -23,6 +23,15 @@ def look() -> str:
 OPTIONS = {"model": "unlisted", "max_tokens": 1000}
 helper = Agent("Help.", name="helper", description="Helps.", tools=[look, pause], **OPTIONS)
 chief = Agent("Lead.", tools=[helper, pause], budget=Budget(max_tokens=9000), **OPTIONS)
+capped = Agent("Cap.", tools=[look], budget=Budget(max_tokens=5000), **OPTIONS)
+roomy = Agent("Room.", tools=[look], budget=Budget(max_tokens=6000), **OPTIONS)
+
+@actor
+async def meeting(ctx: Context, prompt: str) -> str:
+    await roomy.converse(ctx, "short")
+    await ctx.gather(lambda c: capped.converse(c, "long"), lambda c: helper.converse(c, "short"))
+    await roomy.converse(ctx, "short")
+    return "adjourned"
 """
 
 
@@ -118,6 +127,21 @@ def test_d2_three_children_never_exceed_the_budget_that_they_share(rig, mock):
     assert json.loads(result["output"]) == [[prompt, False] for prompt in "abc"]
     assert len(mock.requests) == 2 + 3 * 5 + 1
     assert result["usage"]["cut_off_calls"] == 1
+
+
+def test_no_budget_lifts_another_and_a_raise_outlasts_replay_and_the_conversation(rig, mock):
+    def script(request):
+        more = request.prompt == "long" and request.turn < 10
+        output = min(600, request.body["max_tokens"])
+        return Reply(tool_use("look") if more else "done", usage={"output_tokens": output})
+
+    mock.script = script
+    run = ask(rig, "meeting")
+    parked = run.parked()
+    assert (parked["reason"], parked["budget"]["max_tokens"]) == ("budget", 5000)
+    assert billed(mock) <= 5000
+    assert rig.api.resume(run.id, max_tokens=100_000) == "adjourned"
+    assert billed(mock) > 6000
 
 
 def test_a_message_joins_the_next_turn_once_though_the_agent_is_killed(rig, mock):

@@ -16,7 +16,8 @@ export function timeline(node, run) {
     for (const e of items) {
       const key = e.kind.startsWith("attempt_") ? `attempt ${e.attempt}` : e.step;
       e.began = starts.get(key) ?? e.time;
-      if (key && e.kind.endsWith("_started")) starts.set(key, (e.began = e.time));
+      const begins = e.kind.endsWith("_started") || e.kind === "step_keyed";
+      if (key && begins) starts.set(key, (e.began = e.time));
     }
     paintEach(list, items, (e) => row(run, e), (e) => e.seq);
     const first = items[0].time, whole = items.at(-1).time - first || 1;
@@ -30,6 +31,7 @@ export function timeline(node, run) {
 function label(e) {
   if (e.kind === "attempt_started") return `attempt ${e.attempt} started`;
   if (e.kind === "attempt_ended") return `attempt ${e.attempt} ${e.died ? "crashed" : "ended"}`;
+  if (e.kind === "step_keyed") return "took its idempotency key";
   return words(e.kind.replace("step_", ""));
 }
 
