@@ -12,7 +12,7 @@ import socket
 import struct
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from actors._journal.records import ProcessId
 from actors._limits import TAG, TAG_CHARS
@@ -200,8 +200,19 @@ def peer_uid(connection: socket.socket) -> int | None:
     return int(struct.unpack("iII", credentials)[1])
 
 
-def memory_over(pid: int, limit: int) -> int:
-    """The memory of a process and its descendants if it is over ``limit``, and otherwise 0."""
+def try_lock_first_byte(fd: int) -> bool:
+    """False if another has it. SQLite never locks that byte, and this lock, unlike SQLite's kind,
+    outlasts the closing of the file's other descriptors. Where there is no such kind, True."""
+    try:
+        first = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, first)
+    except (AttributeError, OSError) as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def memory_over(roots: Iterable[int], limit: int) -> int:
+    """The memory of these processes and their descendants if over ``limit``, and otherwise 0."""
     import psutil
 
     def total(measure: Callable[[psutil.Process], int]) -> int:
@@ -211,16 +222,29 @@ def memory_over(pid: int, limit: int) -> int:
                 used += measure(psutil.Process(member))
         return used
 
-    family = [pid]
-    if LINUX and os.path.exists(f"/proc/{pid}/task/{pid}/children"):
-        for member in family:
-            with contextlib.suppress(OSError):
-                for task in os.listdir(f"/proc/{member}/task"):
-                    family += map(int, _read(f"/proc/{member}/task/{task}/children").split())
-    else:
-        with contextlib.suppress(psutil.Error):
-            family += [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    family = _with_descendants(roots)
     used = total(lambda process: process.memory_info().rss)
     if used > limit and LINUX:  # That counted shared pages in full; this is exact, but slower.
         used = total(lambda process: process.memory_full_info().pss)
     return used if used > limit else 0
+
+
+def _with_descendants(roots: Iterable[int]) -> set[int]:
+    family: set[int] = set()
+    unseen = list(roots)
+    while unseen:
+        if (member := unseen.pop()) not in family:
+            family.add(member)
+            unseen += _children(member)
+    return family
+
+
+def _children(pid: int) -> list[int]:
+    import psutil
+
+    with contextlib.suppress(OSError, psutil.Error):
+        if not (LINUX and os.path.exists(f"/proc/{pid}/task/{pid}/children")):
+            return [child.pid for child in psutil.Process(pid).children()]
+        lists = (_read(f"/proc/{pid}/task/{x}/children") for x in os.listdir(f"/proc/{pid}/task"))
+        return [int(child) for listed in lists for child in listed.split()]
+    return []

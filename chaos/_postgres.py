@@ -11,6 +11,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,16 @@ def programs() -> Path | None:
     return Path(found).resolve().parent if found else None
 
 
+def pooler() -> str | None:
+    """PgBouncer's program. Debian keeps it off the PATH of all but root."""
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 class Server:
     def __init__(self, folder: Path, binaries: Path) -> None:
         self.password = secrets.token_hex(12)
@@ -37,8 +48,7 @@ class Server:
             nobody = pwd.getpwnam("nobody")
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
             self._owner = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port: int = probe.getsockname()[1]
+        self.port = _free_port()
 
     def url(self, database: str = "postgres", port: int | None = None) -> str:
         return f"postgresql://{_ROLE}:{self.password}@127.0.0.1:{port or self.port}/{database}"
@@ -70,6 +80,48 @@ class Server:
         with psycopg.connect(self.url(), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}".encode())
         return self.url(name)
+
+    @contextlib.contextmanager
+    def open_standby(self) -> Iterator[Server]:
+        """A server that follows this one, and can only be read."""
+        with tempfile.TemporaryDirectory(prefix="perdure-postgres-") as folder:
+            standby = Server(Path(folder), self._binaries)
+            standby.password = self.password
+            standby._run(
+                "pg_basebackup", f"--dbname={self.url()}", "--pgdata=data", "--checkpoint=fast",
+                "--no-sync", "--write-recovery-conf",
+            )  # fmt: skip
+            with open(Path(folder, "data", "postgresql.conf"), "a") as settings:
+                settings.write(f"port = {standby.port}\n")
+            try:
+                standby.start()
+                yield standby
+            finally:
+                standby.crash()
+
+    @contextlib.contextmanager
+    def open_pooler(self, **settings: object) -> Iterator[int]:
+        """PgBouncer before this server. Yields its port."""
+        port = _free_port()
+        config, users, log = (self._folder / f"pooler-{port}.{x}" for x in ("ini", "users", "log"))
+        users.write_text(f'"{_ROLE}" "{self.password}"\n')
+        own = {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": ""}
+        own |= {"auth_type": "plain", "auth_file": users}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self.port}", "[pgbouncer]"]
+        config.write_text("\n".join(lines + [f"{k} = {v}" for k, v in (own | settings).items()]))
+        with open(log, "w") as output:
+            command = [pooler() or "pgbouncer", str(config)]
+            process = subprocess.Popen(command, env={}, stderr=output, **self._owner)
+        try:
+            deadline = time.monotonic() + _TIMEOUT_S
+            while f"listening on 127.0.0.1:{port}" not in log.read_text():
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"pgbouncer did not start: {log.read_text()}")
+                time.sleep(0.01)
+            yield port
+        finally:
+            process.kill()
+            process.wait()
 
     def _run(self, program: str, *words: str) -> None:
         """With an environment of its own, so that it is no part of a tree that is being killed."""

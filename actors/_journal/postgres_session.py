@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import select
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,7 @@ Connection = psycopg.Connection[Any]
 CHANNEL = "perdure"
 
 _EVICT_S = 5.0
+_PROBES, _PROBE_S = 3, 1.0
 _DEFAULTS = {
     "application_name": "perdure",
     "connect_timeout": "5",
@@ -82,6 +84,8 @@ _CONTENTION = (
     errors.UniqueViolation,  # Another host has just made the same run.
 )  # fmt: skip
 
+_keep_sessions: set[str] = set()  # The URLs that are known to.
+
 
 def lock_key(name: str) -> int:
     """Of an advisory lock."""
@@ -91,10 +95,62 @@ def lock_key(name: str) -> int:
 def connect(url: str) -> Connection:
     options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | _databases.secrets.get(url, {})
     options["client_encoding"] = "utf8"
-    connection = psycopg.connect(**options, autocommit=True)
+    connection = _connect_to_primary(options)
     with closing_on_error(connection):
+        if url not in _keep_sessions:  # Before any setting, which others would inherit.
+            if _shares_sessions(connection, options):
+                raise StoreError(
+                    f"cannot use the store {url}: it is behind a pooler in transaction or statement "
+                    "mode, and Perdure needs a session of its own for its locks and for LISTEN; "
+                    "connect to PostgreSQL directly, or set pool_mode = session"
+                )
+            _keep_sessions.add(url)
         connection.execute(_SESSION)
     return connection
+
+
+def _connect_to_primary(options: dict[str, Any]) -> Connection:
+    """Readers prefer it too, or they might miss what has just been acknowledged. If only standbys
+    answer, one of those will do for them, and ``become_writer`` refuses it."""
+    try:
+        preferring: dict[str, Any] = {"target_session_attrs": "read-write"} | options
+        return psycopg.connect(**preferring, autocommit=True)
+    except psycopg.OperationalError as error:
+        if not any(sign in str(error) for sign in ("read-only", "hot standby")):
+            raise
+    return psycopg.connect(**options, autocommit=True)
+
+
+def _shares_sessions(connection: Connection, options: dict[str, Any]) -> bool:
+    """Whether a pooler lends the server's sessions by the transaction. This changes none of them.
+
+    A pooler gives its clients process ids of its own making. If it keeps sessions, a connection
+    always reaches one server process, and no other connection reaches that one.
+    """
+    if (own := _server_pid(connection, None)) == connection.info.backend_pid:
+        return False
+    with contextlib.closing(_connect_to_primary(options)) as other:
+        for _ in range(_PROBES):
+            # Twice running, or a pool of two that takes turns would seem to keep sessions.
+            if any(_server_pid(connection, None) != own for _ in range(2)):
+                return True
+            if (theirs := _server_pid(other, _PROBE_S)) in (own, None):
+                return theirs == own  # No answer: the pool is full, and ours was not lent to it.
+    return False
+
+
+def _server_pid(connection: Connection, timeout_s: float | None) -> int | None:
+    """None if there is no answer in time, after which the connection is of no more use."""
+    raw = connection.pgconn
+    raw.send_query(b"SELECT pg_backend_pid()")
+    answer = select.poll()
+    answer.register(raw.socket, select.POLLIN)
+    if not answer.poll(None if timeout_s is None else timeout_s * 1000):
+        return None
+    result, *_ = iter(raw.get_result, None)
+    if not result.ntuples:
+        raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
+    return int(result.get_value(0, 0) or 0)
 
 
 def become_reader(connection: Connection) -> None:
@@ -102,6 +158,11 @@ def become_reader(connection: Connection) -> None:
 
 
 def become_writer(connection: Connection, url: str, host: str) -> None:
+    if connection.execute("SHOW transaction_read_only").fetchone() == ("on",):
+        raise Unreachable(
+            "the server is read-only, as a standby is; name the primary in the URL, "
+            "alone or beside its standbys"
+        )
     _evict_predecessor(connection, lock_key(f"host {host}"))
     if not holds_store(connection, url):
         with connection.transaction():

@@ -7,6 +7,7 @@ only once that is on disk. It is a plain loop because trio would halve its throu
 from __future__ import annotations
 
 import contextlib
+import os
 import selectors
 import signal
 import sys
@@ -18,7 +19,9 @@ from actors import _sweep
 from actors._errors import StoreError
 from actors._journal import hosting, operations
 from actors._journal.address import Address
-from actors._journal.commands import Adopt, Append, Health, Renew, Reply, Request
+from actors._journal.commands import Adopt, Append, Health, Prune, Renew, Reply, Request
+from actors._journal.custody import Custody, Displaced, checkpoint
+from actors._journal.room import cannot_prune, lacks_room
 from actors._journal.rules import Refused
 from actors._journal.shared import SharedStore
 from actors._journal.store import Contended, Store, Unavailable, Unreachable
@@ -31,6 +34,8 @@ Work = list[tuple[Peer, Request]]
 _RETRY_S = 0.1
 _APART_S = 0.3
 _OPEN_S = 60.0
+_LOOK_S = 0.25  # Between looks at the store's files.
+_FAREWELL_S = 3.0
 _BACKLOG = 20_000
 _NEWS_ROUNDS = 5
 
@@ -40,32 +45,40 @@ class _Spoiled(Exception):
 
 
 class Server:
-    def __init__(self, store: Store, supervisor: Peer) -> None:
+    def __init__(self, store: Store, supervisor: Peer, custody: Custody | None = None) -> None:
         self._store = store
+        self._custody = custody
         self._supervisor = supervisor
         self._selector = selectors.DefaultSelector()
         self._selector.register(supervisor, selectors.EVENT_READ, supervisor)
         self._writes: Work = []
         self._reads: Work = []
         self._renewals: Work = []
+        self._prunes: Work = []
         self._trouble = ""
         self._shared = store if isinstance(store, SharedStore) else None
         self._ear: tuple[int, int] | None = None
 
     def serve(self) -> None:
-        """Returns when the supervisor is gone."""
+        """Returns when the supervisor is gone. Raises ``Displaced`` if the store is."""
+        look_at = 0.0
         while self._supervisor.fileno() >= 0:
-            stalled = len(self._writes) + len(self._reads) + len(self._renewals)
+            if self._custody and (now := time.monotonic()) >= look_at:
+                self._custody.check(thorough=True)
+                look_at = now + _LOOK_S
+            stalled = len(self._writes) + len(self._reads) + len(self._renewals) + len(self._prunes)
             if stalled > _BACKLOG and not self._supervisor.hung_up():
                 time.sleep(_RETRY_S)
             else:
-                ready = self._selector.select(_RETRY_S if stalled else None)
+                ready = self._selector.select(_RETRY_S if stalled else _LOOK_S)
+                if not (ready or stalled):
+                    continue
                 # The supervisor goes last: what an actor sent before it died still counts.
                 if len(ready) > 1:
                     ready.sort(key=lambda item: item[0].data is self._supervisor)
-                for key, _ in ready:
+                for key, events in ready:
                     if key.data is not None:
-                        self._attend(key.data)
+                        self._attend(key.data, events)
             self._work()
             if self._shared:
                 self._listen(self._shared)
@@ -87,8 +100,8 @@ class Server:
                 self._selector.register(ear[0], selectors.EVENT_READ)
             self._ear = ear
 
-    def _attend(self, peer: Peer) -> None:
-        if peer.unsent:
+    def _attend(self, peer: Peer, events: int) -> None:
+        if events & selectors.EVENT_WRITE:  # A later post may have left nothing to send.
             peer.flush()
             if not peer.unsent:
                 self._selector.modify(peer, selectors.EVENT_READ, peer)
@@ -103,6 +116,8 @@ class Server:
                 self._reads.append((peer, request))
             elif isinstance(request.command, Renew):  # It must not wait on some run's lock.
                 self._renewals.append((peer, request))
+            elif isinstance(request.command, Prune):  # Nor this behind what does not fit the disk.
+                self._prunes.append((peer, request))
             elif not isinstance(request.command, Adopt):
                 self._writes.append((peer, request))
             elif peer.fds:
@@ -113,6 +128,8 @@ class Server:
         trouble = ""
         if self._renewals:
             self._renewals, trouble = self._write(self._renewals)
+        if self._prunes:
+            trouble = self._prune() or trouble
         if self._writes and not trouble:
             self._writes, trouble = self._write(self._writes)
         if self._reads:
@@ -124,6 +141,18 @@ class Server:
         if trouble != self._trouble:
             self._trouble = trouble
             self._post(self._supervisor, Health(trouble))
+
+    def _prune(self) -> str:
+        """A prune is how room is made, so it is refused, and not kept waiting, if it has none."""
+        self._prunes, trouble = self._write(self._prunes)
+        if lacks_room(trouble) and checkpoint(self._store):
+            self._prunes, trouble = self._write(self._prunes)
+        if not lacks_room(trouble):
+            return trouble
+        for peer, request in self._prunes:
+            self._post(peer, Reply(request.op, refusal=cannot_prune(trouble)))
+        self._prunes = []
+        return ""
 
     def _write(self, work: Work) -> tuple[Work, str]:
         """Returns what must be tried again, and why."""
@@ -155,6 +184,8 @@ class Server:
 
     def _transact(self, work: Work, *, write: bool) -> None:
         refused: dict[int, Reply] = {}
+        if write and self._custody:
+            self._custody.check()
         while True:  # Each turn but the last puts one more request in `refused`.
             try:
                 with self._store.transaction(write=write):
@@ -169,6 +200,8 @@ class Server:
                 continue
         if crashpoints.ARMED:
             _reach("journal.after_commit", txn)
+        if write and self._custody:  # It may have gone during the commit.
+            self._custody.check()
         for change in (*txn.changed.values(), *txn.pokes):
             self._post(self._supervisor, change)
         for (peer, _), reply in zip(work, replies, strict=True):
@@ -217,18 +250,16 @@ def _reach(point: str, txn: Transaction) -> None:
         crashpoints.reach(point, events=events)
 
 
-def _open(address: Address, supervisor: Peer) -> Store:
-    """The lock is held until this process ends. The journal before it may still be closing."""
-    deadline = time.monotonic() + _OPEN_S
-    while address.try_lock("journal") is None:
-        if time.monotonic() > deadline:
-            raise StoreError(f"another journal process holds {address.file('journal.lock')}")
-        time.sleep(0.005)
+def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
     while True:
         try:
-            return address.open(write=True)
+            with contextlib.ExitStack() as stack:
+                store = stack.enter_context(contextlib.closing(address.open(write=True)))
+                custody.begin(store)
+                stack.pop_all()
+            return store
         except Unavailable as error:
-            if "readonly" in str(error) or "unable to open" in str(error):
+            if any(sign in str(error) for sign in ("readonly", "read-only", "unable to open")):
                 raise StoreError(f"cannot write the store {address.name}: {error}") from None
             supervisor.post(Health(str(error)))
             if supervisor.hung_up():
@@ -236,7 +267,7 @@ def _open(address: Address, supervisor: Peer) -> Store:
             time.sleep(_RETRY_S)
 
 
-def _sweep_after_supervisor(address: Address, store: Store) -> None:
+def _sweep_held(address: Address, store: Store) -> None:
     """Actors die with the supervisor, but what they started in other sessions does not."""
     with contextlib.suppress(Unavailable):
         with store.transaction(write=False):
@@ -247,15 +278,38 @@ def _sweep_after_supervisor(address: Address, store: Store) -> None:
             time.sleep(0.005)
 
 
+def _serve(address: Address, store: Store, supervisor: Peer, custody: Custody) -> None:
+    try:
+        Server(store, supervisor, custody).serve()
+        if os.path.isdir(os.path.dirname(address.path)):  # A memory store goes with its host.
+            custody.check()
+    except Displaced as change:
+        why = f"{change}, so nothing more is accepted. {custody.rescue(store)}"
+        if supervisor.fileno() >= 0:
+            supervisor.post(Health(why, fatal=True))
+        else:
+            print(f"perdure: {why}", file=sys.stderr)
+    _sweep_held(address, store)
+
+
+def _finish_sending(supervisor: Peer) -> None:
+    """Why the journal ends may be queued behind a large value."""
+    deadline = time.monotonic() + _FAREWELL_S
+    while supervisor.unsent and time.monotonic() < deadline:
+        time.sleep(0.001)
+        supervisor.flush()
+
+
 def main() -> None:
     for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(signum, signal.SIG_IGN)  # It must outlast the drain that these begin.
     address = Address(sys.argv[1])
     supervisor: Peer = Channel(int(sys.argv[2]), Request)
     try:
-        with contextlib.closing(_open(address, supervisor)) as store:
+        custody = Custody(address, _OPEN_S)
+        with contextlib.closing(_open(address, supervisor, custody)) as store:
             supervisor.post(Health())
-            Server(store, supervisor).serve()
-            _sweep_after_supervisor(address, store)
+            _serve(address, store, supervisor, custody)
     except StoreError as error:
         supervisor.post(Health(str(error), fatal=True))
+    _finish_sending(supervisor)

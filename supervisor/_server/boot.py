@@ -17,13 +17,17 @@ if TYPE_CHECKING:
 
 
 def boot(
-    options: Options, charter: Charter | None = None, spawner: _launch.SpawnerProcess | None = None
+    options: Options,
+    charter: Charter | None = None,
+    spawner: _launch.SpawnerProcess | None = None,
+    *,
+    embedded: bool = False,
 ) -> tuple[int, str]:
     """Returns the exit code and, unless that is 0, the reason. A charter makes it a daemon."""
     os.set_inheritable(options.lock, False)
     _launch.prepare()
+    listener = _listen(Address(options.store).file(SOCKET))  # First, for the journal to watch.
     journal = _launch.journal(options.store)
-    listener = _listen(Address(options.store).file(SOCKET))
     early = (
         {(options.app, frozenset(os.environb.items())): spawner} if options.app and spawner else {}
     )
@@ -32,7 +36,7 @@ def boot(
 
     from supervisor._server.core import Supervisor
 
-    return trio.run(Supervisor(options, charter).run, listener, journal, early)
+    return trio.run(Supervisor(options, charter, embedded).run, listener, journal, early)
 
 
 def _listen(path: str) -> socket.socket:

@@ -18,6 +18,7 @@ from actors._caps import lease_s
 from actors._errors import UsageError
 from actors._journal.address import Address
 from actors._journal.commands import Changed, Health
+from actors._journal.custody import Names
 from actors._journal.rules import Refused
 from actors._wire.messages import Notice
 from supervisor._launch import SpawnerProcess
@@ -37,11 +38,13 @@ if TYPE_CHECKING:
     from supervisor._telemetry.exporting import Exporter
 
 _AFTER_DRAIN_S = 5.0
+_ECHO_S = 1.0
 
 
 class Supervisor:
-    def __init__(self, options: Options, charter: Charter | None) -> None:
+    def __init__(self, options: Options, charter: Charter | None, embedded: bool) -> None:
         self._options = options
+        self._embedded = embedded
         self._charter = charter
         self._daemon: Daemon | None = None
         self._telemetry: Exporter | None = None
@@ -50,6 +53,7 @@ class Supervisor:
         self._opened = trio.Event()
         self._closing = trio.Event()
         self._accepting = trio.CancelScope()
+        self._draining = trio.CancelScope()  # Cancelled when the store can take no more.
         self._fatal = ""
         self._journal_pid: int | None = None
 
@@ -61,6 +65,8 @@ class Supervisor:
     ) -> tuple[int, str]:
         options = self._options
         shared = bool(Address(options.store).url)
+        socket_path = Address(options.store).file(SOCKET)
+        own_socket = Names([socket_path])
         async with trio.open_nursery() as self._nursery:
             nursery = self._nursery
             self.journal = Keeper(options.store, self._on_change, self._on_health)
@@ -90,16 +96,20 @@ class Supervisor:
                 nursery.start_soon(self._accept, listener)
                 await self._closing.wait()
             deserted = self._deserted()
-            with trio.move_on_after(self._patience_s()):
-                await self.scheduler.drain()
+            with self._draining:
+                if self._daemon:
+                    await self._daemon.stop()
+                with trio.move_on_after(self._patience_s()):
+                    await self.scheduler.drain()
             if lease and not self._fatal:
                 await lease.resign()
             if self._telemetry and not self._fatal:
                 await self._telemetry.finish()
             self._accepting.cancel()
-            with contextlib.suppress(OSError):
-                os.unlink(Address(options.store).file(SOCKET))
             nursery.cancel_scope.cancel()
+        if not own_socket.change():  # In a folder that was made anew, it is a successor's.
+            with contextlib.suppress(OSError):
+                os.unlink(socket_path)
         await self.spawners.close()
         if options.temporary and deserted:
             shutil.rmtree(os.path.dirname(options.store), ignore_errors=True)
@@ -119,7 +129,7 @@ class Supervisor:
                 self._closing.set()
 
     async def _be_daemon(self, charter: Charter, listener: socket.socket) -> None:
-        """Returns when it is time to drain, and the tree has stopped."""
+        """Returns when it is time to drain."""
         from supervisor._server.daemon import Daemon
 
         async def govern() -> None:
@@ -136,8 +146,6 @@ class Supervisor:
             nursery.start_soon(govern)
             await self._closing.wait()
             nursery.cancel_scope.cancel()
-        with trio.move_on_after(0 if self._fatal else math.inf):
-            await daemon.stop()
 
     def halt(self, cause: str) -> None:
         if not self._closing.is_set():
@@ -213,18 +221,25 @@ class Supervisor:
         await self.see_off()
 
     async def _obey_signals(self) -> None:
-        impatient = False
+        first_at: float | None = None
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async for number in signals:
                 name = signal.Signals(number).name
                 if number == signal.SIGHUP and self._daemon:
                     self._daemon.request_reload()
-                elif impatient:
+                elif first_at is None:
+                    first_at = trio.current_time()
+                    self.halt(name)
+                elif number != signal.SIGTERM or trio.current_time() - first_at >= self._echo_s():
                     log("aborted", cause=f"a second signal, {name}")
                     os._exit(128 + number)  # As in a crash, all its processes die with it.
-                else:
-                    impatient = True
-                    self.halt(name)
+
+    def _echo_s(self) -> float:
+        """For how long a second SIGTERM is taken for the first. When every process gets one, a
+        container's first process passes its own on, and a host sends one as it leaves its block."""
+        if self._embedded:
+            return math.inf
+        return _ECHO_S if os.getppid() == 1 else 0
 
     def _on_change(self, change: Changed) -> None:
         if self._charter and change.news is None:
@@ -237,6 +252,7 @@ class Supervisor:
         if health.fatal:
             log("store_unusable", cause=health.trouble)
             self._fatal = health.trouble
+            self._draining.cancel()
             if self._opened.is_set():
                 for connection in self._connections:
                     connection.link.post(Welcome(os.getpid(), error=self._fatal))

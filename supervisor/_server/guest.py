@@ -54,7 +54,7 @@ def main() -> NoReturn:
 
     try:
         options = Options(store=terms.store, lock=take_store(Address(terms.store)))
-        code, reason = boot(options, Charter(terms.load, announce))
+        code, reason = boot(options, Charter(terms.load, announce), embedded=True)
     except PerdureError as error:
         code, reason = 2, str(error)
     tether.post(Report(error=reason))

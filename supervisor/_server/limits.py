@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
+import os
 import time
+from collections import defaultdict
 
 import trio
 
-from actors import _os
+from actors import _os, _sweep
 from actors._journal import rules
 from actors._journal.records import Event, Run
 
 _EVERY_S = 0.1
+_CENSUS_S = 0.25
 
 
 async def wait_breach(run: Run, pid: int) -> Event:
@@ -20,7 +25,27 @@ async def wait_breach(run: Run, pid: int) -> Event:
         left_s = (run.deadline_at or math.inf) - time.time()
         if left_s <= 0:
             return rules.past_deadline(run)
-        if run.max_memory and (used := _os.memory_over(pid, run.max_memory)):
+        if run.max_memory and (used := _os.memory_over(_members(run, pid), run.max_memory)):
             mib = f"{used / 2**20:,.0f} MiB of memory, over its limit of {run.max_memory / 2**20:,.0f}"
             return rules.failing("MemoryError", f"the run used {mib} MiB")
         await trio.sleep(min(left_s, _EVERY_S if run.max_memory else 1))
+
+
+def _members(run: Run, pid: int) -> list[int]:
+    """As for the sweep, all that keep the attempt's session or its tag, whoever their parent is.
+    The attempt's process is alive, so its number can name no other session."""
+    census = _census(time.monotonic() // _CENSUS_S)
+    tag = _sweep.tag(run.process.store if run.process else "", run)
+    return [pid, *census.get(pid, ()), *census.get(tag, ())]
+
+
+@functools.lru_cache(maxsize=1)
+def _census(period: float) -> dict[int | str, list[int]]:
+    """Every process, by its session and by its tag. All runs share one pass in each ``period``."""
+    census: dict[int | str, list[int]] = defaultdict(list)
+    for pid in _os.pids():
+        with contextlib.suppress(OSError):  # It is gone.
+            if session := os.getsid(pid):  # A kernel thread has none.
+                census[session].append(pid)
+                census[_os.tag_of(pid) or ""].append(pid)
+    return census

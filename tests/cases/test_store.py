@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from actors import StoreError
+from actors import StoreError, UsageError
 from supervisor.api import connect
-from tests.cases.rig import open_rig
+from tests.cases.rig import in_background, open_rig
 from tests.lab import until
 
 APP = """
@@ -161,3 +161,20 @@ def test_c15_a_foreign_store_is_refused_and_untouched(rig, tmp_path, make, cause
     with pytest.raises(StoreError, match=cause), connect(store=store) as client:
         client.list()
     assert store.read_bytes() == before
+
+
+def test_a_prune_on_a_full_disk_says_how_to_make_room_and_works_once_there_is_some(rig):
+    stalled = rig.begin("midway")
+    rig.noted("begun")
+    old = rig.api.start(f"{rig.folder}/app.py:eager")
+    rig.api.cancel(old)
+    until(
+        lambda: old in [run["id"] for run in rig.api.prune(older_than=0, dry_run=True)["removed"]]
+    )
+    with full_disk(rig):
+        rig.open("gate")
+        until(lambda: stalled.show()["stalled"])
+        with pytest.raises(UsageError, match=r"(?s)disk.*Free about"):
+            in_background(rig.api.prune, older_than=0).result(timeout=20)
+    assert stalled.result() == ["receipt", "ship"]
+    assert old in [run["id"] for run in rig.api.prune(older_than=0)["removed"]]

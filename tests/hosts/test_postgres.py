@@ -1,6 +1,7 @@
 """What only the PostgreSQL store must do, with two writers and no processes."""
 
 import contextlib
+import os
 import select
 
 import psycopg
@@ -13,6 +14,8 @@ from actors._journal.address import parse
 from actors._journal.records import Event
 from actors._journal.rules import Refused
 from actors._journal.store import Contended, Unavailable
+from chaos import _postgres
+from supervisor._client import reader
 from supervisor.api import connect
 from tests.desk import CODE, Desk
 from tests.lab import until
@@ -130,3 +133,77 @@ def test_a_password_is_split_from_its_url(url, shown, password, monkeypatch):
     monkeypatch.setattr(_databases, "secrets", {})
     assert _databases.without_secrets(f"postgresql://{url}") == f"postgresql://{shown}"
     assert _databases.secrets.get(f"postgresql://{shown}", {}).get("password") == password
+
+
+def test_a_follower_keeps_one_connection_and_rides_out_an_outage(desk_of, database, postgres):
+    desk = desk_of("a")
+    run = desk.claim(desk.submit("r").number)
+    name = database.rpartition("/")[2]
+    tail = reader.Tail(reader.Reader(parse(database), run.user), "r", follow=True)
+    with contextlib.closing(tail), psycopg.connect(postgres.url(), autocommit=True) as admin:
+        sessions = f"FROM pg_stat_activity WHERE datname = '{name}'"
+        assert [event.seq for event in tail.advance()[0]] == [1, 2]
+        before = set(admin.execute(f"SELECT pid {sessions}"))
+        assert tail.advance() == tail.advance() == ([], 0.1)
+        assert len(before) >= 2 and set(admin.execute(f"SELECT pid {sessions}")) <= before
+
+        desk.do(c.Append(run.number, 1, Event("log")))
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        admin.execute(f"SELECT pg_terminate_backend(pid, 60000) {sessions}")
+        pauses = [tail.advance()[1] for _ in range(6)]
+        assert pauses == sorted(pauses) and pauses[0] < 0.5 and 1 < pauses[-1] < 3
+        with pytest.raises(StoreError, match="cannot read"):
+            next(tail.events("r", follow=True))  # One that is not yet under way fails at once.
+
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        assert [event.seq for event in tail.advance()[0]] == [3]
+
+
+def test_a_standby_is_passed_over_and_alone_is_only_read(database, postgres, lab):
+    app = lab.app("@actor\nasync def one(ctx):\n    return 1")
+    parse(database).open(write=True).close()
+    with postgres.open_standby() as standby:
+        primary, second = f"127.0.0.1:{postgres.port}", f"127.0.0.1:{standby.port}"
+        with connect(database.replace(primary, f"{second},{primary}")) as client:
+            assert client.run(f"{app}:one", id="r") == 1
+        with connect(database.replace(primary, second)) as client:
+            until(lambda: [run["id"] for run in client.list()] == ["r"])
+            with pytest.raises(StoreError, match="name the primary"):
+                client.run(f"{app}:one")
+
+
+needs_pooler = pytest.mark.skipif(
+    not _postgres.pooler() and not os.environ.get("CI"), reason="PgBouncer is not installed"
+)
+
+
+@needs_pooler
+@pytest.mark.parametrize(("size", "in_turn"), [(1, 0), (2, 0), (2, 1), (3, 1)])
+def test_a_transaction_pooler_is_refused_and_its_sessions_are_left_as_they_were(
+    database, postgres, size, in_turn
+):
+    def settings(url):
+        """Of every session in the pool."""
+        with contextlib.ExitStack() as stack:
+            held = [stack.enter_context(psycopg.connect(url)) for _ in range(size)]
+            query = "SELECT pg_backend_pid(), name, setting FROM pg_settings"
+            return {row for each in held for row in each.execute(query)}
+
+    pool = {"default_pool_size": size, "server_round_robin": in_turn}
+    with postgres.open_pooler(pool_mode="transaction", **pool) as port:
+        url = postgres.url(database.rpartition("/")[2], port)
+        before = settings(url + "?application_name=other")
+        for write in (False, True):
+            with pytest.raises(StoreError, match="pool_mode = session"):
+                parse(url).open(write=write)
+        assert settings(url + "?application_name=other") == before
+
+
+@needs_pooler
+@pytest.mark.parametrize("size", [1, 5])
+def test_a_pooler_that_keeps_sessions_works(database, postgres, size):
+    with postgres.open_pooler(pool_mode="session", default_pool_size=size) as port:
+        url = postgres.url(database.rpartition("/")[2], port)
+        with contextlib.closing(parse(url).open(write=True)) as store:
+            desk = Desk(store)
+            assert desk.claim(desk.submit("r").number).attempt == 1

@@ -1,0 +1,21 @@
+"""Telling a full disk from other trouble, and what to say of a prune that cannot write."""
+
+from __future__ import annotations
+
+_SIGNS = ("disk is full", "disk full", "No space left", "quota exceeded")
+
+
+def lacks_room(trouble: str) -> bool:
+    return any(sign in trouble for sign in _SIGNS)
+
+
+def cannot_prune(trouble: str) -> tuple[str, str]:
+    """A refusal's code and text."""
+    advice = (
+        "A prune must record what it removes before it can free anything. Free about 20 MiB on the "
+        "store's disk, by moving other files or by growing it, and prune again. Do not delete any "
+        "of the store's own files: its write-ahead log holds acknowledged work."
+        if lacks_room(trouble)
+        else "Prune again when the store can be written."
+    )
+    return "stalled", f"cannot prune: {trouble}\n{advice}"

@@ -1,0 +1,125 @@
+"""A store that is moved, deleted or replaced while it is in use."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import tempfile
+
+import pytest
+
+from actors import StoreError
+from actors._journal import commands as c
+from actors._journal.address import Address
+from actors._journal.custody import Custody, Displaced
+from actors._journal.server import Server
+from actors._wire.channel import Channel
+from supervisor.api import connect
+from tests.desk import Desk
+from tests.lab import alive, until
+from tests.supervisor.test_serve import APP, Daemon
+
+
+def move_file(store):
+    return shutil.move(store, store.with_name("moved.db"))
+
+
+def move_folder(store):
+    return shutil.move(store.parent, store.parent.with_name("moved")) / store.name
+
+
+def replace_file(store):
+    other = Address(str(store.with_name("other.db")))
+    other.prepare()
+    other.open(write=True).close()
+    os.replace(other.path, store)
+
+
+def delete_file(store):
+    store.unlink()
+
+
+def delete_folder(store):
+    shutil.rmtree(store.parent)
+
+
+def delete_log(store):
+    os.unlink(f"{store}-wal")
+    return store
+
+
+def delete_locks(store):
+    shutil.rmtree(f"{store}.run")
+    return store
+
+
+def ids_in(store):
+    with connect(store) as client:
+        assert client.verify()["ok"]
+        return [run["id"] for run in client.list()]
+
+
+@pytest.fixture
+def address(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    address = Address(str(tmp_path / "store" / "journal.db"))
+    address.prepare()
+    return address
+
+
+@pytest.mark.parametrize(
+    "displace",
+    [move_file, move_folder, replace_file, delete_file, delete_folder, delete_log, delete_locks],
+)
+def test_no_write_is_acknowledged_afterwards_and_none_before_is_lost(address, tmp_path, displace):
+    path = tmp_path / "store" / "journal.db"
+    custody = Custody(address, 0)
+    ours, theirs = socket.socketpair()
+    with ours, theirs, contextlib.closing(address.open(write=True)) as store:
+        custody.begin(store)
+        Desk(store).submit("before")
+        server = Server(store, peer := Channel(theirs, c.Request), custody)
+        kept_at = displace(path)
+        with contextlib.closing(server._selector), pytest.raises(Displaced, match=str(path)):
+            server._transact([(peer, c.Request(1, c.Mark("key", "value")))], write=True)
+        assert not Channel(ours, c.FromJournal).pull()
+        said = custody.rescue(store)
+    assert ids_in(kept_at or said.rpartition(" ")[2]) == ["before"]
+    if displace is replace_file:
+        assert ids_in(path) == []
+
+
+@pytest.mark.parametrize("displace", [move_file, delete_locks])
+def test_no_second_journal_writes_while_the_first_has_the_file(address, tmp_path, displace):
+    custody = Custody(address, 0)
+    with contextlib.closing(address.open(write=True)) as store:
+        custody.begin(store)
+        second = Address(str(displace(tmp_path / "store" / "journal.db")))
+        second.prepare()
+        with pytest.raises(StoreError, match="another journal"):
+            Custody(second, 0)
+
+
+@pytest.mark.parametrize("displace", [move_file, delete_locks])
+def test_an_idle_daemon_says_why_it_leaves_and_takes_its_processes_along(lab, displace):
+    daemon = Daemon(lab).ready()
+    with lab.client() as client:
+        client.start(f"{lab.app(APP)}:once", {"gate": "never"}, id="r")
+    until(lab.ledger)
+    kept_at = displace(lab.folder / "journal.db")
+    lab.finish(daemon.process, 2)
+    assert "was moved or deleted" in daemon.path.read_text().splitlines()[-1]
+    until(lambda: not lab.processes())
+    assert os.path.exists(lab.store) == (displace is delete_locks)
+    assert ids_in(kept_at) == ["r"]
+
+
+def test_a_journal_that_dies_unaware_is_not_followed_by_one_with_an_empty_store(lab):
+    daemon = Daemon(lab).ready()
+    (journal,) = lab.pids("journal")
+    os.kill(journal, signal.SIGSTOP)
+    move_file(lab.folder / "journal.db")
+    os.kill(journal, signal.SIGKILL)
+    lab.finish(daemon.process, 2)
+    assert not alive(journal) and not os.path.exists(lab.store)
