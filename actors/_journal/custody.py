@@ -31,6 +31,10 @@ class Displaced(Exception):
     """A file of the store is no longer the one that was opened. The text says which."""
 
 
+class Overwritten(Displaced):
+    """Another database was copied into the store's file. Closing the store would damage that."""
+
+
 class Names:
     """Paths, and the files that they stood for when this was made. Absent ones are left out."""
 
@@ -53,6 +57,37 @@ class Names:
         return ""
 
 
+class _Contents:
+    """Notices a copy onto SQLite's main file, which leaves its name and its identity as they were.
+
+    SQLite changes that file only in a checkpoint, and whoever makes one first says so in the index
+    of the log. So if its header or its size changes while the index tells of none, it was not SQLite.
+    The offsets are those of SQLite's documented "WAL-mode File Format".
+    """
+
+    def __init__(self, file: int, path: str) -> None:
+        self._file = file
+        self._index = os.open(f"{path}-shm", os.O_RDONLY)  # Never closed, as the file is not.
+        self._last: tuple[bytes | None, tuple[bytes, int] | None] = (None, None)
+
+    def overwritten(self) -> bool:
+        checkpoints, outline = self._last
+        try:
+            now = self._checkpoints(), (os.pread(self._file, 100, 0), os.fstat(self._file).st_size)
+            if checkpoints and now[1] != outline and self._checkpoints() == checkpoints:
+                return True
+        except OSError:
+            return False  # The next write reports a failing disk.
+        self._last = now
+        return False
+
+    def _checkpoints(self) -> bytes | None:
+        """Something that each checkpoint changes; None if one may be under way."""
+        index = os.pread(self._index, 136, 0)
+        salt, copied, attempted = index[32:40], index[96:100], index[128:132]
+        return salt + copied if copied == attempted else None
+
+
 class Custody:
     """Its locks are held until this process ends."""
 
@@ -68,6 +103,7 @@ class Custody:
                 time.sleep(0.005)
         self._lock = Names([address.file("journal.lock")])
         self._data = self._doors = Names([])
+        self._contents: _Contents | None = None
 
     def _lock_role(self) -> bool:
         return self._address.try_lock("journal") is not None
@@ -87,19 +123,36 @@ class Custody:
         path, folder = self._address.path, self._address.file("")
         if not self._lock_file():
             raise StoreError(f"another journal process is writing to {path}")
-        if not self._address.url:
+        if self._file is not None:
             with store.transaction(write=False):
                 store.mark("")  # SQLite opens its log at the first read.
             self._data = Names([path, f"{path}-wal", f"{path}-shm"])
+            self._contents = _Contents(self._file, path)
+            with contextlib.suppress(sqlite3.Error):  # After a crash, one seems to be under way.
+                list(store.execute("PRAGMA wal_checkpoint(PASSIVE)"))
         with contextlib.suppress(OSError):  # If it is gone already, so is the lock in it.
             names = os.listdir(folder)
             self._doors = Names(folder + x for x in names if x.endswith((".lock", ".sock")))
 
     def check(self, *, thorough: bool = False) -> None:
         """Raise ``Displaced`` if need be. A thorough look covers the supervisor's files too."""
-        change = self._data.change() or self._lock.change()
-        if change := change or (self._doors.change() if thorough else ""):
+        if change := self._data.change():
             raise Displaced(change)
+        if self._contents and self._contents.overwritten():
+            raise Overwritten(f"{self._address.path} was overwritten while the store was in use")
+        if change := self._lock.change() or (self._doors.change() if thorough else ""):
+            raise Displaced(change)
+
+    def abandon(self) -> str:
+        """Part an overwritten file from the log of what it held. Returns a sentence that says so."""
+        path = self._address.path
+        aside = f"{path}.overwritten-{time.time():.0f}-wal"
+        try:
+            os.rename(f"{path}-wal", aside)
+            os.unlink(f"{path}-shm")
+        except OSError as error:
+            return f"Remove its -wal and -shm files before you use it ({error})."
+        return f"It holds only what was copied onto it. The old store's log is now {aside}"
 
     def rescue(self, store: Store) -> str:
         """Make safe all that was committed. Returns a sentence that says where it is."""

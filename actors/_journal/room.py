@@ -12,8 +12,8 @@ def lacks_room(trouble: str) -> bool:
 def cannot_prune(trouble: str) -> tuple[str, str]:
     """A refusal's code and text."""
     advice = (
-        "A prune must record what it removes before it can free anything. Free about 20 MiB on the "
-        "store's disk, by moving other files or by growing it, and prune again. Do not delete any "
+        "A prune must record what it removes before it can free anything. Free some room on the "
+        "store's disk (start with 20 MiB) and prune again. Do not delete any "
         "of the store's own files: its write-ahead log holds acknowledged work."
         if lacks_room(trouble)
         else "Prune again when the store can be written."

@@ -20,7 +20,7 @@ from actors._errors import StoreError
 from actors._journal import hosting, operations
 from actors._journal.address import Address
 from actors._journal.commands import Adopt, Append, Health, Prune, Renew, Reply, Request
-from actors._journal.custody import Custody, Displaced, checkpoint
+from actors._journal.custody import Custody, Displaced, Overwritten, checkpoint
 from actors._journal.room import cannot_prune, lacks_room
 from actors._journal.rules import Refused
 from actors._journal.shared import SharedStore
@@ -184,7 +184,7 @@ class Server:
 
     def _transact(self, work: Work, *, write: bool) -> None:
         refused: dict[int, Reply] = {}
-        if write and self._custody:
+        if self._custody:
             self._custody.check()
         while True:  # Each turn but the last puts one more request in `refused`.
             try:
@@ -283,13 +283,24 @@ def _serve(address: Address, store: Store, supervisor: Peer, custody: Custody) -
         Server(store, supervisor, custody).serve()
         if os.path.isdir(os.path.dirname(address.path)):  # A memory store goes with its host.
             custody.check()
+    except Overwritten as change:
+        _give_up(supervisor, change, custody.abandon())
+        try:
+            _sweep_held(address, store)  # As far as it can still be read.
+        finally:
+            _finish_sending(supervisor)
+            os._exit(1)  # Without closing the store.
     except Displaced as change:
-        why = f"{change}, so nothing more is accepted. {custody.rescue(store)}"
-        if supervisor.fileno() >= 0:
-            supervisor.post(Health(why, fatal=True))
-        else:
-            print(f"perdure: {why}", file=sys.stderr)
+        _give_up(supervisor, change, custody.rescue(store))
     _sweep_held(address, store)
+
+
+def _give_up(supervisor: Peer, change: Displaced, outcome: str) -> None:
+    why = f"{change}, so nothing more is accepted. {outcome}"
+    if supervisor.fileno() >= 0:
+        supervisor.post(Health(why, fatal=True))
+    else:
+        print(f"perdure: {why}", file=sys.stderr)
 
 
 def _finish_sending(supervisor: Peer) -> None:

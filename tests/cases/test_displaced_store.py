@@ -5,7 +5,9 @@ import os
 import shutil
 import signal
 import socket
+import sqlite3
 import tempfile
+from unittest import mock
 
 import pytest
 
@@ -15,6 +17,7 @@ from actors._journal.address import Address
 from actors._journal.custody import Custody, Displaced
 from actors._journal.server import Server
 from actors._wire.channel import Channel
+from supervisor import _seat
 from supervisor.api import connect
 from tests.desk import Desk
 from tests.lab import alive, until
@@ -123,3 +126,43 @@ def test_a_journal_that_dies_unaware_is_not_followed_by_one_with_an_empty_store(
     os.kill(journal, signal.SIGKILL)
     lab.finish(daemon.process, 2)
     assert not alive(journal) and not os.path.exists(lab.store)
+
+
+def test_a_daemon_whose_locks_are_gone_is_still_found_and_waited_for(lab):
+    daemon = Daemon(lab).ready()
+    (journal,) = lab.pids("journal")
+    os.kill(journal, signal.SIGSTOP)
+    delete_locks(lab.store)
+    with mock.patch.object(_seat, "_LEAVING_S", 0), pytest.raises(StoreError, match="not exited"):
+        _seat.wait_unseated(Address(lab.store))
+    os.kill(journal, signal.SIGCONT)
+    lab.finish(daemon.process, 2)
+    assert not _seat.wait_unseated(Address(lab.store))
+
+
+def test_a_backup_that_is_copied_onto_the_store_is_noticed_and_left_whole(lab):
+    daemon, app = Daemon(lab).ready(), lab.app(APP)
+    with lab.client() as client:
+        client.run(f"{app}:look", {"name": "HOME"}, id="old")
+        client.backup(backup := lab.folder / "backup.db")
+        client.run(f"{app}:look", {"name": "HOME"}, id="new")
+    shutil.copyfile(backup, lab.store)
+    lab.finish(daemon.process, 2)
+    assert "was overwritten" in daemon.path.read_text()
+    assert (lab.folder / "journal.db").read_bytes() == backup.read_bytes()
+    assert ids_in(lab.store) == ["old"]
+
+
+@pytest.mark.parametrize("mode", ["PASSIVE", "TRUNCATE"])
+def test_an_outsiders_checkpoint_is_not_taken_for_a_copy(address, mode):
+    custody = Custody(address, 0)
+    with contextlib.closing(address.open(write=True)) as store:
+        custody.begin(store)
+        for number in range(3):
+            Desk(store).do(c.Mark(str(number), "x" * 50_000))
+            custody.check()
+            size = os.path.getsize(address.path)
+            with contextlib.closing(sqlite3.connect(address.path)) as outsider:
+                outsider.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
+            assert os.path.getsize(address.path) > size
+            custody.check()

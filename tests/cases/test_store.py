@@ -174,7 +174,7 @@ def test_a_prune_on_a_full_disk_says_how_to_make_room_and_works_once_there_is_so
     with full_disk(rig):
         rig.open("gate")
         until(lambda: stalled.show()["stalled"])
-        with pytest.raises(UsageError, match=r"(?s)disk.*Free about"):
+        with pytest.raises(UsageError, match=r"(?s)disk.*Free some room"):
             in_background(rig.api.prune, older_than=0).result(timeout=20)
     assert stalled.result() == ["receipt", "ship"]
     assert old in [run["id"] for run in rig.api.prune(older_than=0)["removed"]]

@@ -203,7 +203,7 @@ def test_a_log_that_nobody_reads_costs_lines_and_does_not_block(lab):
     assert json.loads(process.communicate("\n")[1])["lines_dropped"] == 100 - len(kept) > 0
 
 
-def test_as_pid_1_it_reaps_orphans_and_forwards_sigterm(lab):
+def test_as_pid_1_it_reaps_orphans_forwards_sigterm_and_counts_it_once(lab):
     unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
     if subprocess.run(" ".join([*unshare, "true"]), shell=True, capture_output=True).returncode:
         pytest.skip("this machine does not allow pid namespaces")
@@ -221,10 +221,12 @@ def test_as_pid_1_it_reaps_orphans_and_forwards_sigterm(lab):
             await ctx.call(orphan)
     """)
     command = [*unshare, sys.executable, "-m", "supervisor", "serve", "--store", lab.store]
-    outer = subprocess.Popen(command, env=lab.env, cwd=lab.folder)
+    with open(log := lab.folder / "log", "w") as output:
+        outer = subprocess.Popen(command, env=lab.env, cwd=lab.folder, stderr=output)
     lab._started.append(outer)
     until(lambda: lab.pids("supervisor"))
     (init,) = psutil.Process(outer.pid).children()
+    (daemon,) = init.children()
     with lab.client() as client:
         client.start(f"{app}:main", id="r")
         until(lab.ledger)
@@ -232,6 +234,8 @@ def test_as_pid_1_it_reaps_orphans_and_forwards_sigterm(lab):
         orphan.kill()
         until(lambda: not psutil.pid_exists(orphan.pid))  # A zombie would still exist.
         init.terminate()
+        until(lambda: '"stopping"' in log.read_text())
+        daemon.terminate()  # As when every process is sent one.
         lab.open("end")
         lab.finish(outer)
         assert "step_completed" in [event["kind"] for event in client.log("r")]
