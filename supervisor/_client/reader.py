@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
@@ -205,13 +206,23 @@ class Tail(Reader):
         self._seq = 0
         self._patience = _Patience(_FOLLOWED_OUTAGE_S if follow else _OUTAGE_S)
         self._kept: Store | None = None
+        self._reading = threading.Lock()
+        self._closed = False
 
     def advance(self) -> tuple[list[Event], float | None]:
         """The next events, and the seconds to wait before asking for more; None at the end."""
         try:
+            with self._reading:
+                return self._advance()
+        finally:
+            if self._closed:
+                self.close()
+
+    def _advance(self) -> tuple[list[Event], float | None]:
+        try:
             run, page = self.page(self._id, self._seq, self._kind)
         except _Outage as outage:
-            self.close()
+            self._disconnect()
             return [], self._patience.pause_after(outage)
         self._patience.succeeded()
         if page:
@@ -226,6 +237,13 @@ class Tail(Reader):
         return contextlib.nullcontext(self._kept)
 
     def close(self) -> None:
+        """A cancelled async caller may leave a read in its thread. That one then does the closing."""
+        self._closed = True
+        if self._reading.acquire(blocking=False):
+            self._disconnect()
+            self._reading.release()
+
+    def _disconnect(self) -> None:
         if self._kept:
             self._kept.close()
             self._kept = None
