@@ -97,16 +97,16 @@ def _backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> I
     """From ``last`` down. ``leaping`` skips what a loop's checkpoint supersedes, as replay does."""
     before = last + 1
     while before > 1:
-        page = list(store.events_before(run.number, before, _PAGE))
-        if not page:
-            raise Refused("state", f"the log of run {run.id!r} is damaged; see 'perdure verify'")
-        for event in page:
+        start = before
+        for event in store.events_before(run.number, before, _PAGE):
             before = event.seq
             since = leaping and event.kind == "checkpoint" and event.details().get("since")
             yield event
             if since:
                 before = since
                 break
+        if before == start:
+            raise Refused("state", f"the log of run {run.id!r} is damaged; see 'perdure verify'")
 
 
 def _unread(store: Store, source: Run, last: int) -> list[Event]:

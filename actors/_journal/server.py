@@ -251,6 +251,7 @@ def _reach(point: str, txn: Transaction) -> None:
 
 
 def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
+    told = ""
     while True:
         try:
             with contextlib.ExitStack() as stack:
@@ -261,7 +262,8 @@ def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
         except Unavailable as error:
             if any(sign in str(error) for sign in ("readonly", "read-only", "unable to open")):
                 raise StoreError(f"cannot write the store {address.name}: {error}") from None
-            supervisor.post(Health(str(error)))
+            if str(error) != told:
+                supervisor.post(Health(told := str(error)))
             if supervisor.hung_up():
                 raise StoreError(str(error)) from None
             time.sleep(_RETRY_S)

@@ -153,7 +153,7 @@ def _exhausted(store: Store, run: Run) -> View | None:
 
 
 def _last_success(store: Store, run: Run) -> int:
-    events = list(store.events_before(run.number, 0, _LOOK_BACK))
+    events = store.events_before(run.number, 0, _LOOK_BACK)
     return next((e.seq for e in events if e.kind in ("step_completed", "checkpoint")), 1)
 
 
