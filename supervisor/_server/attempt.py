@@ -167,8 +167,6 @@ class Attempt:
         if self._stop or self._timed_out or self.run.status != "running":
             return Release(run.number, run.attempt, "drained" if self._stop else "stopped")
         cause = describe_exit(await child.spawner.exit_code(child.pid))
-        if self.run.status == "running":
-            log("actor_died", run=run.id, attempt=run.attempt, cause=cause)
         return Release(run.number, run.attempt, cause, died=True)
 
     async def _enforce(self, run: Run, process: ProcessId) -> None:

@@ -21,6 +21,7 @@ from supervisor._protocol import Environment
 from supervisor._server.attempt import Attempt, Services, Terms, release
 from supervisor._server.demand import Demand, Waiter
 from supervisor._server.lanes import Lanes
+from supervisor._server.log import log
 
 OnEvent = Callable[[Run, Literal["started", "died", "ended"]], None]
 
@@ -173,10 +174,12 @@ class Scheduler:
             self.wake()
         if how is not None:
             run = await release(self._services, attempt.run, how, urgent=self.draining)
-            # Its exit may have been seen before the news that it had suspended or parked.
+            # Its exit may have been seen before the news that it had ended, suspended or parked.
             died = (
                 how.died and run.deaths and (run.status == "queued" or run.reason == "crash_loop")
             )
+            if died:
+                log("actor_died", run=run.id, attempt=how.attempt, cause=how.cause)
             if run.deadline_at:
                 self._deadlines.set()
             if died and (on_event := self._gates.pop(run.queue, None)):

@@ -239,3 +239,23 @@ def test_as_pid_1_it_reaps_orphans_forwards_sigterm_and_counts_it_once(lab):
         lab.open("end")
         lab.finish(outer)
         assert "step_completed" in [event["kind"] for event in client.log("r")]
+
+
+def test_a_death_is_logged_and_an_exit_that_outruns_its_large_result_is_not(lab):
+    app = lab.app("""
+        @tool(idempotent=True)
+        def text(size: int) -> str:
+            if not (HERE / "ledger").exists():
+                note("died")
+                os._exit(3)
+            return "x" * size
+
+        @actor
+        async def large(ctx, size: int) -> str:
+            return await ctx.call(text, size)
+    """)
+    daemon, size = Daemon(lab).ready(), (64 << 20) - 100
+    with lab.client() as client:
+        assert len(client.run(f"{app}:large", {"size": size})) == size
+        client.stop()
+    assert [each["cause"] for each in daemon.events("actor_died")] == ["exited with code 3"]
