@@ -23,7 +23,7 @@ _EXITING_S = 10.0
 def stop(address: Address) -> bool:
     """Returns once the daemon has exited; False if there was none."""
     if (channel := _reach(address, any_release=True)) is None:
-        return False
+        return _seat.wait_unseated(address)
     process = None
     with contextlib.closing(channel), contextlib.suppress(Closed):
         process = _ask(channel, p.Halt(), address).process
