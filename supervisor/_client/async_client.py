@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import os
 import time
 from collections.abc import AsyncIterator, Generator, Iterable
@@ -14,14 +13,13 @@ from actors._submission import RunOptions
 from supervisor._client import forking, loops, resolving, views
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.filters import Choice
+from supervisor._client.reader import Tail
 from supervisor._client.verbs import MISSING, Verb
 
 if TYPE_CHECKING:
     from actors._actor import Actor
 
 R = TypeVar("R")
-
-_FOLLOW_S = 0.1
 
 
 class AsyncClient:
@@ -190,17 +188,17 @@ class AsyncClient:
 
     async def follow(self, id: str) -> AsyncIterator[dict[str, Any]]:
         """The run's events, past and future, until it finishes or parks."""
-        seq = 0
-        while True:
-            run, page = await loops.in_pool(functools.partial(self._client._reader.page, id, seq))
-            for event in page:
-                yield views.event(event)
-            if page:
-                seq = page[-1].seq
-            elif run.ended or run.status == "parked":
-                return
-            else:
-                await loops.sleep(_FOLLOW_S)
+        tail = Tail(self._client._reader, id, follow=True)
+        try:
+            while True:
+                page, pause_s = await loops.in_pool(tail.advance)
+                for event in page:
+                    yield views.event(event)
+                if pause_s is None:
+                    return
+                await loops.sleep(pause_s)
+        finally:
+            tail.close()
 
     async def checkpoints(self, id: str) -> builtins.list[dict[str, Any]]:
         return await loops.in_pool(lambda: self._client.checkpoints(id))
