@@ -48,14 +48,14 @@ def among(events: Iterable[Event]) -> list[Crash]:
     crashes = []
     flying: dict[str, Event] = {}
     cut: dict[str, tuple[Crash, Event]] = {}
-    timed_out = None
+    timed_out: list[Event] = []  # Just before this event, as a kill at a timeout records them.
     for event in events:
         if event.kind == "attempt_started":
             flying = {}
         elif event.kind == "attempt_ended":
             cause = event.details()["cause"]
-            if cause == _AT_TIMEOUT and timed_out:
-                flying[timed_out.step] = timed_out
+            if cause == _AT_TIMEOUT:
+                flying |= {began.step: began for began in timed_out}
             if flying or cause != "drained":  # A drain that ran out of patience is a kill too.
                 crashes.append(crash := Crash(event, list(flying.values())))
                 cut |= {step: (crash, began) for step, began in flying.items()}
@@ -67,8 +67,10 @@ def among(events: Iterable[Event]) -> list[Crash]:
             began = flying.pop(event.step, event)
             if event.kind in _BEGINS:
                 flying[event.step] = event
-            elif event.kind == "step_timed_out":  # The last event before a kill at a timeout.
-                timed_out = began
+            elif event.kind == "step_timed_out":
+                timed_out.append(began)
+        if event.kind != "step_timed_out":
+            timed_out = []
     return crashes
 
 
