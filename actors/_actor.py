@@ -7,9 +7,10 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
+from actors import _values as values
 from actors._errors import UsageError
 from actors._text import check_name, suggest
-from actors._types import convert, hints
+from actors._types import hints
 
 if TYPE_CHECKING:
     from actors._context import Context
@@ -40,13 +41,16 @@ class Actor(Generic[R_co]):
     def _hints(self) -> dict[str, Any]:
         return hints(self._function)
 
-    def _admit(self, input: dict[str, Any]) -> tuple[str, ...]:
+    def _admit(self, input: bytes | dict[str, Any]) -> tuple[str, ...]:
         """Refuse a run that could not start. Returns the ids of the runs whose logs it needs."""
         self._bind(input)
         return ()
 
-    def _bind(self, input: dict[str, Any]) -> dict[str, Any]:
-        """Keyword arguments of the declared types, from a run's decoded input."""
+    def _bind(
+        self, given: bytes | dict[str, Any], recorded: bool = False
+    ) -> tuple[dict[str, Any], bool]:
+        """Keyword arguments of the declared types, and whether any had to be converted."""
+        input = values.split(given if isinstance(given, bytes) else values.dump(given))
         named = {p.name: p for p in self._parameters if p.kind not in _VARIADIC}
         if not any(p.kind is p.VAR_KEYWORD for p in self._parameters):
             for key in input.keys() - named:
@@ -56,13 +60,14 @@ class Actor(Generic[R_co]):
         for name, parameter in named.items():
             if name not in input and parameter.default is parameter.empty:
                 raise UsageError(f"the input lacks the key {name!r}")
-        arguments = {}
-        for key, value in input.items():
+        arguments, converted = {}, False
+        for key, data in input.items():
             try:
-                arguments[key] = convert(value, self._hints.get(key, Any))
+                arguments[key], changed = values.admit(data, self._hints.get(key, Any), recorded)
+                converted |= changed
             except UsageError as error:
                 raise UsageError(f"input key {key!r}: {error}") from None
-        return arguments
+        return arguments, converted
 
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)

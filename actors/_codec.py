@@ -1,14 +1,21 @@
-"""Users' values to bytes and back: MessagePack, with extensions for what it cannot hold."""
+"""The plain shape of users' values: MessagePack, with extensions for what it cannot hold.
+
+Views and digests use this shape. ``actors._values`` adds classes to it, as nodes.
+"""
 
 from __future__ import annotations
 
 import base64
+import contextlib
+import copy
 import dataclasses
 import datetime as dt
 import enum
+import json
 import math
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import Any
@@ -36,14 +43,35 @@ _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] 
     (9, PurePath, str, Path),
     (10, Child, lambda child: f"{child.id}\t{child._actor}", lambda text: Child(*text.split("\t"))),
 ]  # fmt: skip
+NODE = 11  # Holds [kind, class, state], and then the plain shape if the state does not give it.
+_sorting = ContextVar("sorting", default=True)
 _signed = struct.Struct(">q").unpack_from
 SCALARS = frozenset({str, int, float, bool, bytes, type(None)})
 _BASES: tuple[Any, ...] = (int, float, bytes, list, tuple)
 _PARSERS = {code: parse for code, _, _, parse in _EXTENSIONS}
 
 
-def _from_extension(code: int, data: memoryview) -> Any:
+def from_extension(code: int, data: memoryview) -> Any:
+    if code == NODE:
+        return shape_of(*decode(data))
     return _PARSERS[code](bytes(data).decode(errors="surrogatepass"))
+
+
+def shape_of(kind: str, label: str, state: Any, *shown: Any) -> Any:
+    """The plain shape of a node, whose parts are already plain."""
+    if shown:
+        return shown[0]
+    if kind == "pairs":
+        return dict(zip(map(hashable, state[0]), state[1], strict=True))
+    if kind == "row":
+        return list(state[0].values())
+    return state if kind in ("scalar", "text", "range", "dumped") else state[0]
+
+
+def hashable(key: Any) -> Any:
+    if isinstance(key, list):
+        return tuple(map(hashable, key))
+    return json.dumps(jsonable(key)) if isinstance(key, dict) else key
 
 
 class _ExtensionKey:
@@ -53,12 +81,19 @@ class _ExtensionKey:
         self.extension = extension
 
 
-_pack = msgspec.msgpack.Encoder(enc_hook=lambda key: key.extension).encode
-decode = msgspec.msgpack.Decoder(ext_hook=_from_extension).decode
+pack = msgspec.msgpack.Encoder(enc_hook=lambda key: key.extension).encode
+decode = msgspec.msgpack.Decoder(ext_hook=from_extension).decode
 
 
 def encode(value: object) -> bytes:
-    data = _pack(_plain(value, 0, False))
+    return limited(pack(_plain(value, 0, False)))
+
+
+def packable(value: object) -> Any:
+    return _plain(value, 0, False)
+
+
+def limited(data: bytes) -> bytes:
     if len(data) > limits.VALUE_BYTES:
         raise UsageError(
             f"a value of {len(data):,} bytes is over the limit of "
@@ -69,7 +104,7 @@ def encode(value: object) -> bytes:
 
 def digest(value: object) -> int:
     """A 64-bit fingerprint, the same whatever the order of a dict's keys."""
-    data = _pack(_plain(value, 0, True))
+    data = pack(_plain(value, 0, True))
     return int.from_bytes(sha256(data)[:8], signed=True)
 
 
@@ -78,7 +113,7 @@ def digest_flat(items: tuple[object, ...]) -> int | None:
     if not SCALARS.issuperset(map(type, items)):
         return None
     try:
-        return _signed(sha256(_pack((items,))))[0]  # type: ignore[no-any-return]
+        return _signed(sha256(pack((items,))))[0]  # type: ignore[no-any-return]
     except (OverflowError, UnicodeEncodeError):
         return None
 
@@ -93,7 +128,7 @@ def _plain(value: Any, depth: int, ordered: bool) -> Any:
         return value
     if kind is not list and kind is not tuple and kind is not dict:
         simpler = _simplify(value)
-        return simpler if type(simpler) is Ext else _plain(simpler, depth, ordered)
+        return simpler if type(simpler) in (Ext, msgspec.Raw) else _plain(simpler, depth, ordered)
     if depth >= limits.NESTING:
         raise UsageError(f"a value is over the nesting limit of {limits.NESTING}, or holds itself")
     depth += 1
@@ -101,7 +136,7 @@ def _plain(value: Any, depth: int, ordered: bool) -> Any:
         return [_plain(item, depth, ordered) for item in value]
     pairs = [(_key(key, depth), _plain(item, depth, ordered)) for key, item in value.items()]
     if ordered:
-        pairs.sort(key=lambda pair: _pack(pair[0]))
+        pairs.sort(key=lambda pair: pack(pair[0]))
     return dict(pairs)
 
 
@@ -116,7 +151,7 @@ def _key(key: object, depth: int) -> object:
 
 def _simplify(value: Any) -> Any:
     """One step towards the built-in types."""
-    if isinstance(value, Ext):
+    if isinstance(value, Ext | msgspec.Raw):
         return value
     if isinstance(value, enum.Enum):
         return value.value
@@ -139,6 +174,7 @@ def _simplify(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, msgspec.Struct):
         kept = (bytes, dt.datetime, dt.date, dt.time, dt.timedelta, UUID, Decimal)
+        value = _in_order(value) if _sorting.get() else value
         return msgspec.to_builtins(value, builtin_types=kept, enc_hook=_simplify)
     return _extension(value)
 
@@ -148,7 +184,55 @@ def _dump_model(model: Any) -> Any:
     try:
         return decode(encode(fields))
     except UsageError:  # A field of one of pydantic's own types, such as a URL.
-        return model.model_dump(mode="json", by_alias=True, round_trip=True)
+        spelled = model.model_dump(mode="json", by_alias=True, round_trip=True)
+        return _sorted_like(fields, spelled) if _sorting.get() else spelled
+
+
+@contextlib.contextmanager
+def sets_unsorted() -> Iterator[None]:
+    """Format 1 wrote the sets in a struct, and in some models, in the order of their hashes."""
+    token = _sorting.set(False)
+    try:
+        yield
+    finally:
+        _sorting.reset(token)
+
+
+def _varies(value: object) -> bool:
+    """Whether it is a set whose order may be another in another process."""
+    return (
+        isinstance(value, set | frozenset)
+        and len(value) > 1
+        and not all(isinstance(item, int | float | UUID | Decimal) for item in value)
+    )
+
+
+def _in_order(value: Any) -> Any:
+    """A copy of a struct, with sorted lists for its sets."""
+    if _varies(value):
+        return sorted(map(_in_order, value), key=encode)
+    if type(value) in (list, tuple) and value:
+        return type(value)(map(_in_order, value))
+    if type(value) is dict and value:
+        return {key: _in_order(item) for key, item in value.items()}
+    struct = isinstance(value, msgspec.Struct)
+    if not struct and not hasattr(type(value), "__dataclass_fields__"):
+        return value
+    twin, put = copy.copy(value), msgspec.structs.force_setattr if struct else object.__setattr__
+    for name in value.__struct_fields__ if struct else [f.name for f in dataclasses.fields(value)]:
+        put(twin, name, _in_order(getattr(value, name)))
+    return twin
+
+
+def _sorted_like(fields: Any, spelled: Any) -> Any:
+    """A model's JSON form, sorted wherever its Python form has a set."""
+    if _varies(fields) and isinstance(spelled, list):
+        return sorted(spelled, key=encode)
+    if isinstance(fields, dict) and isinstance(spelled, dict) and len(fields) == len(spelled):
+        return dict(zip(spelled, map(_sorted_like, fields.values(), spelled.values()), strict=True))
+    if isinstance(fields, list | tuple) and type(spelled) is list and len(fields) == len(spelled):
+        return list(map(_sorted_like, fields, spelled))
+    return spelled
 
 
 def _extension(value: object) -> Ext:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 from actors import _code
 from actors import _codec as codec
 from actors import _limits as limits
+from actors import _values as values
 from actors._actor import Actor
 from actors._errors import UsageError
 from actors._handles import Child, Exit, Request, current_context
@@ -160,14 +161,14 @@ class Context:
         if isinstance(type, int | Span):
             raise UsageError("ctx.receive takes a type first; write ctx.receive(timeout=...)")
         event = await self._expect("ctx.receive", "message", "", _optional("ctx.receive", timeout))
-        return runtime.talk.message_of(event, type)
+        return await runtime.talk.message_of(self._engine, self._branch, event, type)
 
     async def ask(self, id: str, message: object, timeout: Span | None = None) -> Any:
         """Send a message, and wait for its receiver's ``ctx.reply``."""
         timeout_s = _optional("ctx.ask", timeout)
         sent = await self._send("ctx.ask", id, message, ask=True)
         event = await self._expect("ctx.ask", "reply", sent.details()["to"], timeout_s)
-        return codec.decode(event.value or b"")
+        return values.load(event.value or b"", Any)
 
     async def reply(self, request: Request[Any], value: object) -> None:
         """Answer a request. If the asker no longer waits, the answer is dropped."""
@@ -175,7 +176,7 @@ class Context:
             request = Request(**request)  # It has been through an untyped loop state.
         if not isinstance(request, Request):
             raise UsageError(f"ctx.reply needs the Request that ctx.receive gave, not {request!r}")
-        data = codec.encode(value)
+        data, _ = values.settle(value, Any)
         step = runtime.talk.step_of(self._engine, self._next(), "ctx.reply", request.sender, value)
         command = Answer(step, request.sender, request.step, data)
         await runtime.talk.act(self._engine, self._branch, step, command)
@@ -209,7 +210,7 @@ class Context:
 
     async def _send(self, name: str, id: str, message: object, *, ask: bool) -> Event:
         check_name("a run's id", id)
-        data = codec.encode(message)
+        data = values.dump(message)
         step = runtime.talk.step_of(self._engine, self._next(), name, id, message)
         reply_to = f"{self._prefix}{self._position + 1}" if ask else ""
         return await runtime.talk.act(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from actors import _code
 from actors import _codec as codec
+from actors import _values as values
 from actors._caps import caps_of, parse_size
 from actors._errors import UsageError
 from actors._journal.commands import Submit
@@ -41,7 +42,7 @@ def encode_input(input: object) -> Input:
             "the input must be an object whose keys name the actor's parameters, "
             f"not a {type(input).__name__}"
         )
-    data = codec.encode(input)
+    data = values.dump(dict(input))
     return Input(data, codec.digest(codec.jsonable(codec.decode(data))))
 
 
@@ -52,7 +53,7 @@ def identify(target: object, input: bytes | None) -> Identity:
     if not isinstance(target, Actor):
         raise UsageError(f"{target!r} is not an actor; mark it with @actor")
     name, code = _code.locate(target)
-    return Identity(name, code, () if input is None else target._admit(codec.decode(input)))
+    return Identity(name, code, () if input is None else target._admit(input))
 
 
 def submission(user: str, id: str, actor: Identity, input: Input, options: RunOptions) -> Submit:

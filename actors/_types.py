@@ -1,82 +1,154 @@
-"""Declared types: reading them off functions, and turning decoded values back into them."""
+"""Declared types: reading them off functions and classes, and taking them apart."""
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
+import importlib
 import inspect
+import sys
 import types
 import typing
+from collections import abc
 from collections.abc import Callable
-from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
-from actors._errors import UsageError
+_MISSING_NAMES = 32
+_WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final")
+
+
+class Unresolved(type):
+    """Stands in an annotation for a name that is missing at run time."""
+
+    scope: dict[str, Any]
+    parts: Any
+
+    def __getitem__(cls, parts: Any) -> Unresolved:
+        return _unresolved(cls.__name__, cls.scope, parts)
+
+    def __getattr__(cls, name: str) -> Unresolved:
+        if name.startswith("_") or name.startswith("model_"):
+            raise AttributeError(name)
+        return _unresolved(f"{cls.__name__}.{name}", cls.scope)
+
+    def __get_pydantic_core_schema__(cls, *_: object) -> dict[str, str]:
+        return {"type": "any"}
+
+    @functools.cache  # noqa: B019 (Classes live as long as the process.)
+    def resolve(cls) -> Any:
+        """What the module's source imports under this name, as under ``if TYPE_CHECKING``."""
+        first, *rest = cls.__name__.split(".")
+        with contextlib.suppress(Exception):  # An import may raise anything.
+            found = cls.scope[first] if first in cls.scope else _imported(first, cls.scope)
+            found = functools.reduce(getattr, rest, found)
+            return found if cls.parts is None else found[cls.parts]
+        return ITS_OWN
+
+
+def _unresolved(name: str, scope: dict[str, Any], parts: Any = None) -> Unresolved:
+    return Unresolved(name, (), {"scope": scope, "parts": parts})
+
+
+ITS_OWN: Any = _unresolved("its own class", {})  # Whatever class the value was written with.
+
+
+def _imported(name: str, scope: dict[str, Any]) -> Any:
+    for statement in ast.walk(ast.parse(inspect.getsource(sys.modules[scope["__name__"]]))):
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
+            continue
+        for alias in statement.names:
+            if (alias.asname or alias.name.partition(".")[0]) != name:
+                continue
+            if isinstance(statement, ast.Import):
+                module = importlib.import_module(alias.name)
+                return module if alias.asname else sys.modules[name]
+            source = __import__(statement.module or "", scope, None, [alias.name], statement.level)
+            return getattr(source, alias.name)
+    raise NameError(name)
+
+
+def _evaluate(annotation: Any, scope: dict[str, Any], names: dict[str, Any]) -> Any:
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    for _ in range(_MISSING_NAMES):
+        try:
+            return typing.get_type_hints(holder, scope, names, include_extras=True)["it"]
+        except NameError as error:
+            names = names | {str(error.name): _unresolved(str(error.name), scope)}
+        except (TypeError, AttributeError, SyntaxError):
+            break
+    return ITS_OWN
+
+
+def _parameters(owner: object) -> dict[str, Any]:
+    return {each.__name__: each for each in getattr(owner, "__type_params__", ())}
 
 
 def hints(function: Callable[..., Any]) -> dict[str, Any]:
-    """A function's annotations, less those that name something missing at run time."""
+    """A function's annotations. A name that is missing at run time is ``Unresolved``."""
     while isinstance(function, functools.partial):
         function = function.func
     function = inspect.unwrap(function)
-    found: dict[str, Any] = {}
-    for name, annotation in getattr(function, "__annotations__", {}).items():
-        holder = types.SimpleNamespace(__annotations__={name: annotation})
-        with contextlib.suppress(NameError, TypeError, AttributeError, SyntaxError):
-            scope = getattr(function, "__globals__", {})
-            found |= typing.get_type_hints(holder, scope, include_extras=True)
+    scope = getattr(function, "__globals__", {})
+    return {
+        name: _evaluate(annotation, scope, _parameters(function))
+        for name, annotation in getattr(function, "__annotations__", {}).items()
+    }
+
+
+@functools.lru_cache(maxsize=4096)
+def class_hints(cls: type) -> dict[str, Any]:
+    """The annotations of a class and its bases, as ``hints`` reads them."""
+    found = {}
+    for base in reversed(cls.__mro__):
+        scope = getattr(sys.modules.get(base.__module__), "__dict__", {})
+        inner = {name: each for name, each in vars(base).items() if isinstance(each, type)}
+        names = {**inner, base.__name__: base, **_parameters(base)}
+        for name, annotation in inspect.get_annotations(base).items():
+            found[name] = _evaluate(annotation, scope, names)
     return found
-
-
-def convert(value: Any, declared: Any) -> Any:
-    """``value``, as decoded or parsed from JSON, as an instance of ``declared``."""
-    if declared is Any or declared is object or type(value) is declared:
-        return value
-    try:
-        return _convert(value, declared)
-    except Exception as error:  # Validators are users' code, and may raise anything.
-        raise UsageError(f"expected {spell(declared)}: {error}") from None
 
 
 def spell(declared: Any) -> str:
     return declared.__name__ if isinstance(declared, type) else str(declared)
 
 
-def _convert(value: Any, declared: Any) -> Any:
-    try:
-        return msgspec.convert(value, declared, dec_hook=_custom, str_keys=True)
-    except (TypeError, NameError):  # A type that msgspec cannot tell apart or cannot resolve.
-        return _by_parts(value, typing.get_origin(declared), typing.get_args(declared))
+def unwrap(declared: Any) -> tuple[Any, Any, tuple[Any, ...], tuple[Any, ...]]:
+    """A type less its aliases and notes; then its origin, its parts and msgspec's constraints."""
+    constraints: tuple[Any, ...] = ()
+    while not isinstance(declared, type):
+        origin, parts = typing.get_origin(declared), typing.get_args(declared)
+        if origin is typing.Annotated:
+            declared = parts[0]
+            constraints += tuple(note for note in parts[1:] if isinstance(note, msgspec.Meta))
+        elif declared is None:
+            declared = types.NoneType
+        elif isinstance(declared, typing.NewType):
+            declared = declared.__supertype__
+        elif type(alias := origin or declared).__name__ == "TypeAliasType":
+            scope = getattr(sys.modules.get(alias.__module__), "__dict__", {})
+            value = _evaluate(alias.__value__, scope, {alias.__name__: alias})
+            declared = _fill(value, dict(zip(alias.__type_params__, parts, strict=False)))
+        elif getattr(origin, "_name", None) in _WRAPPERS or origin in (abc.Awaitable, abc.Coroutine):
+            declared = parts[-1] if parts else Any
+        else:
+            origin = typing.Union if origin is types.UnionType else origin
+            return declared, origin, parts, constraints
+    return declared, declared, (), constraints
 
 
-def _by_parts(value: Any, origin: Any, parts: tuple[Any, ...]) -> Any:
-    if origin in (typing.Union, types.UnionType):
-        for member in sorted(parts, key=lambda member: _misfit(value, member)):
-            with contextlib.suppress(UsageError):
-                return convert(value, member)
-        raise ValueError("the value fits no member of the union")
-    if origin is typing.Annotated:
-        return convert(value, parts[0])
-    if origin is list and isinstance(value, list):
-        return [convert(item, parts[0]) for item in value]
-    if origin is dict and isinstance(value, dict):
-        return {convert(key, parts[0]): convert(item, parts[1]) for key, item in value.items()}
-    return value
+def substitute(hint: Any, cls: type, declared: Any) -> Any:
+    """The type of a field of ``cls``, with the arguments that ``declared`` gives its parameters."""
+    if isinstance(hint, type) or not (origin := typing.get_origin(declared)):
+        return hint
+    parameters = getattr(origin, "__parameters__", ()) if origin is cls else ()
+    return _fill(hint, dict(zip(parameters, typing.get_args(declared), strict=False)))
 
 
-def _misfit(value: Any, member: Any) -> int:
-    """Orders a union's members, so that the one with the value's own fields is tried first."""
-    fields = getattr(member, "__dataclass_fields__", None) or getattr(member, "model_fields", None)
-    if fields and isinstance(value, dict):
-        return len(value.keys() ^ fields.keys())
-    return 0 if type(value) is member else 1
-
-
-def _custom(declared: Any, value: Any) -> Any:
-    if hasattr(declared, "model_validate"):
-        return declared.model_validate(value)
-    if isinstance(declared, type) and issubclass(declared, PurePath | str | int | float):
-        return declared(value)
-    return value
+def _fill(hint: Any, given: dict[Any, Any]) -> Any:
+    if isinstance(hint, typing.TypeVar):
+        return given.get(hint, hint)
+    parameters = () if isinstance(hint, type) else getattr(hint, "__parameters__", ())
+    return hint[tuple(given.get(p, p) for p in parameters)] if parameters and given else hint

@@ -7,13 +7,14 @@ import typing
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from actors import _codec as codec
+from actors import _values as values
 from actors._errors import UsageError
 from actors._journal.records import Event, info
+from actors._runtime import validating
 from actors._runtime.engine import Engine
 from actors._runtime.turns import Branch
 from actors._tool import Done
-from actors._types import convert, hints
+from actors._types import hints
 
 _NAME = "ctx.iterate"
 
@@ -30,16 +31,21 @@ async def iterate(
     count = since = 0
     result: Any = None
 
-    async def checkpoint(_: list[Event]) -> None:
+    async def checkpoint(events: list[Event]) -> None:
         done = isinstance(result, Done)
-        data = _through_codec(result.value if done else result, result_type if done else state_type)
+        data, _ = _settle(result.value if done else result, result_type if done else state_type)
         await engine.turns.wait_replayed(branch)
         details = info(iteration=count + 1, done=done, since=since)
         engine.conclude(Event("checkpoint", key, _NAME, 0, data, details))
         engine.notify("checkpoint", str(count + 1), key)
 
     if key not in engine.history.recorded:
-        result = await once(0, convert(codec.decode(_through_codec(state, state_type)), state_type))
+        first = await validating.once(
+            engine, branch, f"{key}.i0.0", "state",
+            validate=lambda: _admit(state, state_type),
+            load=lambda data: values.load(data, state_type),
+        )  # fmt: skip
+        result = await once(0, first)
     while True:
         event = await engine.step(branch, key, _NAME, 0, checkpoint)
         details = event.details()
@@ -48,8 +54,8 @@ async def iterate(
         # own, and a resume need not even read it.
         since = (details["since"] or event.seq) if branch is engine.root else 0
         try:
-            state = convert(
-                codec.decode(event.value or b""), result_type if details["done"] else state_type
+            state = values.load(
+                event.value or b"", result_type if details["done"] else state_type
             )
         except UsageError as error:
             await engine.diverge(
@@ -60,20 +66,25 @@ async def iterate(
         result = await once(count, state)
 
 
-def _through_codec(value: Any, declared: Any) -> bytes:
+def _admit(value: Any, declared: Any) -> tuple[Any, bool]:
     try:
-        data = codec.encode(value)
-        convert(codec.decode(data), declared)
+        return values.admit(values.dump(value), declared)
     except UsageError as error:
         raise UsageError(f"the state or result of ctx.iterate: {error}") from None
-    return data
+
+
+def _settle(value: Any, declared: Any) -> tuple[bytes, Any]:
+    try:
+        return values.settle(value, declared)
+    except UsageError as error:
+        raise UsageError(f"the state or result of ctx.iterate: {error}") from None
 
 
 def _declared(function: Callable[..., Any], state: Any) -> tuple[Any, Any]:
     """The types of the state and of the result."""
     annotations = hints(function)
     parameter = "".join(list(inspect.signature(function).parameters)[1:2])
-    has_fields = ("__dataclass_fields__", "__struct_fields__", "_fields", "model_validate")
+    has_fields = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__", "_fields", "model_validate")
     own = type(state) if any(hasattr(state, mark) for mark in has_fields) else Any
     returns = annotations.get("return")
     dones = [t for t in (returns, *typing.get_args(returns)) if typing.get_origin(t) is Done]

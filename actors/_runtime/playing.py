@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from types import ModuleType
 from typing import Any
 
+import msgspec
+
 from actors import _code
-from actors import _codec as codec
+from actors import _values as values
+from actors._actor import Actor
 from actors._context import Context
 from actors._errors import UsageError
 from actors._journal.commands import Suspend
 from actors._journal.records import Event
 from actors._journal.rules import parking
 from actors._runtime import unawaited
+from actors._runtime import validating
 from actors._runtime.engine import Engine
 from actors._runtime.turns import Branch
 

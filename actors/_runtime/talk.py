@@ -7,15 +7,15 @@ import math
 import typing
 from typing import TYPE_CHECKING, Any
 
-from actors import _codec as codec
 from actors import _limits as limits
 from actors import _submission
+from actors import _values as values
 from actors._errors import DeliveryError, RunCancelled, RunFailed, UsageError
 from actors._handles import Request
 from actors._journal.commands import Command, Expect, Poll, Reply, Step, Submit
 from actors._journal.records import Event
+from actors._runtime import validating
 from actors._runtime.waits import Wait
-from actors._types import convert
 
 if TYPE_CHECKING:
     from actors._runtime.engine import Engine
@@ -29,7 +29,10 @@ _ERRORS: dict[str, type[Exception]] = {
 
 
 def step_of(engine: Engine, key: str, name: str, *about: object) -> Step:
-    digest = codec.digest(about) if about else 0
+    digest = values.digest(about) if about else 0
+    recorded = engine.history.digest_of(key)
+    if recorded is not None and recorded != digest and values.matches(about, recorded):
+        digest = recorded
     return Step(engine.run.number, engine.run.attempt, key, name, digest)
 
 
@@ -116,21 +119,25 @@ def child_of(
     return _submission.submission(run.user, id, identity, encoded, options)
 
 
-def message_of(event: Event, declared: Any) -> Any:
+async def message_of(engine: Engine, branch: Branch, event: Event, declared: Any) -> Any:
     details = event.details()
     wants_request = Request in (declared, typing.get_origin(declared))
     if wants_request:
         declared = next(iter(typing.get_args(declared)), Any)
-    value = codec.decode(event.value or b"")
     try:
-        if "reply_to" in details:
-            return Request(convert(value, declared), details["sender"], details["reply_to"])
-        if wants_request:
+        if wants_request and "reply_to" not in details:
             raise UsageError("expected a Request, and this was sent without ask")
-        return convert(value, declared)
+        value = await validating.once(
+            engine, branch, f"{event.step}.v.0", "message",
+            validate=lambda: values.admit(event.value or b"", declared),
+            load=lambda data: values.load(data, declared),
+        )  # fmt: skip
     except UsageError as error:
         where = f"event {details['mail']} of the run's log"
         raise UsageError(f"a message ({where}) does not fit its type: {error}") from None
+    if "reply_to" in details:
+        return Request(value, details["sender"], details["reply_to"])
+    return value
 
 
 def result_of(event: Event, id: str, declared: Any) -> Any:
@@ -139,4 +146,4 @@ def result_of(event: Event, id: str, declared: Any) -> Any:
         raise RunCancelled(id, f"run {id!r} was cancelled")
     if details["status"] == "failed":
         raise RunFailed(id, f"run {id!r} failed: {details['error']}", details["error"])
-    return convert(codec.decode(event.value or b""), declared)
+    return values.load(event.value or b"", declared)

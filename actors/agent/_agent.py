@@ -105,8 +105,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         """Whether a dollar cap works for this model without a ``price``."""
         return _prices.is_known(model)
 
-    def _admit(self, input: dict[str, Any]) -> tuple[str, ...]:
-        arguments = self._bind(input)
+    def _admit(self, input: bytes | dict[str, Any]) -> tuple[str, ...]:
+        arguments, _ = self._bind(input)
         if not arguments["prompt"].strip():
             raise UsageError("the prompt is empty")
         if self._budget.max_cost_usd and not (self._price or self.has_price(self._model)):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from actors import _code
 from actors import _codec as codec
+from actors import _values as values
 from actors._caps import caps_of
 from actors._errors import UsageError
 from actors._journal import commands as c
@@ -20,7 +21,6 @@ from actors._journal.address import Address
 from actors._journal.records import Run
 from actors._submission import Identity, RunOptions, encode_input, identify, submission
 from actors._text import check_name, storable
-from actors._types import convert
 from supervisor import _protocol as p
 from supervisor._client import explain
 
@@ -75,7 +75,7 @@ class Verbs:
     def send(self, id: str, message: object, key: str | None = None) -> Verb[None]:
         key = "" if key is None else check_name("a message's key", key)
         yield from _ask(
-            c.Post(self._user, check_name("a run's id", id), codec.encode(message), key)
+            c.Post(self._user, check_name("a run's id", id), values.dump(message), key)
         )
 
     def run(
@@ -90,18 +90,21 @@ class Verbs:
         id = yield from self.start(target, input, id, hold=on_start is not None, **options)
         if on_start:
             on_start(id)
-        result = yield from self.wait(id)
+        data = yield from self._result(id)
         if not isinstance(target, str):
             with contextlib.suppress(UsageError):  # A result is worth more than its annotation.
-                return convert(result, target._hints.get("return", Any))
-        return result
+                return values.load(data, target._hints.get("return", Any))
+        return codec.decode(data)
 
     def wait(self, id: str) -> Verb[Any]:
+        return codec.decode((yield from self._result(id)))
+
+    def _result(self, id: str) -> Verb[bytes]:
         answer = yield from _ask(
             p.Wait(self._user, check_name("a run's id", id), dict(os.environb))
         )
         if answer.end and answer.end.kind == "run_completed":
-            return codec.decode(answer.end.value or b"")
+            return answer.end.value or b""
         raise explain.trouble(id, _run_of(answer), answer.end, self._address)
 
     def resume(self, id: str, target: Target | None = None, **limits: Any) -> Verb[Any]:
@@ -133,7 +136,7 @@ class Verbs:
         elif fail is not None:
             yield from _ask(c.Resolve(*name, "fail", codec.encode(str(fail))))
         else:
-            yield from _ask(c.Resolve(*name, "done", codec.encode(done)))
+            yield from _ask(c.Resolve(*name, "done", values.dump(done)))
 
     def _identify(self, target: Target, input: bytes | None, id: str | None) -> Verb[Identity]:
         if not isinstance(target, str):

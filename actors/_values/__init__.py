@@ -1,0 +1,137 @@
+"""Values that arrive as they were given.
+
+``dump`` writes a value with the class and the state of each part, and ``load`` puts it together
+again as its declared type, without validating it. What is given in another form than the declared
+one, such as a dict for a model, is validated once by ``settle``, and the outcome is what is stored.
+A value of scalars, lists and dicts is bare MessagePack, as is every value of format 1.
+
+``codec.decode`` reads the same bytes as their plain shape, with secrets masked. It needs none of the
+app's classes, so it serves every view.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import typing
+from collections import abc
+from typing import Any
+
+import msgspec
+
+from actors import _codec as codec
+from actors._errors import UsageError
+from actors._types import Unresolved, spell, unwrap
+from actors._values import classes
+from actors._values.digests import digest, matches
+from actors._values.reading import Reader, parse, undeclared
+from actors._values.writing import Refusal, Writer, is_plain, node
+
+__all__ = ["admit", "check", "digest", "dump", "load", "matches", "runs_code", "settle", "settle_data", "split"]
+
+_split = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def dump(value: object) -> bytes:
+    if is_plain(value):
+        with contextlib.suppress(OverflowError, UnicodeEncodeError):
+            return codec.limited(codec.pack(value))
+        return codec.encode(value)
+    try:
+        return codec.limited(codec.pack(Writer().write(value)))
+    except RecursionError:
+        raise UsageError("a value is nested too deeply to be stored, or holds itself") from None
+
+
+def load(data: bytes, declared: Any) -> Any:
+    """A value that ``settle`` stored."""
+    return _read(Reader(recorded=True), data, declared)
+
+
+def admit(data: bytes, declared: Any, recorded: bool = False) -> tuple[Any, bool]:
+    """A value from a writer that did not know its type, and whether it had to be converted."""
+    reader = Reader(recorded)
+    return _read(reader, data, declared), reader.converted
+
+
+def settle(value: object, declared: Any) -> tuple[bytes, Any]:
+    """The bytes to store for ``value``, and what ``load`` gives for them."""
+    if type(value) is declared and declared in codec.SCALARS:
+        return codec.encode(value), value
+    if declared is Any:
+        with contextlib.suppress(UsageError):
+            return (data := codec.encode(value)), codec.decode(data)
+    return settle_data(dump(value), declared)
+
+
+def settle_data(data: bytes, declared: Any) -> tuple[bytes, Any]:
+    """``settle``, for a value that is already written."""
+    value, converted = admit(data, declared)
+    if not converted or is_plain(value):
+        return data, value
+    writer = Writer()
+    tree = writer.write(value)
+    settled = codec.limited(codec.pack(tree))
+    given = codec.encode(codec.decode(data))
+    if not writer.secrets and given != codec.encode(codec.decode(settled)):
+        with contextlib.suppress(UsageError):  # Views show it as it was given, if there is room.
+            settled = codec.limited(codec.pack(node("shown", "", tree, msgspec.Raw(given))))
+    return settled, load(settled, declared)
+
+
+def split(data: bytes) -> dict[str, bytes]:
+    """The bytes of each item of a dict whose keys are names."""
+    return {key: bytes(item) for key, item in _split(data).items()}
+
+
+def runs_code(value: object) -> bool:
+    """Whether validating the same data again might give another value than this one."""
+    writer = Writer()
+    writer.write(value)
+    return writer.runs_code
+
+
+def _read(reader: Reader, data: bytes, declared: Any) -> Any:
+    if declared is Any:
+        return undeclared(data)
+    try:
+        return reader.read(parse(data), declared)
+    except (Refusal, RecursionError) as refusal:
+        raise UsageError(f"expected {spell(declared)}: {refusal}") from None
+
+
+def check(declared: Any, seen: tuple[Any, ...] = ()) -> None:
+    """Refuse a type that no stored value can have."""
+    declared, origin, parts, _ = unwrap(declared)
+    if origin is typing.Union:
+        refusals = []
+        for member in (members := [part for part in parts if part is not type(None)]):
+            try:
+                check(member, seen)
+            except Refusal as refusal:
+                refusals.append(refusal)
+        if len(refusals) == len(members):
+            raise refusals[0]
+        return
+    if not isinstance(origin, type) or isinstance(origin, Unresolved) or declared in seen:
+        return
+    kind, seen = classes.kind_of(origin), (*seen, declared)
+    if kind in ("items", "pairs"):
+        for part in parts:
+            check(part, seen)
+    elif kind in ("record", "row"):
+        for name, field in classes.fields_of(origin).items():
+            try:
+                if field.default is None:
+                    check(field.declared, seen)
+            except Refusal as refusal:
+                raise refusal.at(f".{name}") from None
+    elif not kind and origin not in (Any, object, type(None), msgspec.UnsetType):
+        open_ended = inspect.isabstract(origin) or getattr(origin, "_is_protocol", False)
+        if origin in (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.Callable) or not (
+            open_ended or origin.__module__ == "numbers" or any(map(classes.kind_of, classes.family(origin)))
+        ):
+            raise Refusal(
+                f"a value of type {origin.__qualname__} cannot be stored; "
+                "use built-in types, dataclasses or pydantic models"
+            )

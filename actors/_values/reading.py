@@ -1,0 +1,607 @@
+"""Bytes to values of a declared type.
+
+The stored tree and the declared type are walked together. A node whose class is the declared one, or
+a subclass of it, is put together from its recorded state, and none of the class's code runs. Any
+other part is converted: a dict is validated into its model, a list becomes a tuple, and so on.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import dataclasses
+import datetime as dt
+import enum
+import importlib
+import re
+import types
+import typing
+from collections import abc
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+
+from actors import _codec as codec
+from actors._types import ITS_OWN, Unresolved, class_hints, spell, substitute, unwrap
+from actors._values import classes
+from actors._values.writing import Refusal
+
+_COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
+_ABSTRACT = (abc.Iterable, abc.Collection, abc.Sequence, abc.MutableSequence, abc.Reversible)
+_WHOLE = frozenset({"secret", "numpy", "text", "pattern", "range"})  # These have no plain shape.
+
+
+class Node(NamedTuple):
+    kind: str
+    label: str
+    state: Any
+    data: bytes
+
+    @property
+    def name(self) -> str:
+        return self.label.split(":")[1]
+
+
+def _node(code: int, data: memoryview) -> Any:
+    if code != codec.NODE:
+        return codec.from_extension(code, data)
+    kind, label, state, *_ = parse(data)
+    return state if kind == "shown" else Node(kind, label, state, bytes(data))
+
+
+def _undeclared_node(code: int, data: memoryview) -> Any:
+    if code != codec.NODE:
+        return codec.from_extension(code, data)
+    kind, label, state, *shown = undeclared(data)
+    if kind == "secret" or (kind in _WHOLE and (kind == "pattern" or not shown)):
+        whole = _node(code, data)
+        if not (kind == "numpy" and type(state[0]) is float and state[1] == "<f8"):
+            return Reader().read(whole, ITS_OWN)
+    return codec.shape_of(kind, label, state, *shown)
+
+
+parse = msgspec.msgpack.Decoder(ext_hook=_node).decode
+undeclared = msgspec.msgpack.Decoder(ext_hook=_undeclared_node).decode
+
+
+def _flatten(tree: Any, hook: Any = _undeclared_node) -> Any:
+    if type(tree) is Node:
+        return hook(codec.NODE, memoryview(tree.data))
+    if type(tree) is list:
+        return [_flatten(item, hook) for item in tree]
+    if type(tree) is dict:
+        return {key: _flatten(item, hook) for key, item in tree.items()}
+    return tree
+
+
+class Reader:
+    """``recorded`` says that the value was settled against this declaration, perhaps since edited."""
+
+    def __init__(self, recorded: bool = False) -> None:
+        self.converted = False
+        self._recorded = recorded
+        self._exact = False  # No conversion is allowed.
+
+    def read(self, tree: Any, declared: Any) -> Any:
+        if type(tree) is declared and declared in codec.SCALARS:
+            return tree
+        declared, origin, parts, constraints = unwrap(declared)
+        if declared is Any or declared is object:
+            return _flatten(tree)
+        if isinstance(declared, Unresolved) and declared is not ITS_OWN:
+            return self.read(tree, declared.resolve())
+        if origin is typing.Union:
+            return self._union(tree, parts)
+        if origin is typing.Literal:
+            return self._literal(tree, parts)
+        if declared is ITS_OWN or not isinstance(origin, type):
+            return self._own(tree)
+        try:
+            value = self._as(tree, declared, origin, parts)
+            if constraints and type(value) is origin:
+                msgspec.convert(value, typing.Annotated[(origin, *constraints)])
+        except Refusal:
+            raise
+        except Exception as error:  # Validators are users' code, and may raise anything.
+            raise Refusal(str(error)) from None
+        return value
+
+    def _own(self, tree: Any) -> Any:
+        """In the classes that it was written with."""
+        if type(tree) is list:
+            return self._each(tree, ())
+        if type(tree) is dict:
+            return {key: self._at(key, item, ITS_OWN) for key, item in tree.items()}
+        if type(tree) is not Node:
+            return tree
+        if tree.kind == "unset":
+            return msgspec.UNSET
+        _import_library(tree)
+        if cls := classes.find(tree.label, tree.kind, (object,)):
+            return self._build(tree, cls, None, (ITS_OWN, ITS_OWN))
+        raise _not_loaded(tree)
+
+    def _as(self, tree: Any, declared: Any, origin: Any, parts: tuple[Any, ...]) -> Any:
+        if type(tree) is not Node:
+            if not classes.is_subclass(type(tree), origin) or _is_typed_dict(origin):
+                return self._convert(tree, declared, origin, parts)
+            if type(tree) is list:
+                return self._each(tree, parts[:1] or (Any,))
+            if type(tree) is dict:
+                return dict(self._pairs(tree, tree.values(), _pair_types(parts)))
+            return tree
+        if tree.kind == "unset" and origin is msgspec.UnsetType:
+            return msgspec.UNSET
+        _import_library(tree)
+        generic = getattr(origin, "__pydantic_generic_metadata__", {}).get("origin")
+        cls = classes.find(tree.label, tree.kind, (origin, generic) if generic else (origin,))
+        if cls and not _is_typed_dict(origin):
+            if tree.kind == "pairs":
+                parts = _pair_types(parts)
+            elif origin is tuple and parts and parts[-1] is not ... and tree.kind == "items":
+                return self._gather(cls, self._fixed(tree.state[0], parts))
+            elif tree.kind == "items":
+                parts = parts[:1] or (Any,)
+            return self._build(tree, cls, declared, parts)
+        if tree.kind in classes.RECORDS and classes.kind_of(origin) in classes.RECORDS:
+            if origin.__name__ in tree.label.split(":")[2:]:
+                raise _not_loaded(tree)
+            if self._exact or classes.loaded(tree.label):
+                raise Refusal(f"Expected `{spell(origin)}`, got `{tree.name}`")
+            if self._recorded and classes.kind_of(origin) == tree.kind:  # The class was renamed.
+                return self._build(tree, origin, declared, parts)
+        elif tree.kind == "enum" and issubclass(origin, enum.Enum) and classes.loaded(tree.label):
+            raise Refusal(f"Expected `{spell(origin)}`, got `{tree.name}`")
+        return self._convert(tree, declared, origin, parts)
+
+    def _union(self, tree: Any, members: tuple[Any, ...]) -> Any:
+        if type(tree) in members and type(tree) in codec.SCALARS:
+            return tree
+        ranked = sorted(members, key=lambda member: _distance(tree, member))
+        if type(tree) is Node and tree.kind in classes.RECORDS:
+            rivals = [m for m in ranked if _distance(tree, m) == _distance(tree, ranked[0]) > 0]
+        else:
+            rivals = []
+        exact, refusals = self._exact, []
+        try:
+            for self._exact in dict.fromkeys((True, exact)):  # noqa: B020
+                if not self._exact and len(rivals) > 1 and classes.loaded(tree.label) is None:
+                    raise _not_loaded(tree)
+                refusals = []
+                for member in ranked:
+                    try:
+                        return self.read(tree, member)
+                    except Refusal as refusal:
+                        refusals.append(refusal)
+                    if type(tree) is Node and _distance(tree, member) == -2 and not exact:
+                        self._exact = False  # It is this member, so no other may take it.
+                        return self.read(tree, member)
+        finally:
+            self._exact = exact
+        raise refusals[0]
+
+    def _literal(self, tree: Any, choices: tuple[Any, ...]) -> Any:
+        shape = _flatten(tree)
+        for choice in sorted(choices, key=lambda c: isinstance(c, enum.Enum) != (type(tree) is Node)):
+            plain = choice.value if isinstance(choice, enum.Enum) else choice
+            if type(plain) is type(shape) and plain == shape:
+                return choice
+        raise Refusal(f"Invalid enum value {shape!r}")
+
+    # Containers.
+
+    def _at(self, name: Any, tree: Any, declared: Any) -> Any:
+        try:
+            return self.read(tree, declared)
+        except Refusal as refusal:
+            raise refusal.at(f"[{name}]" if type(name) is int else f".{name}") from None
+
+    def _each(self, items: list[Any], parts: tuple[Any, ...]) -> list[Any]:
+        part = parts[0] if parts else ITS_OWN
+        found = set(map(type, items))
+        if found <= codec.SCALARS and (part is Any or all(each is part for each in found)):
+            return items
+        return [self._at(index, item, part) for index, item in enumerate(items)]
+
+    def _fixed(self, items: list[Any], parts: tuple[Any, ...]) -> list[Any]:
+        if len(items) != len(parts):
+            raise Refusal(f"Expected `array` of length {len(parts)}, got {len(items)}")
+        return [self._at(i, *pair) for i, pair in enumerate(zip(items, parts, strict=True))]
+
+    def _pairs(self, keys: Any, items: Any, parts: tuple[Any, ...]) -> list[tuple[Any, Any]]:
+        return [
+            (self._key(key, parts[0]), self._at(_flatten(key, codec.from_extension), item, parts[1]))
+            for key, item in zip(keys, items, strict=True)
+        ]
+
+    def _key(self, key: Any, declared: Any) -> Any:
+        if declared is Any:
+            return codec.hashable(_flatten(key))
+        try:
+            return self.read(list(key) if type(key) is tuple else key, declared)
+        except Refusal:
+            if type(key) is not str or self._exact:
+                raise
+        with contextlib.suppress(msgspec.DecodeError):  # JSON spells a number as a key in quotes.
+            key = msgspec.json.decode(key)
+        return self.read(key, declared)
+
+    @staticmethod
+    def _gather(cls: Any, items: list[Any], maxlen: int | None = None) -> Any:
+        if issubclass(cls, tuple | frozenset):
+            return (tuple if issubclass(cls, tuple) else frozenset).__new__(cls, items)
+        base: Any = next(base for base in _COLLECTIONS if issubclass(cls, base))
+        made = base.__new__(cls)
+        base.__init__(made, items, *([maxlen] if base is collections.deque else []))
+        return made
+
+    # Nodes, in their own class.
+
+    def _build(self, node: Node, cls: Any, declared: Any, parts: tuple[Any, ...]) -> Any:
+        state = node.state
+        match node.kind:
+            case "items":
+                return self._gather(cls, self._each(state[0], parts), state[1])
+            case "pairs":
+                return _mapping(cls, self._pairs(state[0], state[1], parts), state[2])
+            case "enum":
+                return self._member(cls, *state)
+            case "scalar":
+                return _scalar(cls, state)
+            case "text":
+                return cls._validate(state) if cls.__name__ == "NameEmail" else cls(state)
+            case "secret":
+                return cls(self._own(state))
+            case "pattern":
+                return re.compile(*state)
+            case "range":
+                return range(*state)
+            case "clock":
+                return _clock(cls, *state)
+            case "numpy":
+                return _array(cls, self._own(state[0]), self._own(state[1]), state[2])
+            case "dumped":
+                return cls.model_validate(state) if hasattr(cls, "model_validate") else state
+        return self._instance(node, cls, declared)
+
+    def _member(self, cls: Any, value: Any, name: str | None) -> Any:
+        with contextlib.suppress(ValueError, Refusal):
+            return cls(self._own(value))
+        if name in cls.__members__:
+            return cls[name]
+        raise Refusal(f"{cls.__name__} has no member {name}")
+
+    def _instance(self, node: Node, cls: Any, declared: Any) -> Any:
+        recorded, layout, attributes, partial, *more = node.state
+        fields, edited = classes.fields_of(cls), layout != classes.layout_of(cls)
+        added = [name for name in fields if name not in recorded] if edited else []
+        if added and (gone := [name for name in recorded if name not in fields]):
+            raise Refusal(
+                f"{cls.__name__} was recorded with the field {gone[0]!r}, "
+                f"and now has {added[0]!r} instead"
+            )
+        values = {}
+        for name, field in fields.items():
+            if name in recorded:
+                wanted = substitute(field.declared, cls, declared)
+                values[name] = self._field(name, recorded[name], wanted, cls, edited)
+            elif name in added:
+                values[name] = _default(cls, name, field)
+        if node.kind == "row":
+            return tuple.__new__(cls, values.values())
+        attributes = self._own(attributes)
+        if node.kind == "model":
+            return _model(cls, values, attributes, partial, [*more[0], *added], self._own(more[1]))
+        return _record(cls, values, attributes, partial)
+
+    def _field(self, name: str, tree: Any, declared: Any, cls: type, edited: bool) -> Any:
+        """A field may hold what its annotation does not say. That is a fault only after an edit."""
+        exact = self._exact
+        self._exact = not edited and (self._recorded or classes.is_pydantic(cls))
+        try:
+            return self._at(name, tree, declared)
+        except Refusal as refusal:
+            if edited or (refusal.path != f".{name}" and "was recorded" in str(refusal)):
+                raise
+            self._exact = False
+            return self._at(name, tree, ITS_OWN)
+        finally:
+            self._exact = exact
+
+    # Conversions.
+
+    def _convert(self, tree: Any, declared: Any, origin: Any, parts: tuple[Any, ...]) -> Any:
+        if _is_typed_dict(origin) and type(tree) is dict:
+            return self._typed_dict(tree, declared, origin)
+        if self._exact:
+            raise Refusal(f"Expected `{spell(declared)}`")
+        self.converted = True
+        kind = classes.kind_of(origin)
+        if classes.is_pydantic(origin) or hasattr(origin, "model_validate"):
+            return self._validate(tree, origin)
+        inner = _contents(tree)
+        if _is_typed_dict(origin) and type(inner) is dict:
+            return self._typed_dict(inner, declared, origin)
+        if kind in classes.RECORDS:
+            return self._construct(inner, declared, origin)
+        if type(inner) is list and (kind == "items" or origin in _ABSTRACT):
+            if origin is tuple and parts and parts[-1] is not ...:
+                return tuple(self._fixed(inner, parts))
+            items = self._each(inner, parts[:1] or (Any,))
+            return self._gather(origin, items) if kind else items
+        if type(inner) is list and origin in (abc.Set, abc.MutableSet):
+            return set(self._each(inner, parts or (Any,)))
+        if kind == "pairs" and (type(inner) is dict or getattr(tree, "kind", "") == "pairs"):
+            keys, items = (inner, inner.values()) if type(inner) is dict else tree.state[:2]
+            pairs = self._pairs(keys, items, _pair_types(parts))
+            return _mapping(dict if origin.__module__ == abc.__name__ else origin, pairs, None)
+        return _leaf(_flatten(tree), origin, kind, parts)
+
+    def _validate(self, tree: Any, cls: Any) -> Any:
+        validator = getattr(cls, "__pydantic_validator__", None)
+        validate = getattr(cls, "model_validate", None) or cls.__pydantic_validator__.validate_python
+        given = _contents(tree)
+        try:
+            given = Reader()._own(given)
+        except Refusal:
+            given = _flatten(tree)
+        try:
+            return validate(given)
+        except ValueError:
+            shape = _flatten(tree)
+            with contextlib.suppress(ValueError):
+                if shape != given:
+                    return validate(shape)
+            with contextlib.suppress(ValueError, TypeError):  # A strict model takes JSON's forms.
+                if validator:
+                    return validator.validate_json(msgspec.json.encode(shape))
+            raise
+
+    def _typed_dict(self, given: dict[str, Any], declared: Any, cls: Any) -> dict[str, Any]:
+        hints = class_hints(cls)
+        for name in sorted(cls.__required_keys__ - given.keys()):
+            if "NotRequired[" not in str(hints[name])[:32]:
+                raise Refusal(f"Object missing required field `{name}`")
+        return {
+            name: self._at(name, item, substitute(hints.get(name, Any), cls, declared))
+            for name, item in given.items()
+        }
+
+    def _construct(self, given: Any, declared: Any, cls: Any) -> Any:
+        fields = classes.fields_of(cls)
+        config = getattr(cls, "__struct_config__", None)
+        keys = [field.key for field in fields.values()]
+        if config and config.tag is not None:
+            keys.insert(0, config.tag_field)
+        if type(given) is list and (issubclass(cls, tuple) or (config and config.array_like)):
+            if len(given) > len(keys) and not config:
+                raise Refusal(f"Expected `array` of length {len(keys)}, got {len(given)}")
+            given = dict(zip(keys, given, strict=False))
+        if type(given) is not dict:
+            raise Refusal(f"Expected `object`, got `{type(_flatten(given)).__name__}`")
+        if config and config.tag is not None and given.get(keys[0], config.tag) != config.tag:
+            raise Refusal(f"Invalid value {given[keys[0]]!r}").at(f".{keys[0]}")
+        if config and config.forbid_unknown_fields and (unknown := given.keys() - keys):
+            raise Refusal(f"Object contains unknown field `{min(unknown)}`")
+        passed, later = {}, {}
+        for name, field in fields.items():
+            if field.key in given:
+                value = self._at(name, given[field.key], substitute(field.declared, cls, declared))
+                (passed if field.parameter else later)[field.parameter or name] = value
+            elif field.default is None and field.parameter:
+                raise Refusal(f"Object missing required field `{field.key}`")
+        for name, hint in class_hints(cls).items():
+            if isinstance(hint, dataclasses.InitVar) and name in given:
+                passed[name] = self._at(name, given[name], hint.type)
+        made = cls(**passed)
+        for name, value in later.items():
+            object.__setattr__(made, name, value)
+        return made
+
+
+def _is_typed_dict(cls: type) -> bool:
+    return hasattr(cls, "__required_keys__")
+
+
+def _contents(tree: Any) -> Any:
+    """A node as a list or a dict, with its parts still in their classes where that can be."""
+    if type(tree) is not Node:
+        return tree
+    if tree.kind == "items":
+        return tree.state[0]
+    if tree.kind == "row":
+        return list(tree.state[0].values())
+    if tree.kind == "pairs" and all(type(key) is str for key in tree.state[0]):
+        return dict(zip(*tree.state[:2], strict=True))
+    shape = _flatten(tree, codec.from_extension)
+    if tree.kind in classes.RECORDS and type(shape) is dict and shape.keys() == tree.state[0].keys():
+        return tree.state[0]
+    return _flatten(tree)
+
+
+def _pair_types(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (*parts, Any, Any)[:2]
+
+
+def _distance(tree: Any, member: Any) -> int:
+    """Orders a union's members, so that the value's own class or fields are tried first."""
+    declared, origin, _, _ = unwrap(member)
+    if not isinstance(origin, type) or declared is Any:
+        return 1000
+    if type(tree) is Node:
+        module, name, *bases = tree.label.split(":")
+        if origin.__qualname__ == name and origin.__module__ == module:
+            return -2 if tree.kind in classes.RECORDS else -1
+        if origin.__qualname__ == name:
+            return -1
+        if origin.__name__ in bases:
+            return 0
+        tree = tree.state[0] if tree.kind in classes.RECORDS else tree
+    if type(tree) is dict and classes.kind_of(origin) in classes.RECORDS:
+        return 1 + len(tree.keys() ^ {field.key for field in classes.fields_of(origin).values()})
+    if type(tree) is dict and _is_typed_dict(origin):
+        return 1 + len(tree.keys() ^ class_hints(origin).keys())
+    return 0 if type(tree) is origin else 2000 if origin is types.NoneType else 1000
+
+
+def _not_loaded(node: Node) -> Refusal:
+    return Refusal(
+        f"it was recorded as a {node.name}, and no such class is loaded that fits; "
+        "declare it, and import it at the top of the app"
+    )
+
+
+def _import_library(node: Node) -> None:
+    """A tool may have imported these for itself. The names are ours, and none comes from data."""
+    for kind, library in (("numpy", "numpy"), ("secret", "pydantic.types"), ("text", "fractions"),
+                          ("text", "ipaddress"), ("text", "zoneinfo"),
+                          ("text", "pydantic.networks")):  # fmt: skip
+        if node.kind == kind and node.label.startswith(f"{library}:"):
+            importlib.import_module(library)
+
+
+def _default(cls: type, name: str, field: classes.Field) -> Any:
+    if field.default is None:
+        raise Refusal(f"{cls.__name__} was recorded without the field {name!r}, which it now needs")
+    if (value := field.default()) != field.default() and field.made:
+        raise Refusal(
+            f"{cls.__name__} was recorded without the field {name!r}, "
+            "whose default would be another in each attempt"
+        )
+    return value
+
+
+def _record(cls: Any, values: dict[str, Any], attributes: dict[str, Any], partial: bool) -> Any:
+    if issubclass(cls, msgspec.Struct):
+        made, put = _blank_struct(cls), msgspec.structs.force_setattr
+    else:
+        base: Any = next(each for each in cls.__mro__ if each.__module__ == "builtins")
+        made, put = base.__new__(cls), object.__setattr__
+    for name, value in values.items():
+        put(made, name, value)
+    if partial and hasattr(cls, "__post_init__"):  # Only it can make what could not be stored.
+        _record_again(made, values, put)
+    for name, value in attributes.items():
+        vars(made)[name] = value
+    return made
+
+
+def _record_again(made: Any, values: dict[str, Any], put: Any) -> None:
+    for name, value in values.items():
+        put(made, name, copy.deepcopy(value))
+    made.__post_init__()
+    for name, value in values.items():
+        put(made, name, value)
+
+
+def _blank_struct(cls: Any) -> Any:
+    """msgspec has no way to make a struct without its ``__post_init__``, but CPython has."""
+    if not hasattr(cls, "__post_init__"):
+        return cls(**dict.fromkeys(cls.__struct_fields__))
+    import ctypes
+
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ssize_t)
+    return signature(("PyType_GenericAlloc", ctypes.pythonapi))(cls, 0)
+
+
+def _model(
+    cls: Any,
+    values: dict[str, Any],
+    private: dict[str, Any],
+    partial: bool,
+    unset: list[str],
+    extra: dict[str, Any] | None,
+) -> Any:
+    made, put = cls.__new__(cls), object.__setattr__
+    put(made, "__dict__", dict(values))
+    put(made, "__pydantic_fields_set__", {*values, *(extra or ())} - {*unset})
+    if not cls.__pydantic_root_model__:
+        put(made, "__pydantic_extra__", extra)
+        put(made, "__pydantic_private__", None)
+    if partial:  # Only it can make what could not be stored.
+        made.model_post_init(None)
+        put(made, "__dict__", values)
+    if cls.__pydantic_post_init__:
+        fresh = {
+            name: attribute.default_factory() if attribute.default_factory else attribute.default
+            for name, attribute in cls.__private_attributes__.items()
+            if name not in private and not partial
+        }
+        fresh = {k: v for k, v in fresh.items() if type(v).__name__ != "PydanticUndefinedType"}
+        if cls.__private_attributes__:
+            put(made, "__pydantic_private__", (made.__pydantic_private__ or {}) | fresh | private)
+    return made
+
+
+def _mapping(cls: Any, pairs: list[tuple[Any, Any]], factory: str | None) -> Any:
+    if not issubclass(cls, dict):
+        return cls(dict(pairs))
+    base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
+    made = base.__new__(cls)
+    for key, item in pairs:
+        base.__setitem__(made, key, item)
+    if factory:
+        maker = classes.loaded(factory)
+        made.default_factory = maker if maker and classes.kind_of(maker) else None
+    return made
+
+
+def _scalar(cls: Any, value: Any) -> Any:
+    if issubclass(cls, bytearray | memoryview):
+        return cls(value)
+    if isinstance(value, dt.date):
+        return cls(value.year, value.month, value.day)
+    if isinstance(value, dt.timedelta):
+        return cls(days=value.days, seconds=value.seconds, microseconds=value.microseconds)
+    return type(value).__new__(cls, value)
+
+
+def _clock(cls: Any, value: Any, zone: str | None, fold: int) -> Any:
+    import zoneinfo
+
+    day = (value.year, value.month, value.day) if isinstance(value, dt.datetime) else ()
+    time = (value.hour, value.minute, value.second, value.microsecond)
+    return cls(*day, *time, tzinfo=zoneinfo.ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
+
+
+def _array(cls: Any, items: Any, dtype: Any, shape: list[int]) -> Any:
+    numpy = importlib.import_module("numpy")
+    array = numpy.array(items, dtype=dtype).reshape(shape)
+    return array.view(cls) if issubclass(cls, numpy.ndarray) else array[()]
+
+
+def _leaf(value: Any, cls: Any, kind: str, parts: tuple[Any, ...]) -> Any:
+    if classes.kind_of(type(value)) == "numpy" and kind != "numpy":
+        value = value.tolist()
+        if type(value) is list:
+            return Reader().read(value, cls[parts] if parts else cls)
+    if isinstance(value, cls):
+        return value
+    if cls is float and type(value) is not bool and hasattr(value, "as_integer_ratio"):
+        with contextlib.suppress(OverflowError):
+            if float(value) == value or Decimal(repr(float(value))) == value:
+                return float(value)
+        return value  # No float is equal to it.
+    if kind == "enum":
+        for member in cls:
+            if type(member.value) not in (str, int) and codec.encode(member) == codec.encode(value):
+                return member
+        if type(value) in (int, float) and not all(type(m.value) in (str, int) for m in cls):
+            return cls(value)
+    if kind == "numpy":
+        numpy = importlib.import_module("numpy")
+        dtype = next(iter(typing.get_args(parts[1])), None) if len(parts) > 1 else None
+        dtype = dtype if isinstance(dtype, type) and dtype is not Any else None
+        return numpy.array(value, dtype) if issubclass(cls, numpy.ndarray) else cls(value)
+    return msgspec.convert(value, cls, dec_hook=_custom)
+
+
+def _custom(cls: Any, value: Any) -> Any:
+    kind = classes.kind_of(cls)
+    if kind == "pattern":
+        return re.compile(value)
+    if kind in ("text", "scalar", "secret"):
+        return cls(str(value) if kind == "text" and type(value) is float else value)
+    return value
