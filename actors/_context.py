@@ -200,13 +200,12 @@ class Context:
     async def monitor(self, id: str) -> Exit:
         """Wait until a run has ended, in whatever way."""
         event = await self._expect("ctx.monitor", "end", check_name("a run's id", id), None)
-        result, details = event.value and codec.decode(event.value), event.details()
+        result, details = event.value and values.load(event.value, Any), event.details()
         return Exit(id, details["status"], result, details.get("error"))
 
     async def _result_of(self, id: str, declared: Any) -> Any:
-        return runtime.talk.result_of(
-            await self._expect("child.result", "end", id, None), id, declared
-        )
+        event = await self._expect("child.result", "end", id, None)
+        return await runtime.talk.result_of(self._engine, self._branch, event, id, declared)
 
     async def _send(self, name: str, id: str, message: object, *, ask: bool) -> Event:
         check_name("a run's id", id)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields, replace
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from actors import _values as values
 from actors._errors import UsageError
 from actors._text import check_name, suggest
 from actors._types import hints
@@ -124,6 +125,17 @@ class Tool(Generic[P, R_co]):
     @functools.cached_property
     def _returns(self) -> Any:
         return hints(self._function).get("return", Any)
+
+    @functools.cached_property
+    def _flaw(self) -> str:
+        """Why no result of its declared type could be recorded, or else nothing."""
+        try:
+            values.check(self._returns)
+        except UsageError as error:
+            return (
+                f"{self._settings.name} was not run, since its result cannot be recorded: {error}"
+            )
+        return ""
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         try:

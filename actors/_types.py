@@ -30,7 +30,7 @@ class Unresolved(type):
         return _unresolved(cls.__name__, cls.scope, parts)
 
     def __getattr__(cls, name: str) -> Unresolved:
-        if name.startswith("_") or name.startswith("model_"):
+        if name.startswith(("_", "model_")):
             raise AttributeError(name)
         return _unresolved(f"{cls.__name__}.{name}", cls.scope)
 
@@ -131,7 +131,10 @@ def unwrap(declared: Any) -> tuple[Any, Any, tuple[Any, ...], tuple[Any, ...]]:
             scope = getattr(sys.modules.get(alias.__module__), "__dict__", {})
             value = _evaluate(alias.__value__, scope, {alias.__name__: alias})
             declared = _fill(value, dict(zip(alias.__type_params__, parts, strict=False)))
-        elif getattr(origin, "_name", None) in _WRAPPERS or origin in (abc.Awaitable, abc.Coroutine):
+        elif getattr(origin, "_name", None) in _WRAPPERS or origin in (
+            abc.Awaitable,
+            abc.Coroutine,
+        ):
             declared = parts[-1] if parts else Any
         else:
             origin = typing.Union if origin is types.UnionType else origin

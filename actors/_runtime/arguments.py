@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import copy
-from inspect import Parameter
+from inspect import BoundArguments, Parameter
 from typing import Any
 
 from actors import _codec as codec
+from actors import _values as values
 from actors._errors import UsageError
 from actors._tool import Tool
+from actors._types import hints
+
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class Arguments:
@@ -31,17 +35,40 @@ class Arguments:
                 return
         canonical = tool._canonical(args, kwargs)
         try:
-            self.digest = codec.digest(canonical) if digest is None else digest
+            self.digest = values.digest(canonical) if digest is None else digest
         except UsageError as error:
             raise UsageError(f"the arguments of {tool._settings.name}: {error}") from None
         self._args, self._kwargs = self.fresh()
 
     def matches(self, recorded: int) -> bool:
         """Whether a step that was recorded with this digest had these arguments."""
-        return recorded == self.digest
+        return recorded == self.digest or values.matches(
+            self._tool._canonical(self._args, self._kwargs), recorded
+        )
 
     def adopt(self, recorded: bytes) -> None:
         """Take the values that an earlier try recorded with ``encode``, or a person approved."""
+        if recorded == self.encode():
+            return
+        bound, declared = self._bound(), hints(self._tool._function)
+        changed = {}
+        for name, data in values.split(recorded).items():
+            spread = self._tool._signature.parameters.get(name)
+            if spread and spread.kind in _VARIADIC:
+                continue
+            if name in bound.arguments and not values.stands_for(data, bound.arguments[name]):
+                try:
+                    changed[name] = values.load_whole(data, declared.get(name, Any))
+                except UsageError as error:
+                    raise UsageError(f"{name}: {error}") from None
+        if changed:
+            bound.arguments.update(changed)
+            self._args, self._kwargs = bound.args, bound.kwargs
+
+    def _bound(self) -> BoundArguments:
+        bound = self._tool._bind(self._args, self._kwargs)
+        bound.apply_defaults()
+        return bound
 
     def fresh(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """A copy for one try or hook. Replay runs neither, so what they change must stay theirs."""
@@ -54,17 +81,22 @@ class Arguments:
         """By name, as a person who approves or resolves the call sees them."""
         names = self._tool._names
         if not self._kwargs and len(self._args) == len(names) in self._tool._arity:
-            return codec.encode(dict(zip(names, self._args, strict=True)))
-        bound = self._tool._bind(self._args, self._kwargs)
-        bound.apply_defaults()
+            return _dump(dict(zip(names, self._args, strict=True)))
         named: dict[str, Any] = {}
-        for name, value in bound.arguments.items():
+        for name, value in self._bound().arguments.items():
             spread = self._tool._signature.parameters[name].kind is Parameter.VAR_KEYWORD
             named |= value if spread else {name: value}
         with contextlib.suppress(UsageError):
-            return codec.encode(named)
+            return _dump(named)
         # A default need not be storable, as what was passed must be.
-        return codec.encode(self._tool._bind(self._args, self._kwargs).arguments)
+        return _dump(dict(self._tool._bind(self._args, self._kwargs).arguments))
+
+
+def _dump(named: dict[str, Any]) -> bytes:
+    try:
+        return values.dump(named)
+    except UsageError:  # The tool gets the objects themselves, so their plain shape will do.
+        return codec.encode(named)
 
 
 def _copy(value: Any) -> Any:

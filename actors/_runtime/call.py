@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from actors import _codec as codec
 from actors import _crashpoints as crashpoints
 from actors import _limits as limits
+from actors import _values as values
 from actors._errors import OutcomeUnknown, UsageError
 from actors._failure import Failure, describe, sole
 from actors._hash import sha256
@@ -26,7 +27,6 @@ from actors._runtime.tries import Tries
 from actors._runtime.turns import Branch
 from actors._text import storable
 from actors._tool import Done, Tool, current_key
-from actors._types import convert
 from actors._wire.messages import Deadline
 
 _NOTHING: Any = object()
@@ -71,7 +71,7 @@ class Call:
         if self._value is not _NOTHING:
             return self._value
         try:
-            return convert(codec.decode(event.value or b""), self._tool._returns)
+            return values.load(event.value or b"", self._tool._returns)
         except UsageError as error:
             how = f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
             await self._engine.diverge(branch, key, how)
@@ -95,7 +95,11 @@ class Call:
         self._tried_here = False
         self._executing = False  # Whether the tool or its hook is being waited for.
         if tries.arguments is not None:
-            self._arguments.adopt(tries.arguments)
+            try:
+                self._arguments.adopt(tries.arguments)
+            except UsageError as error:
+                how = f"the recorded arguments of {settings.name} (step {key}) no longer fit"
+                await engine.diverge(branch, key, f"{how}: {error}")
         outcome = None
         while outcome is None:
             if tries.answer or (tries.unknown and not settings.idempotent):
@@ -113,6 +117,9 @@ class Call:
             elif denial := tries.denial:
                 await engine.turns.wait_replayed(self._branch)
                 outcome = self._failed(Failure("Denied", denial))
+            elif flaw := self._tool._flaw:
+                await engine.turns.wait_replayed(self._branch)
+                outcome = self._failed(Failure("UsageError", flaw, self._definition()))
             elif settings.approval and not tries.verdict:
                 await self._ask_approval()
             elif prepare:
@@ -228,7 +235,7 @@ class Call:
 
     def _returned(self, value: object) -> Event:
         try:
-            return self._completed(codec.encode(value))
+            return self._completed(*values.settle(value, self._tool._returns))
         except Exception as error:  # It ran and did not fail, so it is not retried.
             text = f"{self._settings.name} ran, but its result cannot be recorded: {error}"
             return self._failed(Failure("UsageError", storable(text), self._definition()))
@@ -261,7 +268,7 @@ class Call:
         if answer.details()["answer"] == "fail":
             return self._failed(Failure("Resolved", storable(codec.decode(answer.value or b""))))
         try:
-            return self._completed(answer.value or b"")
+            return self._completed(*values.settle_data(answer.value or b"", self._tool._returns))
         except UsageError as error:
             return self._doubt(f"The value given to resolve does not fit: {error}")
 
@@ -272,8 +279,8 @@ class Call:
         self._engine.park("in_doubt", f"{what} {why}".rstrip())
         return None
 
-    def _completed(self, data: bytes) -> Event:
-        self._value = convert(codec.decode(data), self._tool._returns)
+    def _completed(self, data: bytes, value: Any) -> Event:
+        self._value = value
         return self._event("step_completed", data)
 
     def _failed(self, failure: Failure) -> Event:

@@ -54,9 +54,7 @@ async def iterate(
         # own, and a resume need not even read it.
         since = (details["since"] or event.seq) if branch is engine.root else 0
         try:
-            state = values.load(
-                event.value or b"", result_type if details["done"] else state_type
-            )
+            state = values.load(event.value or b"", result_type if details["done"] else state_type)
         except UsageError as error:
             await engine.diverge(
                 branch, key, f"checkpoint {count} of step {key} no longer fits: {error}"
@@ -84,7 +82,13 @@ def _declared(function: Callable[..., Any], state: Any) -> tuple[Any, Any]:
     """The types of the state and of the result."""
     annotations = hints(function)
     parameter = "".join(list(inspect.signature(function).parameters)[1:2])
-    has_fields = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__", "_fields", "model_validate")
+    has_fields = (
+        "__dataclass_fields__",
+        "__struct_fields__",
+        "__attrs_attrs__",
+        "_fields",
+        "model_validate",
+    )
     own = type(state) if any(hasattr(state, mark) for mark in has_fields) else Any
     returns = annotations.get("return")
     dones = [t for t in (returns, *typing.get_args(returns)) if typing.get_origin(t) is Done]

@@ -16,8 +16,7 @@ from actors._errors import UsageError
 from actors._journal.commands import Suspend
 from actors._journal.records import Event
 from actors._journal.rules import parking
-from actors._runtime import unawaited
-from actors._runtime import validating
+from actors._runtime import unawaited, validating
 from actors._runtime.engine import Engine
 from actors._runtime.turns import Branch
 
@@ -33,8 +32,30 @@ async def play(module: ModuleType, engine: Engine) -> Event | Suspend | None:
         return parking("blocked", str(error))
 
     async def body(branch: Branch) -> Any:
-        input = codec.decode(engine.history.input)
-        return await actor(Context(engine, branch), **actor._bind(input))
+        arguments = await _arguments(engine, branch, actor)
+        result = await actor(Context(engine, branch), **arguments)
+        return msgspec.Raw(_stored(result, actor._hints.get("return", Any)))
 
     unawaited.watch()
     return await engine.play(body)
+
+
+async def _arguments(engine: Engine, branch: Branch, actor: Actor[Any]) -> dict[str, Any]:
+    try:
+        arguments: dict[str, Any] = await validating.once(
+            engine, branch, "0", "input",
+            validate=lambda: actor._bind(engine.history.input),
+            load=lambda data: actor._bind(data, recorded=True)[0],
+        )  # fmt: skip
+    except UsageError as error:
+        await engine.diverge(branch, "0", f"the run's input no longer fits its actor: {error}")
+    return arguments
+
+
+def _stored(result: Any, declared: Any) -> bytes:
+    with contextlib.suppress(UsageError):  # A result is worth more than its annotation.
+        return values.settle(result, declared)[0]
+    try:
+        return values.dump(result)
+    except UsageError as error:
+        raise UsageError(f"the actor's result cannot be stored: {error}") from None

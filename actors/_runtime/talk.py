@@ -132,6 +132,9 @@ async def message_of(engine: Engine, branch: Branch, event: Event, declared: Any
             validate=lambda: values.admit(event.value or b"", declared),
             load=lambda data: values.load(data, declared),
         )  # fmt: skip
+    except values.Edited as error:
+        how = f"a message (step {event.step}) no longer fits its type: {error}"
+        await engine.diverge(branch, event.step, how)
     except UsageError as error:
         where = f"event {details['mail']} of the run's log"
         raise UsageError(f"a message ({where}) does not fit its type: {error}") from None
@@ -140,10 +143,14 @@ async def message_of(engine: Engine, branch: Branch, event: Event, declared: Any
     return value
 
 
-def result_of(event: Event, id: str, declared: Any) -> Any:
+async def result_of(engine: Engine, branch: Branch, event: Event, id: str, declared: Any) -> Any:
     details = event.details()
     if details["status"] == "cancelled":
         raise RunCancelled(id, f"run {id!r} was cancelled")
     if details["status"] == "failed":
         raise RunFailed(id, f"run {id!r} failed: {details['error']}", details["error"])
-    return values.load(event.value or b"", declared)
+    try:
+        return values.load(event.value or b"", declared)
+    except values.Edited as error:
+        how = f"the result of run {id!r} no longer fits its type: {error}"
+        await engine.diverge(branch, event.step, how)

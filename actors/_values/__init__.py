@@ -21,13 +21,27 @@ import msgspec
 
 from actors import _codec as codec
 from actors._errors import UsageError
-from actors._types import Unresolved, spell, unwrap
+from actors._types import ITS_OWN, Unresolved, spell, unwrap
 from actors._values import classes
 from actors._values.digests import digest, matches
-from actors._values.reading import Reader, parse, undeclared
+from actors._values.reading import Edited, Reader, parse, undeclared
 from actors._values.writing import Refusal, Writer, is_plain, node
 
-__all__ = ["admit", "check", "digest", "dump", "load", "matches", "runs_code", "settle", "settle_data", "split"]
+__all__ = [
+    "Edited",
+    "admit",
+    "check",
+    "digest",
+    "dump",
+    "load",
+    "load_whole",
+    "matches",
+    "runs_code",
+    "settle",
+    "settle_data",
+    "split",
+    "stands_for",
+]
 
 _split = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -46,6 +60,20 @@ def dump(value: object) -> bytes:
 def load(data: bytes, declared: Any) -> Any:
     """A value that ``settle`` stored."""
     return _read(Reader(recorded=True), data, declared)
+
+
+def load_whole(data: bytes, declared: Any) -> Any:
+    """``load``, for an argument: a part with no declared type keeps its class too."""
+    return _read(Reader(recorded=True, whole=True), data, ITS_OWN if declared is Any else declared)
+
+
+def stands_for(data: bytes, value: object) -> bool:
+    """Whether ``data`` is ``value``, written whole or, as in format 1, in its plain shape."""
+    for write in (dump, codec.encode):
+        with contextlib.suppress(UsageError):
+            if write(value) == data:
+                return True
+    return False
 
 
 def admit(data: bytes, declared: Any, recorded: bool = False) -> tuple[Any, bool]:
@@ -97,7 +125,8 @@ def _read(reader: Reader, data: bytes, declared: Any) -> Any:
     try:
         return reader.read(parse(data), declared)
     except (Refusal, RecursionError) as refusal:
-        raise UsageError(f"expected {spell(declared)}: {refusal}") from None
+        kind = Edited if isinstance(refusal, Edited) else UsageError
+        raise kind(f"expected {spell(declared)}: {refusal}") from None
 
 
 def check(declared: Any, seen: tuple[Any, ...] = ()) -> None:
@@ -129,7 +158,9 @@ def check(declared: Any, seen: tuple[Any, ...] = ()) -> None:
     elif not kind and origin not in (Any, object, type(None), msgspec.UnsetType):
         open_ended = inspect.isabstract(origin) or getattr(origin, "_is_protocol", False)
         if origin in (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.Callable) or not (
-            open_ended or origin.__module__ == "numbers" or any(map(classes.kind_of, classes.family(origin)))
+            open_ended
+            or origin.__module__ == "numbers"
+            or any(map(classes.kind_of, classes.family(origin)))
         ):
             raise Refusal(
                 f"a value of type {origin.__qualname__} cannot be stored; "

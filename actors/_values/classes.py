@@ -9,16 +9,16 @@ import enum
 import functools
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 from uuid import UUID
 
 import msgspec
 
 from actors._handles import Child
+from actors._hash import sha256
 from actors._types import class_hints
 
 # A library's class is known by name, since the app may not have imported the library.
@@ -46,9 +46,14 @@ _KINDS_BY_BASE: list[tuple[Any, str]] = [
     (range, "range"),
 ]
 RECORDS = frozenset({"model", "record", "row"})
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
-@functools.lru_cache(maxsize=4096)
+def _cached(function: _F) -> _F:
+    return cast(_F, functools.lru_cache(maxsize=4096)(function))
+
+
+@_cached
 def kind_of(cls: type) -> str:
     """How its instances are stored, or "" if they cannot be. The words are part of the format."""
     if issubclass(cls, enum.Enum):
@@ -72,7 +77,7 @@ class Field(NamedTuple):
     made: bool = False  # The default comes from a factory.
 
 
-@functools.lru_cache(maxsize=4096)
+@_cached
 def fields_of(cls: Any) -> dict[str, Field]:
     """The fields of a model, a dataclass, a struct, an attrs class or a named tuple."""
     if kind_of(cls) == "model":
@@ -124,7 +129,7 @@ def is_pydantic(cls: type) -> bool:
     return hasattr(cls, "__pydantic_validator__")
 
 
-@functools.lru_cache(maxsize=4096)
+@_cached
 def runs_code(cls: type) -> bool:
     """Whether making an instance twice from the same data might give two values."""
     return (
@@ -135,14 +140,21 @@ def runs_code(cls: type) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=4096)
-def layout_of(cls: type) -> int:
-    """A fingerprint of the fields' types. It does not depend on modules or addresses."""
-    text = repr([(name, field.declared) for name, field in fields_of(cls).items()])
-    return zlib.crc32(re.sub(r"[\w<>]+\.|0x\w+", "", text).encode(errors="replace"))
+@_cached
+def marks_of(cls: type) -> dict[str, bytes]:
+    """Three bytes for each field, which change with its type, but not with a module or an address."""
+    return {
+        name: sha256(re.sub(r"[\w<>]+\.|0x\w+", "", ascii((name, field.declared))).encode())[:3]
+        for name, field in fields_of(cls).items()
+    }
 
 
-@functools.lru_cache(maxsize=4096)
+@_cached
+def layout_of(cls: type) -> bytes:
+    return b"".join(marks_of(cls).values())
+
+
+@_cached
 def label_of(cls: type) -> str:
     """``module:name``, and then the names of the bases that have fields."""
     bases = [base.__name__ for base in cls.__mro__[1:] if _has_fields(base)]
@@ -159,7 +171,8 @@ def family(cls: type) -> Iterator[type]:
     seen, queue = {id(cls)}, collections.deque([cls])
     while queue:
         yield (each := queue.popleft())
-        for sub in reversed(type.__subclasses__(each)):
+        subclasses: list[type] = type.__subclasses__(each)
+        for sub in reversed(subclasses):
             if id(sub) not in seen:
                 seen.add(id(sub))
                 queue.append(sub)

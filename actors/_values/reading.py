@@ -25,12 +25,15 @@ import msgspec
 
 from actors import _codec as codec
 from actors._types import ITS_OWN, Unresolved, class_hints, spell, substitute, unwrap
-from actors._values import classes
+from actors._values import building, classes
 from actors._values.writing import Refusal
 
-_COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 _ABSTRACT = (abc.Iterable, abc.Collection, abc.Sequence, abc.MutableSequence, abc.Reversible)
 _WHOLE = frozenset({"secret", "numpy", "text", "pattern", "range"})  # These have no plain shape.
+
+
+class Edited(Refusal):
+    """A value was stored by code whose class had other fields."""
 
 
 class Node(NamedTuple):
@@ -79,7 +82,9 @@ def _flatten(tree: Any, hook: Any = _undeclared_node) -> Any:
 class Reader:
     """``recorded`` says that the value was settled against this declaration, perhaps since edited."""
 
-    def __init__(self, recorded: bool = False) -> None:
+    def __init__(self, recorded: bool = False, whole: bool = False) -> None:
+        self._whole = whole  # A part with no declared type keeps its class.
+        self._found: dict[tuple[str, tuple[type, ...]], type | None] = {}
         self.converted = False
         self._recorded = recorded
         self._exact = False  # No conversion is allowed.
@@ -89,7 +94,7 @@ class Reader:
             return tree
         declared, origin, parts, constraints = unwrap(declared)
         if declared is Any or declared is object:
-            return _flatten(tree)
+            return self._own(tree) if self._whole else _flatten(tree)
         if isinstance(declared, Unresolved) and declared is not ITS_OWN:
             return self.read(tree, declared.resolve())
         if origin is typing.Union:
@@ -108,6 +113,12 @@ class Reader:
             raise Refusal(str(error)) from None
         return value
 
+    def _find(self, node: Node, bases: tuple[type, ...]) -> type | None:
+        if (key := (node.label, bases)) not in self._found:
+            _import_library(node)
+            self._found[key] = classes.find(node.label, node.kind, bases)
+        return self._found[key]
+
     def _own(self, tree: Any) -> Any:
         """In the classes that it was written with."""
         if type(tree) is list:
@@ -118,8 +129,7 @@ class Reader:
             return tree
         if tree.kind == "unset":
             return msgspec.UNSET
-        _import_library(tree)
-        if cls := classes.find(tree.label, tree.kind, (object,)):
+        if cls := self._find(tree, (object,)):
             return self._build(tree, cls, None, (ITS_OWN, ITS_OWN))
         raise _not_loaded(tree)
 
@@ -134,14 +144,14 @@ class Reader:
             return tree
         if tree.kind == "unset" and origin is msgspec.UnsetType:
             return msgspec.UNSET
-        _import_library(tree)
         generic = getattr(origin, "__pydantic_generic_metadata__", {}).get("origin")
-        cls = classes.find(tree.label, tree.kind, (origin, generic) if generic else (origin,))
-        if cls and not _is_typed_dict(origin):
+        cls = self._find(tree, (origin, generic) if generic else (origin,))
+        foreign = tree.kind == "pairs" and cls and cls is not origin and not issubclass(cls, dict)
+        if cls and not foreign and not _is_typed_dict(origin):
             if tree.kind == "pairs":
                 parts = _pair_types(parts)
             elif origin is tuple and parts and parts[-1] is not ... and tree.kind == "items":
-                return self._gather(cls, self._fixed(tree.state[0], parts))
+                return building.collection(cls, self._fixed(tree.state[0], parts))
             elif tree.kind == "items":
                 parts = parts[:1] or (Any,)
             return self._build(tree, cls, declared, parts)
@@ -164,15 +174,18 @@ class Reader:
             rivals = [m for m in ranked if _distance(tree, m) == _distance(tree, ranked[0]) > 0]
         else:
             rivals = []
-        exact, refusals = self._exact, []
+        exact = self._exact
+        refusals: list[Refusal] = []
         try:
-            for self._exact in dict.fromkeys((True, exact)):  # noqa: B020
+            for self._exact in dict.fromkeys((True, exact)):
                 if not self._exact and len(rivals) > 1 and classes.loaded(tree.label) is None:
                     raise _not_loaded(tree)
                 refusals = []
                 for member in ranked:
                     try:
                         return self.read(tree, member)
+                    except Edited:
+                        raise
                     except Refusal as refusal:
                         refusals.append(refusal)
                     if type(tree) is Node and _distance(tree, member) == -2 and not exact:
@@ -184,7 +197,9 @@ class Reader:
 
     def _literal(self, tree: Any, choices: tuple[Any, ...]) -> Any:
         shape = _flatten(tree)
-        for choice in sorted(choices, key=lambda c: isinstance(c, enum.Enum) != (type(tree) is Node)):
+        for choice in sorted(
+            choices, key=lambda c: isinstance(c, enum.Enum) != (type(tree) is Node)
+        ):
             plain = choice.value if isinstance(choice, enum.Enum) else choice
             if type(plain) is type(shape) and plain == shape:
                 return choice
@@ -212,13 +227,18 @@ class Reader:
 
     def _pairs(self, keys: Any, items: Any, parts: tuple[Any, ...]) -> list[tuple[Any, Any]]:
         return [
-            (self._key(key, parts[0]), self._at(_flatten(key, codec.from_extension), item, parts[1]))
+            (
+                self._key(key, parts[0]),
+                self._at(_flatten(key, codec.from_extension), item, parts[1]),
+            )
             for key, item in zip(keys, items, strict=True)
         ]
 
     def _key(self, key: Any, declared: Any) -> Any:
-        if declared is Any:
+        if declared is Any and not self._whole:
             return codec.hashable(_flatten(key))
+        if declared is ITS_OWN or declared is Any:
+            return self._own(key)
         try:
             return self.read(list(key) if type(key) is tuple else key, declared)
         except Refusal:
@@ -228,28 +248,19 @@ class Reader:
             key = msgspec.json.decode(key)
         return self.read(key, declared)
 
-    @staticmethod
-    def _gather(cls: Any, items: list[Any], maxlen: int | None = None) -> Any:
-        if issubclass(cls, tuple | frozenset):
-            return (tuple if issubclass(cls, tuple) else frozenset).__new__(cls, items)
-        base: Any = next(base for base in _COLLECTIONS if issubclass(cls, base))
-        made = base.__new__(cls)
-        base.__init__(made, items, *([maxlen] if base is collections.deque else []))
-        return made
-
     # Nodes, in their own class.
 
     def _build(self, node: Node, cls: Any, declared: Any, parts: tuple[Any, ...]) -> Any:
         state = node.state
         match node.kind:
             case "items":
-                return self._gather(cls, self._each(state[0], parts), state[1])
+                return building.collection(cls, self._each(state[0], parts), state[1])
             case "pairs":
-                return _mapping(cls, self._pairs(state[0], state[1], parts), state[2])
+                return building.mapping(cls, self._pairs(state[0], state[1], parts), state[2])
             case "enum":
                 return self._member(cls, *state)
             case "scalar":
-                return _scalar(cls, state)
+                return building.scalar(cls, state)
             case "text":
                 return cls._validate(state) if cls.__name__ == "NameEmail" else cls(state)
             case "secret":
@@ -259,9 +270,9 @@ class Reader:
             case "range":
                 return range(*state)
             case "clock":
-                return _clock(cls, *state)
+                return building.clock(cls, *state)
             case "numpy":
-                return _array(cls, self._own(state[0]), self._own(state[1]), state[2])
+                return building.array(cls, self._own(state[0]), self._own(state[1]), state[2])
             case "dumped":
                 return cls.model_validate(state) if hasattr(cls, "model_validate") else state
         return self._instance(node, cls, declared)
@@ -275,10 +286,13 @@ class Reader:
 
     def _instance(self, node: Node, cls: Any, declared: Any) -> Any:
         recorded, layout, attributes, partial, *more = node.state
-        fields, edited = classes.fields_of(cls), layout != classes.layout_of(cls)
-        added = [name for name in fields if name not in recorded] if edited else []
+        fields, edited = classes.fields_of(cls), set()
+        if layout != classes.layout_of(cls):
+            marks = {layout[at : at + 3] for at in range(0, len(layout), 3)}
+            edited = {name for name, mark in classes.marks_of(cls).items() if mark not in marks}
+        added = [name for name in fields if name in edited and name not in recorded]
         if added and (gone := [name for name in recorded if name not in fields]):
-            raise Refusal(
+            raise Edited(
                 f"{cls.__name__} was recorded with the field {gone[0]!r}, "
                 f"and now has {added[0]!r} instead"
             )
@@ -286,15 +300,15 @@ class Reader:
         for name, field in fields.items():
             if name in recorded:
                 wanted = substitute(field.declared, cls, declared)
-                values[name] = self._field(name, recorded[name], wanted, cls, edited)
+                values[name] = self._field(name, recorded[name], wanted, cls, name in edited)
             elif name in added:
                 values[name] = _default(cls, name, field)
         if node.kind == "row":
             return tuple.__new__(cls, values.values())
         attributes = self._own(attributes)
         if node.kind == "model":
-            return _model(cls, values, attributes, partial, [*more[0], *added], self._own(more[1]))
-        return _record(cls, values, attributes, partial)
+            return building.model(cls, values, attributes, partial, [*more[0], *added], self._own(more[1]))
+        return building.record(cls, values, attributes, partial)
 
     def _field(self, name: str, tree: Any, declared: Any, cls: type, edited: bool) -> Any:
         """A field may hold what its annotation does not say. That is a fault only after an edit."""
@@ -303,7 +317,7 @@ class Reader:
         try:
             return self._at(name, tree, declared)
         except Refusal as refusal:
-            if edited or (refusal.path != f".{name}" and "was recorded" in str(refusal)):
+            if edited or isinstance(refusal, Edited):
                 raise
             self._exact = False
             return self._at(name, tree, ITS_OWN)
@@ -330,21 +344,25 @@ class Reader:
             if origin is tuple and parts and parts[-1] is not ...:
                 return tuple(self._fixed(inner, parts))
             items = self._each(inner, parts[:1] or (Any,))
-            return self._gather(origin, items) if kind else items
+            return building.collection(origin, items) if kind else items
         if type(inner) is list and origin in (abc.Set, abc.MutableSet):
             return set(self._each(inner, parts or (Any,)))
         if kind == "pairs" and (type(inner) is dict or getattr(tree, "kind", "") == "pairs"):
-            keys, items = (inner, inner.values()) if type(inner) is dict else tree.state[:2]
+            keys, items = (list(inner), list(inner.values())) if type(inner) is dict else tree.state[:2]
             pairs = self._pairs(keys, items, _pair_types(parts))
-            return _mapping(dict if origin.__module__ == abc.__name__ else origin, pairs, None)
+            return building.mapping(dict if origin.__module__ == abc.__name__ else origin, pairs, None)
         return _leaf(_flatten(tree), origin, kind, parts)
 
     def _validate(self, tree: Any, cls: Any) -> Any:
         validator = getattr(cls, "__pydantic_validator__", None)
-        validate = getattr(cls, "model_validate", None) or cls.__pydantic_validator__.validate_python
+        validate = (
+            getattr(cls, "model_validate", None) or cls.__pydantic_validator__.validate_python
+        )
         given = _contents(tree)
         try:
-            given = Reader()._own(given)
+            given = self._own(given)
+        except Edited:
+            raise
         except Refusal:
             given = _flatten(tree)
         try:
@@ -385,7 +403,8 @@ class Reader:
             raise Refusal(f"Invalid value {given[keys[0]]!r}").at(f".{keys[0]}")
         if config and config.forbid_unknown_fields and (unknown := given.keys() - keys):
             raise Refusal(f"Object contains unknown field `{min(unknown)}`")
-        passed, later = {}, {}
+        passed: dict[str, Any] = {}
+        later: dict[str, Any] = {}
         for name, field in fields.items():
             if field.key in given:
                 value = self._at(name, given[field.key], substitute(field.declared, cls, declared))
@@ -416,7 +435,11 @@ def _contents(tree: Any) -> Any:
     if tree.kind == "pairs" and all(type(key) is str for key in tree.state[0]):
         return dict(zip(*tree.state[:2], strict=True))
     shape = _flatten(tree, codec.from_extension)
-    if tree.kind in classes.RECORDS and type(shape) is dict and shape.keys() == tree.state[0].keys():
+    if (
+        tree.kind in classes.RECORDS
+        and type(shape) is dict
+        and shape.keys() == tree.state[0].keys()
+    ):
         return tree.state[0]
     return _flatten(tree)
 
@@ -464,112 +487,13 @@ def _import_library(node: Node) -> None:
 
 def _default(cls: type, name: str, field: classes.Field) -> Any:
     if field.default is None:
-        raise Refusal(f"{cls.__name__} was recorded without the field {name!r}, which it now needs")
+        raise Edited(f"{cls.__name__} was recorded without the field {name!r}, which it now needs")
     if (value := field.default()) != field.default() and field.made:
-        raise Refusal(
+        raise Edited(
             f"{cls.__name__} was recorded without the field {name!r}, "
             "whose default would be another in each attempt"
         )
     return value
-
-
-def _record(cls: Any, values: dict[str, Any], attributes: dict[str, Any], partial: bool) -> Any:
-    if issubclass(cls, msgspec.Struct):
-        made, put = _blank_struct(cls), msgspec.structs.force_setattr
-    else:
-        base: Any = next(each for each in cls.__mro__ if each.__module__ == "builtins")
-        made, put = base.__new__(cls), object.__setattr__
-    for name, value in values.items():
-        put(made, name, value)
-    if partial and hasattr(cls, "__post_init__"):  # Only it can make what could not be stored.
-        _record_again(made, values, put)
-    for name, value in attributes.items():
-        vars(made)[name] = value
-    return made
-
-
-def _record_again(made: Any, values: dict[str, Any], put: Any) -> None:
-    for name, value in values.items():
-        put(made, name, copy.deepcopy(value))
-    made.__post_init__()
-    for name, value in values.items():
-        put(made, name, value)
-
-
-def _blank_struct(cls: Any) -> Any:
-    """msgspec has no way to make a struct without its ``__post_init__``, but CPython has."""
-    if not hasattr(cls, "__post_init__"):
-        return cls(**dict.fromkeys(cls.__struct_fields__))
-    import ctypes
-
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ssize_t)
-    return signature(("PyType_GenericAlloc", ctypes.pythonapi))(cls, 0)
-
-
-def _model(
-    cls: Any,
-    values: dict[str, Any],
-    private: dict[str, Any],
-    partial: bool,
-    unset: list[str],
-    extra: dict[str, Any] | None,
-) -> Any:
-    made, put = cls.__new__(cls), object.__setattr__
-    put(made, "__dict__", dict(values))
-    put(made, "__pydantic_fields_set__", {*values, *(extra or ())} - {*unset})
-    if not cls.__pydantic_root_model__:
-        put(made, "__pydantic_extra__", extra)
-        put(made, "__pydantic_private__", None)
-    if partial:  # Only it can make what could not be stored.
-        made.model_post_init(None)
-        put(made, "__dict__", values)
-    if cls.__pydantic_post_init__:
-        fresh = {
-            name: attribute.default_factory() if attribute.default_factory else attribute.default
-            for name, attribute in cls.__private_attributes__.items()
-            if name not in private and not partial
-        }
-        fresh = {k: v for k, v in fresh.items() if type(v).__name__ != "PydanticUndefinedType"}
-        if cls.__private_attributes__:
-            put(made, "__pydantic_private__", (made.__pydantic_private__ or {}) | fresh | private)
-    return made
-
-
-def _mapping(cls: Any, pairs: list[tuple[Any, Any]], factory: str | None) -> Any:
-    if not issubclass(cls, dict):
-        return cls(dict(pairs))
-    base: Any = collections.OrderedDict if issubclass(cls, collections.OrderedDict) else dict
-    made = base.__new__(cls)
-    for key, item in pairs:
-        base.__setitem__(made, key, item)
-    if factory:
-        maker = classes.loaded(factory)
-        made.default_factory = maker if maker and classes.kind_of(maker) else None
-    return made
-
-
-def _scalar(cls: Any, value: Any) -> Any:
-    if issubclass(cls, bytearray | memoryview):
-        return cls(value)
-    if isinstance(value, dt.date):
-        return cls(value.year, value.month, value.day)
-    if isinstance(value, dt.timedelta):
-        return cls(days=value.days, seconds=value.seconds, microseconds=value.microseconds)
-    return type(value).__new__(cls, value)
-
-
-def _clock(cls: Any, value: Any, zone: str | None, fold: int) -> Any:
-    import zoneinfo
-
-    day = (value.year, value.month, value.day) if isinstance(value, dt.datetime) else ()
-    time = (value.hour, value.minute, value.second, value.microsecond)
-    return cls(*day, *time, tzinfo=zoneinfo.ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
-
-
-def _array(cls: Any, items: Any, dtype: Any, shape: list[int]) -> Any:
-    numpy = importlib.import_module("numpy")
-    array = numpy.array(items, dtype=dtype).reshape(shape)
-    return array.view(cls) if issubclass(cls, numpy.ndarray) else array[()]
 
 
 def _leaf(value: Any, cls: Any, kind: str, parts: tuple[Any, ...]) -> Any:

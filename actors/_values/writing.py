@@ -48,7 +48,7 @@ def is_plain(value: Any, depth: int = 0) -> bool:
         return kind in codec.SCALARS
     if depth >= limits.NESTING:
         return False
-    for item in value:  # noqa: SIM110 (A generator would double the depth of the stack.)
+    for item in value:
         if type(item) not in codec.SCALARS and not is_plain(item, depth + 1):
             return False
     return True
@@ -77,7 +77,7 @@ class Writer:
         if cls is dict and all(type(key) is str and codec.packable(key) is key for key in value):
             return self._named(value, depth)
         if value is msgspec.UNSET:
-            return node("unset", "", None, None)
+            return node("unset", classes.label_of(cls), None, None)
         if not (kind := classes.kind_of(cls)):
             raise Refusal(
                 f"a value of type {cls.__qualname__} cannot be stored; "
@@ -89,7 +89,7 @@ class Writer:
         written: list[Any] = []
         try:
             for item in items:
-                written.append(self.write(item, depth))  # noqa: PERF401
+                written.append(self.write(item, depth))
         except Refusal as refusal:
             raise refusal.at(f"[{len(written)}]") from None
         return written
@@ -121,7 +121,9 @@ class Writer:
         except Refusal:
             return node("enum", label, [value.name, value.name])
 
-    def _scalar(self, value: Any, label: str, depth: int) -> Ext:
+    def _scalar(self, value: Any, label: str, depth: int) -> Any:
+        if getattr(value, "__dict__", None):  # Its class, without that state, would be a broken one.
+            return codec.packable(value)
         return node("scalar", label, codec.packable(value))
 
     def _text(self, value: Any, label: str, depth: int) -> Ext:

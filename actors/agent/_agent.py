@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from actors import _code
+from actors import _values as values
 from actors._actor import Actor
 from actors._errors import UsageError
 from actors._text import check_name
@@ -92,13 +93,25 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         """Hold the conversation inside the calling run, whose budget this agent's becomes."""
         from actors.agent._loop import Loop
 
-        return await Loop(self, ctx, prompt, after).run()
+        return await self._kept(ctx, await Loop(self, ctx, prompt, after).run())
 
     async def _as_run(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
         from actors.agent._loop import Loop
 
         own = ctx._engine.run.actor == _code.locate(self)[0] if _code.spelling(self) else False
-        return await Loop(self, ctx, prompt, after, mailbox=own).run()
+        result = await Loop(self, ctx, prompt, after, mailbox=own).run()
+        return result if own else await self._kept(ctx, result)
+
+    async def _kept(self, ctx: Context, result: AgentResult[T]) -> AgentResult[T]:
+        """With the output as it was first parsed, since the calling run goes on to use it."""
+        from actors._runtime import validating
+
+        output = await validating.once(
+            ctx._engine, ctx._branch, f"{ctx._prefix}{ctx._position}.v.0", "output",
+            validate=lambda: (result.output, self._output is not None),
+            load=lambda data: values.load_whole(data, self._output_type),
+        )  # fmt: skip
+        return AgentResult(output, result.usage)
 
     @staticmethod
     def has_price(model: str) -> bool:

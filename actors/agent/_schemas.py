@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 from typing import Any
 
 import anthropic
@@ -54,7 +55,10 @@ class Signature:
         try:
             parsed = self._model.model_validate(input)
         except pydantic.ValidationError as error:
-            raise UsageError(_complaint(error)) from None
+            try:  # A strict model takes a date or an enum as text only from JSON.
+                parsed = self._model.model_validate_json(json.dumps(input))
+            except pydantic.ValidationError:
+                raise UsageError(_complaint(error)) from None
         fields = self._model.model_fields.items()
         return {
             f.alias or "": getattr(parsed, k) for k, f in fields if k in parsed.model_fields_set

@@ -74,9 +74,7 @@ class Verbs:
 
     def send(self, id: str, message: object, key: str | None = None) -> Verb[None]:
         key = "" if key is None else check_name("a message's key", key)
-        yield from _ask(
-            c.Post(self._user, check_name("a run's id", id), values.dump(message), key)
-        )
+        yield from _ask(c.Post(self._user, check_name("a run's id", id), values.dump(message), key))
 
     def run(
         self,

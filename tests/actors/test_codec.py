@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from actors import UsageError
 from actors import _codec as codec
-from actors._types import convert
+from actors._values import load
 
 text = st.text(st.characters(exclude_categories=()))
 keys = text | st.integers() | st.binary() | st.uuids() | st.tuples(st.integers(), text)
@@ -68,8 +68,8 @@ class Page(pydantic.BaseModel):
         ([1 << 70, "\ud800"], list[int | str]),
     ],
 )
-def test_declared_types_round_trip(value, declared):
-    assert convert(codec.decode(codec.encode(value)), declared) == value
+def test_a_value_of_format_1_is_read_as_its_declared_type(value, declared):
+    assert load(codec.encode(value), declared) == value
 
 
 def test_nesting_is_limited_to_200_and_a_cycle_is_refused():
