@@ -128,5 +128,3 @@ def array(cls: Any, items: Any, dtype: Any, shape: list[int]) -> Any:
     numpy = importlib.import_module("numpy")
     made = numpy.array(items, dtype=dtype).reshape(shape)
     return made.view(cls) if issubclass(cls, numpy.ndarray) else made[()]
-
-

@@ -7,11 +7,8 @@ other part is converted: a dict is validated into its model, a list becomes a tu
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import copy
 import dataclasses
-import datetime as dt
 import enum
 import importlib
 import re
@@ -307,7 +304,9 @@ class Reader:
             return tuple.__new__(cls, values.values())
         attributes = self._own(attributes)
         if node.kind == "model":
-            return building.model(cls, values, attributes, partial, [*more[0], *added], self._own(more[1]))
+            return building.model(
+                cls, values, attributes, partial, [*more[0], *added], self._own(more[1])
+            )
         return building.record(cls, values, attributes, partial)
 
     def _field(self, name: str, tree: Any, declared: Any, cls: type, edited: bool) -> Any:
@@ -348,9 +347,13 @@ class Reader:
         if type(inner) is list and origin in (abc.Set, abc.MutableSet):
             return set(self._each(inner, parts or (Any,)))
         if kind == "pairs" and (type(inner) is dict or getattr(tree, "kind", "") == "pairs"):
-            keys, items = (list(inner), list(inner.values())) if type(inner) is dict else tree.state[:2]
+            keys, items = (
+                (list(inner), list(inner.values())) if type(inner) is dict else tree.state[:2]
+            )
             pairs = self._pairs(keys, items, _pair_types(parts))
-            return building.mapping(dict if origin.__module__ == abc.__name__ else origin, pairs, None)
+            return building.mapping(
+                dict if origin.__module__ == abc.__name__ else origin, pairs, None
+            )
         return _leaf(_flatten(tree), origin, kind, parts)
 
     def _validate(self, tree: Any, cls: Any) -> Any:

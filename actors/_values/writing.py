@@ -122,7 +122,9 @@ class Writer:
             return node("enum", label, [value.name, value.name])
 
     def _scalar(self, value: Any, label: str, depth: int) -> Any:
-        if getattr(value, "__dict__", None):  # Its class, without that state, would be a broken one.
+        if getattr(
+            value, "__dict__", None
+        ):  # Its class, without that state, would be a broken one.
             return codec.packable(value)
         return node("scalar", label, codec.packable(value))
 

@@ -3,7 +3,7 @@
 APP = r"""
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
-import pydantic
+import pydantic, socket
 
 @dataclass
 class Paid:
@@ -54,7 +54,7 @@ async def shop(ctx: Context, order: Order) -> str:
     return "done"
 
 @tool
-def connect() -> trio.Lock:
+def connect() -> socket.socket:
     note("ran")
 
 @actor
@@ -93,7 +93,7 @@ def test_inputs_messages_results_and_state_are_one_value_in_every_attempt(rig):
 
 
 def test_a_tool_whose_result_could_never_be_recorded_is_not_run(rig):
-    assert "Lock cannot be stored" in rig.run("hopeless")
+    assert "socket cannot be stored" in rig.run("hopeless")
     assert rig.ledger() == []
 
 
