@@ -12,6 +12,7 @@ app's classes, so it serves every view.
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import typing
 from collections import abc
@@ -43,6 +44,27 @@ __all__ = [
     "stands_for",
 ]
 
+
+class _HasNodes(Exception):
+    """The value is more than bare MessagePack."""
+
+
+def _no_node(code: int, data: memoryview) -> Any:
+    if code == codec.NODE:
+        raise _HasNodes
+    return codec.from_extension(code, data)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_bare(declared: Any) -> bool:
+    """Whether the type is made only of scalars, lists and dicts, with no class of the app's."""
+    declared, origin, parts, _ = unwrap(declared)
+    if origin in (list, dict, typing.Union):
+        return all(map(_is_bare, parts))
+    return declared is Any or declared in codec.SCALARS
+
+
+_bare = msgspec.msgpack.Decoder(ext_hook=_no_node).decode
 _split = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -59,7 +81,7 @@ def dump(value: object) -> bytes:
 
 def load(data: bytes, declared: Any) -> Any:
     """A value that ``settle`` stored."""
-    return _read(Reader(recorded=True), data, declared)
+    return admit(data, declared, recorded=True)[0]
 
 
 def load_whole(data: bytes, declared: Any) -> Any:
@@ -78,15 +100,22 @@ def stands_for(data: bytes, value: object) -> bool:
 
 def admit(data: bytes, declared: Any, recorded: bool = False) -> tuple[Any, bool]:
     """A value from a writer that did not know its type, and whether it had to be converted."""
+    if declared is Any:
+        return undeclared(data), False
+    try:  # The quick way, for a value with no nodes that msgspec finds to fit as it is.
+        if type(value := _bare(data)) is declared:
+            return value, False
+        if _is_bare(declared) and (fitted := msgspec.convert(value, declared)) == value:
+            return fitted, False
+    except (_HasNodes, msgspec.ValidationError, TypeError, NameError):
+        pass
     reader = Reader(recorded)
     return _read(reader, data, declared), reader.converted
 
 
 def settle(value: object, declared: Any) -> tuple[bytes, Any]:
     """The bytes to store for ``value``, and what ``load`` gives for them."""
-    if type(value) is declared and declared in codec.SCALARS:
-        return codec.encode(value), value
-    if declared is Any:
+    if declared is Any or (type(value) is declared and declared in codec.SCALARS):
         with contextlib.suppress(UsageError):
             return (data := codec.encode(value)), codec.decode(data)
     return settle_data(dump(value), declared)
@@ -120,8 +149,6 @@ def runs_code(value: object) -> bool:
 
 
 def _read(reader: Reader, data: bytes, declared: Any) -> Any:
-    if declared is Any:
-        return undeclared(data)
     try:
         return reader.read(parse(data), declared)
     except (Refusal, RecursionError) as refusal:
