@@ -16,6 +16,9 @@ from actors._journal.commands import Submit
 from actors._journal.records import GATED, Code, Origin
 from actors._text import check_name, suggest
 
+# MessagePack's longest header for a map. Format 1 wrote the shortest, so the input tells the two apart.
+_LONG_MAP = b"\xdf"
+
 
 class RunOptions(TypedDict, total=False):
     queue: str | None
@@ -42,8 +45,14 @@ def encode_input(input: object) -> Input:
             "the input must be an object whose keys name the actor's parameters, "
             f"not a {type(input).__name__}"
         )
-    data = values.dump(dict(input))
+    items = values.split(values.dump(dict(input))).items()
+    pairs = b"".join(codec.encode(key) + item for key, item in items)
+    data = _LONG_MAP + len(items).to_bytes(4) + pairs
     return Input(data, codec.digest(codec.jsonable(codec.decode(data))))
+
+
+def began_in_format_1(input: bytes) -> bool:
+    return not input.startswith(_LONG_MAP)
 
 
 def identify(target: object, input: bytes | None) -> Identity:

@@ -14,6 +14,7 @@ from actors._errors import UsageError
 from actors._journal.records import Event
 from actors._runtime.engine import Engine
 from actors._runtime.turns import Branch
+from actors._submission import began_in_format_1
 
 
 async def once(
@@ -28,8 +29,9 @@ async def once(
     name, data = f"validate.{what}", b""
     if key not in engine.history.recorded:
         value, converted = validate()
-        # A run that went on without this step, as in format 1, cannot take it now.
-        if not converted or engine.history.goes_beyond(key):
+        # A run of format 1 keeps its steps, and one that went on without this step cannot take it now.
+        history = engine.history
+        if not converted or began_in_format_1(history.input) or history.goes_beyond(key):
             return value
         try:
             if not values.runs_code(value):

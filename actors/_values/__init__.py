@@ -26,7 +26,7 @@ from actors._types import ITS_OWN, Unresolved, spell, unwrap
 from actors._values import classes
 from actors._values.digests import digest, matches
 from actors._values.reading import Edited, Reader, parse, undeclared
-from actors._values.writing import Refusal, Writer, is_plain, node
+from actors._values.writing import Refusal, Writer, is_plain, node, parse_number
 
 __all__ = [
     "Edited",
@@ -37,6 +37,7 @@ __all__ = [
     "load",
     "load_whole",
     "matches",
+    "parse_number",
     "runs_code",
     "settle",
     "settle_data",
@@ -138,7 +139,10 @@ def settle_data(data: bytes, declared: Any) -> tuple[bytes, Any]:
 
 def split(data: bytes) -> dict[str, bytes]:
     """The bytes of each item of a dict whose keys are names."""
-    return {key: bytes(item) for key, item in _split(data).items()}
+    try:
+        return {key: bytes(item) for key, item in _split(data).items()}
+    except msgspec.ValidationError:
+        raise UsageError("a key is not a name that a parameter could have") from None
 
 
 def runs_code(value: object) -> bool:

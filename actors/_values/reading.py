@@ -94,6 +94,10 @@ class Reader:
             return self._own(tree) if self._whole else _flatten(tree)
         if isinstance(declared, Unresolved) and declared is not ITS_OWN:
             return self.read(tree, declared.resolve())
+        if type(tree) is Node and tree.kind == "digits" and declared is not ITS_OWN:
+            wanted = [unwrap(m)[1] for m in parts] if origin is typing.Union else [origin]
+            tree = Decimal(tree.state) if Decimal in wanted else float(tree.state)
+            self.converted = True
         if origin is typing.Union:
             return self._union(tree, parts)
         if origin is typing.Literal:
@@ -124,6 +128,8 @@ class Reader:
             return {key: self._at(key, item, ITS_OWN) for key, item in tree.items()}
         if type(tree) is not Node:
             return tree
+        if tree.kind == "digits":
+            return Decimal(tree.state)
         if tree.kind == "unset":
             return msgspec.UNSET
         if cls := self._find(tree, (object,)):

@@ -37,6 +37,20 @@ class Refusal(UsageError):
         return super().__str__() + (f" - at `${where}`" if where else "")
 
 
+class _Digits(float):
+    """A number from JSON with more digits than a float holds. A declared Decimal gets them all."""
+
+    text: str
+
+
+def parse_number(text: str) -> float:
+    number = float(text)
+    if Decimal(repr(number)) != Decimal(text):
+        number = _Digits(text)
+        number.text = text
+    return number
+
+
 def is_plain(value: Any, depth: int = 0) -> bool:
     """Whether it is made only of scalars, lists and dicts."""
     kind = type(value)
@@ -76,6 +90,8 @@ class Writer:
             return self._each(value, depth)
         if cls is dict and all(type(key) is str and codec.packable(key) is key for key in value):
             return self._named(value, depth)
+        if cls is _Digits:
+            return node("digits", ":", value.text, float(value))
         if value is msgspec.UNSET:
             return node("unset", classes.label_of(cls), None, None)
         if not (kind := classes.kind_of(cls)):

@@ -12,6 +12,7 @@ from typing import Any
 from actors import _codec as codec
 from actors._errors import UsageError
 from actors._text import inert, one_line
+from actors._values import parse_number
 
 
 def say(text: str) -> None:
@@ -92,7 +93,8 @@ def read_json(flag: str, text: str) -> Any:
         except OSError as error:
             raise UsageError(f"{flag}: cannot read {text[1:]}: {error.strerror}") from None
     try:
-        return json.loads(source)  # Given bytes, it knows UTF-8, UTF-16 and their BOMs.
+        # Given bytes, it knows UTF-8, UTF-16 and their BOMs.
+        return json.loads(source, parse_float=parse_number)
     except UnicodeDecodeError:
         raise UsageError(f"{flag} is not in UTF-8 or UTF-16; save it as UTF-8") from None
     except RecursionError:
