@@ -41,7 +41,7 @@ _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] 
     (7, UUID, str, UUID),
     (8, Decimal, str, Decimal),
     (9, PurePath, str, Path),
-    (10, Child, lambda child: f"{child.id}\t{child._actor}", lambda text: Child(*text.split("\t"))),
+    (10, Child, Child._stored, lambda text: Child(*text.split("\t"))),
 ]  # fmt: skip
 NODE = 11  # Holds [kind, class, state], and then the plain shape if the state does not give it.
 _sorting = ContextVar("sorting", default=True)

@@ -195,7 +195,8 @@ class Context:
             self._engine, key, "ctx.spawn", child.origin.actor, child.digest, id
         )
         event = await runtime.talk.act(self._engine, self._branch, step, Spawn(step, child))
-        return Child(event.details()["child"], _code.spelling(actor))
+        started = event.details()
+        return Child(started["child"], _code.spelling(actor), started.get("number", 0))
 
     async def monitor(self, id: str) -> Exit:
         """Wait until a run has ended, in whatever way."""
@@ -203,8 +204,8 @@ class Context:
         result, details = event.value and values.load(event.value, Any), event.details()
         return Exit(id, details["status"], result, details.get("error"))
 
-    async def _result_of(self, id: str, declared: Any) -> Any:
-        event = await self._expect("child.result", "end", id, None)
+    async def _result_of(self, id: str, declared: Any, number: int) -> Any:
+        event = await self._expect("child.result", "end", id, None, number)
         return await runtime.talk.result_of(self._engine, self._branch, event, id, declared)
 
     async def _send(self, name: str, id: str, message: object, *, ask: bool) -> Event:
@@ -216,10 +217,12 @@ class Context:
             self._engine, self._branch, step, Send(step, id, data, reply_to)
         )
 
-    async def _expect(self, name: str, what: Any, id: str, timeout_s: float | None) -> Event:
+    async def _expect(
+        self, name: str, what: Any, id: str, timeout_s: float | None, number: int = 0
+    ) -> Event:
         step = runtime.talk.step_of(self._engine, self._next(), name, id)
         return await runtime.talk.expect(
-            self._engine, self._branch, Expect(step, what, id), timeout_s
+            self._engine, self._branch, Expect(step, what, id, number), timeout_s
         )
 
     async def now(self) -> dt.datetime:

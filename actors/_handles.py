@@ -24,9 +24,14 @@ current_context: ContextVar[Context] = ContextVar("current_context")
 class Child(Generic[T]):
     """A run that ``ctx.spawn`` started."""
 
-    def __init__(self, id: str, actor: str = "") -> None:
+    def __init__(self, id: str, actor: str = "", number: int | str = 0) -> None:
         self.id = id
         self._actor = actor  # As module:name, where its result's type is found.
+        self._number = int(number)  # Tells the run from a later one with its id. 0 in format 1.
+
+    def _stored(self) -> str:
+        """The constructor's arguments, between tabs."""
+        return f"{self.id}\t{self._actor}" + (f"\t{self._number}" if self._number else "")
 
     async def result(self) -> T:
         """Wait for the child. It raises ``RunFailed`` or ``RunCancelled`` if it gave no result."""
@@ -34,7 +39,7 @@ class Child(Generic[T]):
             raise UsageError("child.result() works only in an actor; elsewhere use client.wait(id)")
         module, _, name = self._actor.partition(":")
         hints = getattr(getattr(sys.modules.get(module), name, None), "_hints", {})
-        result: T = await ctx._result_of(self.id, hints.get("return", Any))
+        result: T = await ctx._result_of(self.id, hints.get("return", Any), self._number)
         return result
 
     def __eq__(self, other: object) -> bool:

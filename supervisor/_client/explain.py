@@ -35,13 +35,15 @@ def command(verb: str, run: Run | Named, address: Address, *more: str) -> str:
 def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
     """For a parked run: each choice, and its command."""
     choices = []
-    for step in run.unsettled:
+    for step, seq in run.unsettled.items():
         pick = ["--step", step] if len(run.unsettled) > 1 else []
         it = f"step {step}" if pick or run.reason != "in_doubt" else "it"
         did = "did" if it == "it" else "took effect"
+        done = [*pick, "--done", "RESULT_JSON", "--seq", str(seq)]
+        retry = [*pick, "--retry", "--seq", str(seq)]
         choices += [
-            (f"if {it} {did}:", command("resolve", run, address, *pick, "--done", "RESULT_JSON")),
-            (f"if {it} did not:", command("resolve", run, address, *pick, "--retry")),
+            (f"if {it} {did}:", command("resolve", run, address, *done)),
+            (f"if {it} did not:", command("resolve", run, address, *retry)),
         ]
     for step in run.asking:
         pick = ["--step", step] if len(run.asking) > 1 else []

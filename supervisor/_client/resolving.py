@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from actors import _codec as codec
+from actors import _values as values
 from actors._errors import UsageError
 from actors._journal import commands as c
 from actors._text import check_name
@@ -30,4 +31,4 @@ def resolve(
     elif fail is not None:
         yield from _ask(c.Resolve(*name, "fail", codec.encode(str(fail)), seq or 0))
     else:
-        yield from _ask(c.Resolve(*name, "done", codec.encode(done), seq or 0))
+        yield from _ask(c.Resolve(*name, "done", values.dump(done), seq or 0))

@@ -123,19 +123,6 @@ class Verbs:
     def cancel(self, id: str) -> Verb[None]:
         yield from _ask(c.Cancel(self._user, check_name("a run's id", id)))
 
-    def resolve(
-        self, id: str, done: Any, retry: bool, fail: str | None, step: str | int | None
-    ) -> Verb[None]:
-        if (done is not MISSING) + bool(retry) + (fail is not None) != 1:
-            raise UsageError("resolve takes exactly one of done, retry and fail")
-        name = (self._user, check_name("a run's id", id), None if step is None else str(step))
-        if retry:
-            yield from _ask(c.Resolve(*name, "retry"))
-        elif fail is not None:
-            yield from _ask(c.Resolve(*name, "fail", codec.encode(str(fail))))
-        else:
-            yield from _ask(c.Resolve(*name, "done", values.dump(done)))
-
     def _identify(self, target: Target, input: bytes | None, id: str | None) -> Verb[Identity]:
         if not isinstance(target, str):
             return identify(target, input)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from actors import RunCancelled
+from actors import RunCancelled, RunFailed
 from tests.cases.rig import in_background
 from tests.lab import until
 
@@ -32,6 +32,20 @@ async def kid(ctx: Context, to: str) -> None:
 async def elder(ctx: Context) -> str:
     await ctx.spawn(kid, {"to": ctx.id})
     return await ctx.receive()
+
+@actor
+async def echo(ctx: Context, word: str) -> str:
+    return word
+
+@actor
+async def giver(ctx: Context) -> None:
+    child = await ctx.spawn(echo, {"word": "old"}, id="reused")
+    await child.result()
+    await ctx.send("holder", child)
+
+@actor
+async def holder(ctx: Context) -> str:
+    return await (await ctx.receive()).result()
 """
 
 
@@ -58,3 +72,13 @@ def test_a_fork_warns_of_a_shared_child_whose_message_it_would_miss(rig):
     with pytest.warns(UserWarning, match=f"shares these children with its source: '{run.id}/1'"):
         assert rig.api.fork(run.id, at=spawned)["shared_children"] == [f"{run.id}/1"]
     assert rig.api.fork(run.id, at=spawned - 1)["shared_children"] == []
+
+
+def test_a_handle_to_a_pruned_child_does_not_name_a_new_run_with_its_id(rig):
+    app = rig.folder / "app.py"
+    rig.api.start(f"{app}:holder", id="holder")
+    rig.run("giver")
+    until(lambda: rig.api.prune(older_than=0) and not rig.show("reused"))
+    rig.api.run(f"{app}:echo", {"word": "new"}, id="reused")
+    with pytest.raises(RunFailed, match="'reused' has been pruned"):
+        rig.api.wait("holder")
