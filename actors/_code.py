@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 import importlib.machinery
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -103,6 +105,16 @@ def _importable(module: str) -> bool:
 
 
 def _load_file(file: str) -> ModuleType:
+    """As a script is loaded, unless it has a relative import and so must be in its package."""
+    root = os.path.dirname(file)
+    for _ in range(levels := _relative_levels(file)):
+        root = os.path.dirname(root)
+    while root != os.path.dirname(root) and os.path.isfile(os.path.join(root, "__init__.py")):
+        root = os.path.dirname(root)
+    if levels:
+        return _load_in_package(file, root)
+    if root not in sys.path:
+        sys.path.append(root)  # So that it can import its own package by name.
     name = os.path.splitext(os.path.basename(file))[0]
     if name in sys.modules or name in sys.stdlib_module_names or not name.isidentifier():
         name = "_perdure_app"
@@ -113,6 +125,26 @@ def _load_file(file: str) -> ModuleType:
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     loader.exec_module(module)
     return module
+
+
+def _relative_levels(file: str) -> int:
+    """How many dots the deepest relative import in a file has."""
+    with open(file, "rb") as stream:
+        source = stream.read()
+    if not re.search(rb"\bfrom\s*\.", source):
+        return 0
+    nodes = ast.walk(ast.parse(source, file))
+    return max((node.level for node in nodes if isinstance(node, ast.ImportFrom)), default=0)
+
+
+def _load_in_package(file: str, root: str) -> ModuleType:
+    parts = os.path.splitext(os.path.relpath(file, root))[0].split(os.sep)
+    name = ".".join(parts).removesuffix(".__init__")
+    sys.path.insert(0, root)
+    spec = importlib.util.find_spec(parts[0])
+    if not spec or os.path.join(root, parts[0]) not in (spec.submodule_search_locations or ()):
+        raise ImportError(f"it has a relative import, but {parts[0]!r} does not name its package")
+    return importlib.import_module(name)
 
 
 def find(module: ModuleType, attribute: str) -> tuple[str, Actor[Any]]:

@@ -21,6 +21,7 @@ DEATHS = 10
 
 IDLE_S = 2.0
 IMPORT_S = 120.0
+EXIT_S = 5.0  # For an attempt's threads to end, and as much again for its exit hooks.
 RECONCILE_S = 60.0  # For a tool with no timeout of its own.
 STUCK_REPLAY_S = 10.0
 TIMEOUT_GRACE_S = 0.25

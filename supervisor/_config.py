@@ -128,10 +128,19 @@ def environment(config: Config, base: Mapping[bytes, bytes]) -> dict[bytes, byte
 
     text = _read_text(config.env_file)
     for entry in dotenv.parser.parse_stream(io.StringIO(text)):
-        if entry.error or "\0" in entry.original.string or "=" in (entry.key or ""):
-            source, line = entry.original
-            line += source[: len(source) - len(source.lstrip())].count("\n")
-            raise UsageError(f"{config.env_file}, line {line}: expected NAME=value")
+        source, line = entry.original
+        line += source[: len(source) - len(source.lstrip())].count("\n")
+        where = f"{config.env_file}, line {line}"
+        bare = entry.key is not None and entry.value is None
+        if entry.error or bare or "\0" in source or "=" in (entry.key or ""):
+            raise UsageError(f"{where}: expected NAME=value")
+        try:
+            os.fsencode(f"{entry.key}{entry.value}")
+        except UnicodeEncodeError as error:
+            raise UsageError(
+                f"{where}: the locale's encoding, {error.encoding}, cannot hold this text; "
+                "use a UTF-8 locale, or set PYTHONUTF8=1"
+            ) from None
     values = dotenv.dotenv_values(stream=io.StringIO(text))
     return {**base, **{os.fsencode(k): os.fsencode(v) for k, v in values.items() if v is not None}}
 

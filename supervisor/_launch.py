@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 import actors
 from actors import _databases
 from actors import _limits as limits
+from actors._release import VERSION
 
 _ROOT = os.path.dirname(os.path.dirname(actors.__file__))
+_SAME_RELEASE = os.path.join(os.path.dirname(__file__), "_same_release.py")
 
 
 def prepare() -> None:
@@ -33,13 +35,18 @@ def python(
     fds: Sequence[int],
     interpreter: str = sys.executable,
     path: Sequence[str] = (),
+    first: str = "",
     **options: Any,
 ) -> subprocess.Popen[bytes]:
-    """Run ``module.main()``. The working directory is kept off the path: it is the user's."""
+    """Run ``module.main()``. The working directory is kept off the path: it is the user's.
+
+    ``first`` is a script to run before the module is imported.
+    """
+    script = f"import runpy; runpy.run_path({first!r}, run_name='__main__'); " if first else ""
     known = [entry for entry in path or sys.path if entry.endswith("-packages")]
     code = (  # Imports make little garbage, and looking for it takes a sixth of their time.
-        f"import gc, sys; gc.disable(); sys.path += {[*known, _ROOT]!r}; import {module} as m; "
-        "gc.freeze(); gc.enable(); m.main()"
+        f"import gc, sys; gc.disable(); sys.path += {[*known, _ROOT]!r}; "
+        f"{script}import {module} as m; gc.freeze(); gc.enable(); m.main()"
     )
     return subprocess.Popen(
         [interpreter, "-P", "-c", code, *map(str, args)],
@@ -88,7 +95,8 @@ def spawner(app: Mapping[str, Any], environment: Mapping[bytes, bytes]) -> Spawn
         theirs.callback(os.close, lifeline)
         fds = [far.fileno(), lifeline]
         process = python(
-            "actors._runtime.spawner", *fds, app.get("module") or app["file"], fds=fds,
+            "actors._runtime.spawner", *fds, app.get("module") or app["file"], VERSION,
+            fds=fds, first=_SAME_RELEASE,
             interpreter=app["python"], path=app["path"], cwd=app["cwd"], env=environment,
             stdout=2, start_new_session=True,
         )  # fmt: skip

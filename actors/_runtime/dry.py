@@ -53,8 +53,13 @@ class _DryEngine(Engine):
         self.halt(Halt.DRAIN)
 
 
-async def replay(module: ModuleType, run: Run, pipe: int) -> None:
-    """The verdict goes down the pipe as an event, and whoever asked for it ends this process."""
+async def replay(
+    module: ModuleType | Event, run: Run, pipe: int, wind_up: Callable[[], None] | None
+) -> None:
+    """The verdict goes down the pipe as an event, and whoever asked for it ends this process.
+
+    So ``wind_up``, which clears away what the import made, is called first.
+    """
     journal = JournalClient()
     async with trio.open_nursery() as nursery:
         nursery.start_soon(journal.serve, Link(Channel(pipe, FromJournal)))
@@ -63,6 +68,8 @@ async def replay(module: ModuleType, run: Run, pipe: int) -> None:
         engine.turns.dry = True
         nursery.start_soon(engine.linger)
         verdict = _verdict(await play(module, engine), engine.diverged_at)
+        if wind_up:
+            wind_up()
         await journal.ask(Append(run.number, run.attempt, verdict))
 
 

@@ -21,8 +21,13 @@ from actors._runtime.engine import Engine
 from actors._runtime.turns import Branch
 
 
-async def play(module: ModuleType, engine: Engine) -> Event | Suspend | None:
-    """Returns what ends the attempt, or None for a drain."""
+async def play(module: ModuleType | Event, engine: Engine) -> Event | Suspend | None:
+    """Returns what ends the attempt, or None for a drain.
+
+    In place of a module that could not be imported comes the event that says so.
+    """
+    if isinstance(module, Event):
+        return module
     run = engine.run
     try:
         name, actor = _code.find(module, run.code.attribute)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import signal
 import sys
@@ -11,12 +10,15 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import trio
+from msgspec.structs import replace
 
+from actors import _limits as limits
 from actors import _os
 from actors._journal.client import JournalClient
 from actors._journal.commands import Append, FromJournal
 from actors._journal.records import Event
-from actors._runtime import dry
+from actors._journal.rules import parking
+from actors._runtime import dry, exiting, sharing, sigterm
 from actors._runtime.engine import Engine, Halt
 from actors._runtime.history import History
 from actors._runtime.playing import play
@@ -25,7 +27,8 @@ from actors._wire.channel import Channel
 from actors._wire.link import Link
 
 
-def main(module: ModuleType, control_fd: int, lifeline: int, output: int) -> NoReturn:
+def main(app: ModuleType | sharing.Plan, control_fd: int, lifeline: int, output: int) -> NoReturn:
+    """``app`` is the imported module, or the plan by which this process imports it."""
     try:
         os.setsid()
         _os.die_with(lifeline)
@@ -35,12 +38,34 @@ def main(module: ModuleType, control_fd: int, lifeline: int, output: int) -> NoR
         start = control.receive()
         if isinstance(start, m.Start):
             _os.wear_tag(start.tag)
-            trio.run(_Attempt(module, control, start).main)
+            trio.run(_Attempt(_import(app, control), control, start).main)
         elif isinstance(start, m.Replay):
-            trio.run(dry.replay, module, start.run, control.fds.popleft())
+            tag = exiting.wear_new_tag()
+            wind_up = (lambda: sharing.discard(tag)) if isinstance(app, sharing.Plan) else None
+            trio.run(dry.replay, _import(app, control), start.run, control.fds.popleft(), wind_up)
     except BaseException:
         traceback.print_exc()
     _exit(1)
+
+
+def _import(app: ModuleType | sharing.Plan, control: Channel[m.ToActor]) -> ModuleType | Event:
+    """The app's module, or the event that parks the run because there is none.
+
+    This comes after the tag, so that what the import starts is swept, and before trio, so that it
+    may run an event loop. The supervisor keeps its time, as it does a tool's.
+    """
+    if not isinstance(app, sharing.Plan):
+        return app
+    hung = parking("blocked", f"importing it took more than {limits.IMPORT_S:g} s")
+    hung = replace(hung, step="import")
+    control.post(m.Deadline(hung, limits.IMPORT_S))
+    try:
+        return sharing.load_after_fork(app)
+    except sharing.Unimportable as error:
+        return parking("blocked", str(error))
+    finally:
+        control.post(m.Deadline(hung, None))
+        sigterm.catch()  # The app may have set a handler of its own.
 
 
 def _capture_output(output: int) -> None:
@@ -52,23 +77,28 @@ def _capture_output(output: int) -> None:
 
 def _exit(code: int) -> NoReturn:
     """Leave at once: the user's ``finally`` blocks belong to the run, which is not over."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
+    exiting.flush_output()
     os._exit(code)
 
 
 class _Attempt:
-    def __init__(self, module: ModuleType, control: Channel[m.ToActor], start: m.Start) -> None:
+    def __init__(
+        self, module: ModuleType | Event, control: Channel[m.ToActor], start: m.Start
+    ) -> None:
         self.watched, self.crowded = start.watched, start.crowded
         self._module = module
         self._run = start.run
         self._control = Link(control)
         self._journal = JournalClient()
+        self._deadlines: dict[str, Event] = {}
         self._first_pipe = control.fds.popleft()
         self._pipes, self._new_pipes = trio.open_memory_channel[int](1)
 
     def tell(self, message: m.Notice | m.Deadline) -> None:
+        if isinstance(message, m.Deadline):
+            self._deadlines[message.event.step] = message.event
+            if message.after_s is None:
+                del self._deadlines[message.event.step]
         if isinstance(message, m.Deadline) or len(self._control.channel.unsent) < 100:
             self._control.post(message)
 
@@ -81,7 +111,14 @@ class _Attempt:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(_vital, self._keep_journal)
             nursery.start_soon(_vital, self._obey)
+            token = trio.lowlevel.current_trio_token()
+            sigterm.react(lambda: token.run_sync_soon(self._drain, nursery, idempotent=True))
             await _vital(self._play, nursery)
+
+    def _drain(self, nursery: trio.Nursery) -> None:
+        """SIGTERM is a drain, which the supervisor did not ask for and so is told of."""
+        self._control.post(m.Draining())
+        nursery.start_soon(self._stop, m.Stop("drain"))
 
     async def _play(self, nursery: trio.Nursery) -> None:
         run = self._run
@@ -97,6 +134,9 @@ class _Attempt:
             await self._journal.ask(command)
         while self._journal.pending:
             await trio.sleep(0.001)
+        for event in self._deadlines.values():  # Of calls that were abandoned.
+            self._control.post(m.Deadline(event, None))
+        exiting.wind_up()
         _exit(0)
 
     async def _keep_journal(self) -> None:

@@ -13,6 +13,17 @@ _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _INSTALLED = ("site-packages", "dist-packages")
 
+Stamps = dict[str, tuple[int, int, int] | None]
+
+
+def is_library(path: str) -> bool:
+    """Whether a file is Perdure's, Python's, or of an installed package."""
+    return path.startswith((_OURS, _STANDARD)) or any(part in path for part in _INSTALLED)
+
+
+def is_standard(path: str) -> bool:
+    return path.startswith(_STANDARD) and not any(part in path for part in _INSTALLED)
+
 
 def _stamp(path: str) -> tuple[int, int, int] | None:
     try:
@@ -24,7 +35,7 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
 
 class Sources:
     def __init__(self) -> None:
-        self._stamps: dict[str, tuple[int, int, int] | None] = {}
+        self.stamps: Stamps = {}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -36,12 +47,12 @@ class Sources:
         original = SourceFileLoader.path_stats
 
         def path_stats(loader: SourceFileLoader, path: str) -> Any:
-            if path.startswith((_OURS, _STANDARD)) or any(part in path for part in _INSTALLED):
+            if is_library(path):
                 return original(loader, path)
-            self._stamps[path] = _stamp(path)
+            self.stamps[path] = _stamp(path)
             raise OSError("do not use the bytecode cache")
 
-        self._stamps |= {entry: _stamp(entry) for entry in sys.path if entry.endswith(_INSTALLED)}
+        self.stamps |= {entry: _stamp(entry) for entry in sys.path if entry.endswith(_INSTALLED)}
         SourceFileLoader.path_stats = path_stats  # type: ignore[method-assign, assignment]
         try:
             yield
@@ -49,4 +60,4 @@ class Sources:
             SourceFileLoader.path_stats = original  # type: ignore[method-assign]
 
     def changed(self) -> bool:
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return any(_stamp(path) != stamp for path, stamp in self.stamps.items())

@@ -1,5 +1,6 @@
 """The spawner: it imports an app once, and then forks a process for each attempt.
 
+If the import cannot be shared, it holds only the app's libraries; ``sharing`` tells how.
 It stays single-threaded and never forks inside ``trio.run``, or its children could not start trio.
 """
 
@@ -12,17 +13,20 @@ import os
 import select
 import signal
 import sys
+import traceback
+from collections.abc import Callable
 from types import ModuleType
+from typing import Any, NoReturn
 
-from actors import _code, _os
-from actors import _codec as codec
-from actors._errors import UsageError
-from actors._failure import describe
+from actors import _limits as limits
+from actors import _os
 from actors._journal.commands import FromJournal
-from actors._runtime import process
+from actors._journal.records import App
+from actors._release import VERSION
+from actors._runtime import describing, exiting, residue, process, sharing, sigterm
 from actors._runtime.rehearsal import THOROUGH, rehearse
+from actors._runtime.sharing import Plan
 from actors._runtime.sources import Sources
-from actors._text import storable
 from actors._wire import messages as m
 from actors._wire.channel import Channel, Closed, decoder
 
@@ -31,47 +35,75 @@ _FEW_FORKS = 4  # A thorough rehearsal takes as long as these do, so it waits to
 
 
 class _Spawner:
-    def __init__(self, supervisor: Channel[m.ToSpawner], lifeline: int) -> None:
+    def __init__(
+        self, supervisor: Channel[m.ToSpawner], lifeline: int, origin: sharing.Origin
+    ) -> None:
         self._supervisor = supervisor
         self._lifeline = lifeline
+        self._origin = origin
         self._sources = Sources()
         self._forks = 0
 
-    def load(self, message: m.Load) -> bool:
-        app = message.app
+    def load(self, app: App, plan: Plan | None) -> bool:
+        """Import the app, or the libraries in its plan. Returns whether there is anything to serve."""
         sys.path[:] = app.path
         sys.argv = [app.file or app.module]
         thresholds = gc.get_threshold()
         gc.set_threshold(_WHILE_IMPORTING)
+        watch = residue.Watch(app)
         try:
-            with self._sources.watching():
-                self._module: ModuleType = _code.load(app)
-                for warm_up in _code.warm_ups:
-                    warm_up()
-        except BaseException as error:
-            failure = describe(error)
-            text = f"{app.module or app.file} cannot be imported: {failure}\n{failure.traceback}"
-            self._supervisor.post(m.Loaded(storable(text.rstrip())))
+            self._app = self._load_libraries(plan, watch) if plan else self._load_app(app, watch)
+        except sharing.Unimportable as error:
+            sharing.discard(watch.tag)
+            self._supervisor.post(m.Loaded(str(error)))
             return False
+        _os.wear_tag("-" * limits.TAG_CHARS)
+        sigterm.catch()  # The app may have set a handler of its own.
         # Whatever is made before the fork is shared by all the actors.
         for incoming in (m.ToActor, FromJournal):
             decoder(incoming)
-        _os.tag_address()
-        rehearse(vars(self._module), 1)
-        for stream in (sys.stdout, sys.stderr):
-            stream.flush()
+        rehearse(self._names(), 1)
+        exiting.disown_finalizers()
+        exiting.flush_output()
         if gc.get_threshold()[0] == _WHILE_IMPORTING:  # Unless the app has chosen its own.
             gc.set_threshold(*thresholds)
         gc.freeze()
         self._supervisor.post(m.Loaded())
         return True
 
+    def _load_app(self, app: App, watch: residue.Watch) -> ModuleType | Plan:
+        with self._sources.watching(), watch.importing():
+            with watch.listening():
+                module = sharing.load(app)
+            leftover = watch.leftover() or watch.own_finalizer()
+            sharing.warm_up(app)
+        if leftover:
+            plan = sharing.make_plan(app, module, watch, self._sources.stamps)
+            self._restart(plan, watch, leftover)
+        return module
+
+    def _load_libraries(self, plan: Plan, watch: residue.Watch) -> Plan:
+        self._sources.stamps = plan.stamps
+        if smaller := sharing.import_libraries(plan, watch):
+            self._restart(smaller, watch, "")
+        sharing.warm_up(plan.app)
+        return plan
+
+    def _restart(self, plan: Plan, watch: residue.Watch, leftover: str) -> NoReturn:
+        self._supervisor.post(m.Restarting(leftover))
+        sharing.discard(watch.tag)
+        with sigterm.held():
+            self._origin.restart(plan)
+
+    def _names(self) -> dict[str, Any]:
+        return {} if isinstance(self._app, Plan) else vars(self._app)
+
     def serve(self) -> None:
         self._alarm = os.pipe()
         for fd in self._alarm:
             os.set_blocking(fd, False)
         signal.set_wakeup_fd(self._alarm[1], warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
         poll = select.poll()
         poll.register(self._alarm[0], select.POLLIN)
         while True:
@@ -88,7 +120,7 @@ class _Spawner:
 
     def _rehearse_thoroughly(self) -> None:
         signal.set_wakeup_fd(-1)  # trio wants it for itself.
-        rehearse(vars(self._module), THOROUGH)
+        rehearse(self._names(), THOROUGH)
         gc.freeze()
         signal.set_wakeup_fd(self._alarm[1], warn_on_full_buffer=False)
         os.write(self._alarm[1], b"!")  # A child may have ended meanwhile.
@@ -105,45 +137,65 @@ class _Spawner:
         if self._sources.changed():
             reply = m.Outdated()
         elif isinstance(message, m.Describe):
-            reply = self._describe(message)
+            reply = self._describe(message, fds[0])
         else:
             self._forks += 1
-            with contextlib.suppress(OSError):  # The supervisor sees the socket close, and retries.
-                if os.fork() == 0:
-                    self._become_actor(fds)
+            self._fork(lambda: process.main(self._app, *fds))
         if reply is not None:
             with contextlib.closing(Channel[m.ToActor](fds.pop(0), m.ToActor)) as asker:
                 asker.post(reply)
         for fd in fds:
             os.close(fd)
 
-    def _describe(self, message: m.Describe) -> m.Described:
-        try:
-            name, actor = _code.find(self._module, message.attribute)
-            needs = () if message.input is None else actor._admit(codec.decode(message.input))
-        except UsageError as error:
-            return m.Described(error=storable(str(error)))
-        return m.Described(name, needs=needs)
+    def _describe(self, request: m.Describe, asker: int) -> m.Described | None:
+        """None if another process will answer."""
+        if not isinstance(plan := self._app, Plan):
+            return describing.describe(plan, request)
+        if not request.attribute or (request.input is None and request.attribute in plan.actors):
+            return m.Described(plan.actors.get(request.attribute, ""))
+        self._fork(lambda: describing.describe_apart(plan, request, asker))
+        return None
 
-    def _become_actor(self, fds: list[int]) -> None:
+    def _fork(self, job: Callable[[], None]) -> None:
+        # If it fails, the supervisor sees the socket close, and retries.
+        with contextlib.suppress(OSError), sigterm.held():
+            if os.fork() == 0:
+                try:
+                    self._leave_spawner()
+                    job()
+                except BaseException:
+                    traceback.print_exc()
+                finally:
+                    os._exit(1)
+
+    def _leave_spawner(self) -> None:
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.signal(signal.SIGCHLD, self._on_child or signal.SIG_DFL)
+        sigterm.catch()
+        residue.reseed()
         self._supervisor.close()
         for fd in (self._lifeline, *self._alarm):
             os.close(fd)
-        process.main(self._module, *fds)
 
 
 def main() -> None:
-    lifeline = int(sys.argv[2])
+    """Arguments: the pipe, the lifeline, the app's name, the supervisor's release, and a plan."""
+    sigterm.catch()  # The supervisor ends a spawner, once the actors have drained.
+    sigterm.spare_children()
+    pipe, lifeline, rest = int(sys.argv[1]), int(sys.argv[2]), sys.argv[4:]
     _os.die_with(lifeline)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # What an actor printed must survive its SIGKILL.
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
-    supervisor: Channel[m.ToSpawner] = Channel(int(sys.argv[1]), m.ToSpawner)
-    spawner = _Spawner(supervisor, lifeline)
+    supervisor: Channel[m.ToSpawner] = Channel(pipe, m.ToSpawner)
+    plan = sharing.read_plan(int(rest[1])) if rest[1:] else None
+    spawner = _Spawner(supervisor, lifeline, sharing.Origin((pipe, lifeline), bool(plan)))
     with contextlib.suppress(Closed):
-        message = supervisor.receive()
-        if isinstance(message, m.Load) and spawner.load(message):
+        message = m.Load(plan.app) if plan else supervisor.receive()
+        if not rest:  # Only the first release does not say which it is, or check ours.
+            versions = f"has Perdure {VERSION}, and the supervisor has 0.1.0"
+            advice = "install the same release in both"
+            supervisor.post(m.Loaded(f"its interpreter, {sys.executable}, {versions}; {advice}"))
+        elif isinstance(message, m.Load) and spawner.load(message.app, plan):
             spawner.serve()
     os._exit(0)

@@ -21,7 +21,15 @@ class Load(Message, frozen=True):
 
 
 class Loaded(Message, frozen=True):
+    """Its shape is fixed: it is how one release tells another that they do not match."""
+
     error: str = ""
+
+
+class Restarting(Message, frozen=True):
+    """The import cannot be shared, so the spawner starts over with less of it."""
+
+    leftover: str  # What the app's import left; "" when it is a library that is struck out.
 
 
 class Fork(Message, frozen=True):
@@ -41,7 +49,7 @@ class Exited(Message, frozen=True):
 
 
 ToSpawner = Load | Fork | Describe
-FromSpawner = Loaded | Exited
+FromSpawner = Loaded | Restarting | Exited
 
 # A spawner's answers, on the socket that came with the request.
 
@@ -108,6 +116,10 @@ class Stopping(Message, frozen=True):
     """The actor has heard ``Stop``, so it is not hung."""
 
 
+class Draining(Message, frozen=True):
+    """The actor got SIGTERM, and stops as if it had been sent ``Stop("drain")``."""
+
+
 class Deadline(Message, frozen=True):
     """Kill this process in ``after_s`` and record ``event``; with None, that is called off."""
 
@@ -129,4 +141,4 @@ class Notice(Message, frozen=True):
 
 
 ToActor = Start | Replay | Pipe | Stop | Watch | Crowd | Poke
-FromActor = Forked | Described | Outdated | NeedPipe | Stopping | Deadline | Notice
+FromActor = Forked | Described | Outdated | NeedPipe | Stopping | Draining | Deadline | Notice

@@ -22,6 +22,7 @@ from supervisor import _launch
 REPLAY_S = 60.0
 _IMPORTS = 3
 _OUTPUT_BYTES = 2000
+_ANSWER_S = limits.IMPORT_S + 5 * limits.EXIT_S  # An answer may need an import, and its exit.
 
 
 class Unchecked(Exception):
@@ -74,7 +75,7 @@ class Replayer:
             spawner.post(message, [far.detach(), *map(os.dup, fds)])
             with contextlib.suppress(Closed, TimeoutError):
                 spawner.pull()  # Word of earlier exits, which would otherwise pile up.
-                if not isinstance(answer := asker.receive(limits.IMPORT_S), m.Outdated):
+                if not isinstance(answer := asker.receive(_ANSWER_S), m.Outdated):
                     return asker, answer
             self.close()
         raise Unchecked("its source keeps changing, or the process that imported it keeps dying")
@@ -101,7 +102,8 @@ class Replayer:
         for step in (process.wait, process.kill, lambda: os.close(lifeline), spawner.close):
             self._held.callback(step)
         spawner.post(m.Load(self._app))
-        loaded = spawner.receive(limits.IMPORT_S)
+        while isinstance(loaded := spawner.receive(limits.IMPORT_S), m.Restarting):
+            pass
         if isinstance(loaded, m.Loaded) and loaded.error:
             raise Unchecked(loaded.error)
         return spawner
@@ -110,7 +112,8 @@ class Replayer:
 def _attend(
     control: Channel[Any], journal: Channel[Request], output: int, read: Callable[[Request], Reply]
 ) -> Event:
-    deadline, printed = time.monotonic() + REPLAY_S, b""
+    # The process may have to import the app. It has done so when it first asks for the log.
+    deadline, printed, imported = time.monotonic() + limits.IMPORT_S, b"", False
     poll = select.poll()
     poll.register(output, select.POLLIN)
     while (left_s := deadline - time.monotonic()) > 0:
@@ -127,8 +130,12 @@ def _attend(
         except Closed:
             text = printed.decode(errors="backslashreplace")
             raise Unchecked(f"its process died during the replay.\n{text}".rstrip()) from None
+        if requests and not imported:
+            deadline, imported = time.monotonic() + REPLAY_S, True
         for request in requests:
             if isinstance(request.command, Append):
                 return request.command.event
             journal.post(read(request))
+    if not imported:
+        raise Unchecked(f"importing it took more than {limits.IMPORT_S:g} s")
     raise Unchecked(f"its replay did not end within {REPLAY_S:g} s")

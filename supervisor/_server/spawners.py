@@ -88,6 +88,11 @@ class Spawner:
                     if len(self.exits) > 10_000:
                         del self.exits[next(iter(self.exits))]
                     self.news.unpark_all()
+                elif isinstance(message, m.Restarting):
+                    importing.deadline = trio.current_time() + limits.IMPORT_S
+                    if message.leftover:
+                        app = self.key[0]
+                        log("import_not_shared", app=app.module or app.file, cause=message.leftover)
                 elif message.error:
                     self.error = message.error
                     return
