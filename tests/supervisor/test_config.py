@@ -181,3 +181,14 @@ def test_the_env_file_overrides_the_environment_and_its_errors_quote_no_secret(f
     env.write_text('A=1\n\nKEY="secret\n')
     with pytest.raises(UsageError, match=r"\.env, line 3: expected NAME=value$"):
         _config.environment(config, {})
+
+
+def test_an_env_file_line_that_cannot_be_passed_on_is_named(file, monkeypatch):
+    config, env = _config.load(file), file.parent / ".env"
+    env.write_text("A=1\n\nTOKEN:secret\n")
+    with pytest.raises(UsageError, match=r"line 3: expected NAME=value$"):
+        _config.environment(config, {})
+    env.write_text("A=1\nTITLE=Café\n", encoding="utf-8")
+    monkeypatch.setattr("os.fsencode", lambda text: text.encode("ascii"))
+    with pytest.raises(UsageError, match="line 2: the locale's encoding, ascii"):
+        _config.environment(config, {})
