@@ -37,7 +37,7 @@ _NOT_FINALIZED = (sys.stdlib_module_names - _FINALIZED) | {"actors", "trio", "an
 
 
 class TimeLimit(BaseException):
-    """Raised in an exit hook that has used up its time."""
+    """Raised in an exit hook or an import that has used up its time."""
 
 
 def wind_up(threads_s: float = limits.EXIT_S) -> None:
@@ -46,6 +46,26 @@ def wind_up(threads_s: float = limits.EXIT_S) -> None:
         _within(threads_s, threading._shutdown)  # type: ignore[attr-defined]
         _within(limits.EXIT_S, atexit._run_exitfuncs, _close_files)
     flush_output()
+
+
+@contextlib.contextmanager
+def time_limit(limit_s: float, what: str) -> Iterator[None]:
+    """Interrupt the main thread with ``TimeLimit``. The alarm is left for the app to use."""
+
+    def interrupt(*_: object) -> None:
+        raise TimeLimit(f"{what} took more than {limit_s:g} s")
+
+    timer = threading.Timer(limit_s, signal.pthread_kill, [threading.get_ident(), signal.SIGXCPU])
+    timer.daemon = True
+    signal.signal(signal.SIGXCPU, interrupt)
+    timer.start()
+    try:
+        with _last_resort(limit_s + limits.EXIT_S):
+            yield
+    finally:
+        timer.cancel()
+        timer.join()
+        signal.signal(signal.SIGXCPU, signal.SIG_DFL)
 
 
 def flush_output() -> None:

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import trio
-from msgspec.structs import replace
 
 from actors import _limits as limits
 from actors import _os
@@ -38,33 +37,30 @@ def main(app: ModuleType | sharing.Plan, control_fd: int, lifeline: int, output:
         start = control.receive()
         if isinstance(start, m.Start):
             _os.wear_tag(start.tag)
-            trio.run(_Attempt(_import(app, control), control, start).main)
+            trio.run(_Attempt(_import(app), control, start).main)
         elif isinstance(start, m.Replay):
             tag = exiting.wear_new_tag()
             wind_up = (lambda: sharing.discard(tag)) if isinstance(app, sharing.Plan) else None
-            trio.run(dry.replay, _import(app, control), start.run, control.fds.popleft(), wind_up)
+            trio.run(dry.replay, _import(app), start.run, control.fds.popleft(), wind_up)
     except BaseException:
         traceback.print_exc()
     _exit(1)
 
 
-def _import(app: ModuleType | sharing.Plan, control: Channel[m.ToActor]) -> ModuleType | Event:
+def _import(app: ModuleType | sharing.Plan) -> ModuleType | Event:
     """The app's module, or the event that parks the run because there is none.
 
     This comes after the tag, so that what the import starts is swept, and before trio, so that it
-    may run an event loop. The supervisor keeps its time, as it does a tool's.
+    may run an event loop.
     """
     if not isinstance(app, sharing.Plan):
         return app
-    hung = parking("blocked", f"importing it took more than {limits.IMPORT_S:g} s")
-    hung = replace(hung, step="import")
-    control.post(m.Deadline(hung, limits.IMPORT_S))
     try:
-        return sharing.load_after_fork(app)
-    except sharing.Unimportable as error:
+        with exiting.time_limit(limits.IMPORT_S, "importing it"):
+            return sharing.load_after_fork(app)
+    except (sharing.Unimportable, exiting.TimeLimit) as error:
         return parking("blocked", str(error))
     finally:
-        control.post(m.Deadline(hung, None))
         sigterm.catch()  # The app may have set a handler of its own.
 
 

@@ -23,7 +23,7 @@ from actors import _os
 from actors._journal.commands import FromJournal
 from actors._journal.records import App
 from actors._release import VERSION
-from actors._runtime import describing, exiting, residue, process, sharing, sigterm
+from actors._runtime import describing, exiting, process, residue, sharing, sigterm
 from actors._runtime.rehearsal import THOROUGH, rehearse
 from actors._runtime.sharing import Plan
 from actors._runtime.sources import Sources

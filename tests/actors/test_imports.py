@@ -5,7 +5,6 @@ import json
 import os
 import random
 import signal
-import subprocess
 import sys
 import textwrap
 import tomllib
@@ -65,13 +64,13 @@ JUDGE = """
 import json, os, sys
 from pathlib import Path
 from actors._journal.records import App
-from actors._runtime import leftovers, sharing
+from actors._runtime import residue, sharing
 
 for number, source in enumerate(json.loads(sys.argv[1])):
     Path(file := os.path.abspath(f"case{number}.py")).write_text(source)
     if os.fork() == 0:
         os.setsid()
-        watch = leftovers.Watch(app := App(sys.executable, (), "", file=file))
+        watch = residue.Watch(app := App(sys.executable, (), "", file=file))
         with watch.listening():
             sharing.load(app)
         print(json.dumps(watch.leftover() or watch.own_finalizer()), flush=True)
