@@ -132,7 +132,11 @@ class Watch:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if self._active and (counts is None or counts(*args, **kwargs)):
                 module, file = _running_module(sys._getframe(1))
-                if not (f"{module}.".startswith(_SAFE) or sources.is_standard(file)):
+                if not (
+                    _names_a_key(sys._getframe(1))
+                    or f"{module}.".startswith(_SAFE)
+                    or sources.is_standard(file)
+                ):
                     self._calls.append(f"{what} in {module or 'a thread'}")
             return original(*args, **kwargs)
 
@@ -184,6 +188,12 @@ class Watch:
         while _threads() > self._threads and time.monotonic() < deadline:
             time.sleep(0.001)
         return _threads() > self._threads
+
+
+def _names_a_key(frame: FrameType) -> bool:
+    """OpenTelemetry, which the SDKs import, names its context keys by UUIDs that stay in memory."""
+    caller = frame.f_back
+    return caller is not None and caller.f_globals.get("__name__") == "opentelemetry.context"
 
 
 def _plain(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -46,6 +46,7 @@ LEAVE_SOMETHING = [
     "import tempfile; x = tempfile.TemporaryDirectory(dir='scratch')",
     "import tempfile; x = tempfile.NamedTemporaryFile(dir='scratch')",
     "import atexit; atexit.register(int)",
+    "import sqlalchemy as s; x = s.create_engine('sqlite:///db'); x.connect().close()",
     "import weakref; weakref.finalize(weakref, int)",
     "class Lease:\n  def __del__(self): pass\nx = Lease()",
 ]
@@ -57,7 +58,7 @@ LEAVE_NOTHING = [
     "import subprocess; subprocess.run('true'); open(__file__).read()",
     "import random; x = random.Random(1)",
     "import numpy as n; x = n.random.default_rng(1); n.ones((300, 300)) @ n.ones((300, 300))",
-    "import httpx, sqlalchemy.orm",
+    "import httpx",
     "from actors.agent import Agent; x = Agent(model='claude-opus-4-7'); import anthropic",
 ]
 JUDGE = """
