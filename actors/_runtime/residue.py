@@ -121,6 +121,8 @@ class Watch:
                 wrapper = self._wrap(original, what, counts)
                 # Like the built-in that it stands for, a partial does not become a method.
                 setattr(owner, name, wrapper if isinstance(owner, type) else _plain(wrapper))
+            stack.callback(setattr, random, "getrandbits", draw := random.getrandbits)
+            random.getrandbits = _plain(lambda bits: self._draw(draw, bits))
             self._active = True
             stack.callback(setattr, self, "_active", False)
             yield
@@ -141,6 +143,15 @@ class Watch:
             return original(*args, **kwargs)
 
         return wrapper
+
+    def _draw(self, draw: Callable[[int], int], bits: int) -> int:
+        """rich, which httpx imports, draws the first id of its terminal links. That is harmless."""
+        harmless = self._active and _running_module(sys._getframe(1))[0] == "rich.style"
+        untouched = harmless and random.getstate() == self._random
+        value = draw(bits)
+        if untouched:
+            self._random = random.getstate()
+        return value
 
     def _called_by_app(self) -> bool:
         """Libraries ask for the process id all the time, mostly in order to notice a fork."""
