@@ -14,13 +14,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import sys
 import typing
 from collections import abc
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from actors import _codec as codec
+from actors import _limits as limits
 from actors._errors import UsageError
 from actors._types import ITS_OWN, Unresolved, spell, unwrap
 from actors._values import classes
@@ -44,6 +47,8 @@ __all__ = [
     "split",
     "stands_for",
 ]
+
+_FRAMES_A_LEVEL = 20
 
 
 class _HasNodes(Exception):
@@ -74,10 +79,7 @@ def dump(value: object) -> bytes:
         with contextlib.suppress(OverflowError, UnicodeEncodeError):
             return codec.limited(codec.pack(value))
         return codec.encode(value)
-    try:
-        return codec.limited(codec.pack(Writer().write(value)))
-    except RecursionError:
-        raise UsageError("a value is nested too deeply to be stored, or holds itself") from None
+    return codec.limited(codec.pack(_deeply(lambda: Writer().write(value))))
 
 
 def load(data: bytes, declared: Any) -> Any:
@@ -152,10 +154,21 @@ def runs_code(value: object) -> bool:
     return writer.runs_code
 
 
+def _deeply(walk: Callable[[], Any]) -> Any:
+    """A level of nesting takes several frames, so the deepest values need more than Python allows."""
+    with contextlib.suppress(RecursionError):
+        return walk()
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), limits.NESTING * _FRAMES_A_LEVEL))
+    try:
+        return walk()
+    except RecursionError:
+        raise Refusal("the value is nested too deeply") from None
+
+
 def _read(reader: Reader, data: bytes, declared: Any) -> Any:
     try:
-        return reader.read(parse(data), declared)
-    except (Refusal, RecursionError) as refusal:
+        return _deeply(lambda: reader.read(parse(data), declared))
+    except Refusal as refusal:
         kind = Edited if isinstance(refusal, Edited) else UsageError
         raise kind(f"expected {spell(declared)}: {refusal}") from None
 

@@ -29,7 +29,11 @@ _ABSTRACT = (abc.Iterable, abc.Collection, abc.Sequence, abc.MutableSequence, ab
 _WHOLE = frozenset({"secret", "numpy", "text", "pattern", "range"})  # These have no plain shape.
 
 
-class Edited(Refusal):
+class _Final(Refusal):
+    """No other way of reading the value would help, so none is tried."""
+
+
+class Edited(_Final):
     """A value was stored by code whose class had other fields."""
 
 
@@ -108,7 +112,7 @@ class Reader:
             value = self._as(tree, declared, origin, parts)
             if constraints and type(value) is origin:
                 msgspec.convert(value, typing.Annotated[(origin, *constraints)])
-        except Refusal:
+        except (Refusal, RecursionError):
             raise
         except Exception as error:  # Validators are users' code, and may raise anything.
             raise Refusal(str(error)) from None
@@ -134,7 +138,7 @@ class Reader:
             return msgspec.UNSET
         if cls := self._find(tree, (object,)):
             return self._build(tree, cls, None, (ITS_OWN, ITS_OWN))
-        raise _not_loaded(tree)
+        raise _Final(*_not_loaded(tree).args)
 
     def _as(self, tree: Any, declared: Any, origin: Any, parts: tuple[Any, ...]) -> Any:
         if type(tree) is not Node:
@@ -187,7 +191,7 @@ class Reader:
                 for member in ranked:
                     try:
                         return self.read(tree, member)
-                    except Edited:
+                    except _Final:
                         raise
                     except Refusal as refusal:
                         refusals.append(refusal)
@@ -322,8 +326,10 @@ class Reader:
         try:
             return self._at(name, tree, declared)
         except Refusal as refusal:
-            if edited or isinstance(refusal, Edited):
+            if isinstance(refusal, _Final):
                 raise
+            if edited:
+                raise Edited(*refusal.args).at(refusal.path) from None
             self._exact = False
             return self._at(name, tree, ITS_OWN)
         finally:

@@ -216,6 +216,17 @@ def test_numpy_values_keep_their_type_and_shape():
     assert repr(carried([1, 2], np.typing.NDArray[np.float32])) == repr(np.array([1, 2], "f4"))
 
 
+def test_a_class_may_be_nested_up_to_the_limit():
+    @dataclasses.dataclass
+    class Link:
+        rest: "Link | None"
+
+    chain = None
+    for _ in range(190):
+        chain = Link(chain)
+    assert carried(chain, Link) == chain
+
+
 def test_attrs_converters_run_once():
     attrs = pytest.importorskip("attrs")
 
