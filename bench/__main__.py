@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import costs, growth, live, postgres, scale, waiting
+from bench import costs, growth, imports, live, postgres, scale, waiting
 from bench.figure import Figure, medians, number
 from bench.peers import chart, compare
 
@@ -23,6 +23,7 @@ BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
     "scale": scale.measure,
     "growth": growth.measure,
     "live": live.measure,
+    "imports": imports.measure,
     "waiting": waiting.measure,
     "postgres": postgres.measure,
 }

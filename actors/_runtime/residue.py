@@ -23,7 +23,7 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any
 
 from actors import _os
@@ -115,7 +115,7 @@ class Watch:
                 (os, "getpid", "its process id", self._called_by_app),
                 (random.Random, "seed", "a random generator", _unseeded),
                 (atexit, "register", hook, _not_the_finalizers_hook),
-                (weakref.finalize, "__init__", hook, None),
+                (weakref.finalize, "__init__", hook, self._guards_a_resource),
             ):
                 stack.callback(setattr, owner, name, original := getattr(owner, name))
                 wrapper = self._wrap(original, what, counts)
@@ -157,6 +157,12 @@ class Watch:
         """Libraries ask for the process id all the time, mostly in order to notice a fork."""
         caller = sys._getframe(2)
         return self.is_own(str(caller.f_globals.get("__name__")), caller.f_code.co_filename)
+
+    def _guards_a_resource(self, _: object, target: object = None, /, *args: Any, **kw: Any) -> bool:
+        """A library's finalizer on a function or class only tidies a cache, as SQLAlchemy's do."""
+        caller = sys._getframe(2)
+        own = self.is_own(str(caller.f_globals.get("__name__")), caller.f_code.co_filename)
+        return own or not isinstance(target, FunctionType | type)
 
     def leftover(self) -> str:
         """The first thing found that a fork would share or lose, or ""."""

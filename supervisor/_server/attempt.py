@@ -199,6 +199,8 @@ class Attempt:
             case m.Deadline(event, float(after_s)):
                 self._deadlines[event.step] = (trio.current_time() + after_s, event)
                 self._rearm()
+            case m.Draining() if self._stop is None:  # It got a SIGTERM of its own.
+                self.stop(m.Stop("drain"))
             case m.Stopping() if self._stop == m.Stop("cancel"):
                 self._stop_at = trio.current_time() + limits.SETTLE_S
 

@@ -58,6 +58,7 @@ LEAVE_NOTHING = [
     "import subprocess; subprocess.run('true'); open(__file__).read()",
     "import random; x = random.Random(1)",
     "import numpy as n; x = n.random.default_rng(1); n.ones((300, 300)) @ n.ones((300, 300))",
+    "import sqlalchemy.orm",
     "import httpx",
     "from actors.agent import Agent; x = Agent(model='claude-opus-4-7'); import anthropic",
 ]
