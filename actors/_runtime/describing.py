@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import NoReturn
 
 from actors import _code, _os
-from actors import _codec as codec
 from actors import _limits as limits
 from actors._errors import UsageError
 from actors._runtime import exiting, sharing
@@ -23,7 +22,7 @@ from actors._wire.channel import Channel, Closed
 def describe(module: ModuleType, request: m.Describe) -> m.Described:
     try:
         name, actor = _code.find(module, request.attribute)
-        needs = () if request.input is None else actor._admit(codec.decode(request.input))
+        needs = () if request.input is None else actor._admit(request.input)
     except UsageError as error:
         return m.Described(error=storable(str(error)))
     return m.Described(name, needs=needs)
