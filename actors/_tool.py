@@ -101,7 +101,11 @@ class Tool(Generic[P, R_co]):
     def __set_name__(self, owner: type, name: str) -> None:
         # A tool that is only kept in a class, or that takes no instance, stays as it is.
         home = getattr(self._function, "__qualname__", "").rpartition(".")[0]
-        if home == owner.__qualname__ and self._names[:1] in (("self",), ("cls",)):
+        first = next(iter(self._signature.parameters.values()), None)
+        takes_instance = first and (
+            first.name in ("self", "cls") or first.annotation is first.empty
+        )
+        if home == owner.__qualname__ and takes_instance:
             self._owner = owner
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R_co]:

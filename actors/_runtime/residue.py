@@ -158,7 +158,9 @@ class Watch:
         caller = sys._getframe(2)
         return self.is_own(str(caller.f_globals.get("__name__")), caller.f_code.co_filename)
 
-    def _guards_a_resource(self, _: object, target: object = None, /, *args: Any, **kw: Any) -> bool:
+    def _guards_a_resource(
+        self, _: object, target: object = None, /, *args: Any, **kw: Any
+    ) -> bool:
         """A library's finalizer on a function or class only tidies a cache, as SQLAlchemy's do."""
         caller = sys._getframe(2)
         own = self.is_own(str(caller.f_globals.get("__name__")), caller.f_code.co_filename)

@@ -8,9 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import signal
+else:  # `signal` wraps these calls in enums, whose pages each forked actor would have to copy.
+    import _signal as signal
 
 _react: Callable[[], object] | None = None
 _missed = False

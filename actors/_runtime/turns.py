@@ -245,12 +245,16 @@ class Turns(trio.abc.Instrument):
         return self.caught_up and not (self.shut or branch.stopped)
 
     async def wait_open(self, branch: Branch, *, only_waits: bool = False) -> None:
-        """Wait until a new step may start. One that ``only_waits`` is part of catching up."""
+        """Wait until a new step may start.
+
+        One that ``only_waits`` is part of catching up. It also starts as the attempt ends, so that a
+        timer runs while a sibling's call has parked the run.
+        """
         if not self.caught_up:
             await self.wait_until(branch, self._is_live if only_waits else self._is_caught_up)
         if branch.stopped:
             raise Stopped
-        if self.shut:
+        if self.shut and not only_waits:
             await self._block(branch)
 
     async def wait_forever(self, branch: Branch) -> NoReturn:

@@ -20,7 +20,8 @@ from actors._runtime.engine import Engine
 def watch() -> None:
     """From now on, a step that is discarded in this process is reported to its engine."""
     warnings.filterwarnings("error", r"coroutine 'Context\.\w+' was never awaited", RuntimeWarning)
-    sys.unraisablehook = functools.partial(_hook, sys.unraisablehook)
+    if getattr(sys.unraisablehook, "func", None) is not _hook:
+        sys.unraisablehook = functools.partial(_hook, sys.unraisablehook)
 
 
 def _hook(

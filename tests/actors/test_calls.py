@@ -81,8 +81,8 @@ class Shop:
         die_once()
 
     @tool
-    async def price(self, count: int) -> int:
-        return self.unit * count
+    async def price(this, count: int) -> int:
+        return this.unit * count
 
     @tool
     @classmethod
@@ -203,7 +203,7 @@ def test_a_tool_that_is_only_kept_in_a_class_does_not_bind():
         kept = double
 
         @tool
-        def triple(n):
+        def triple(n: int):
             return 3 * n
 
     assert (Kit().kept(2), Kit().triple(2)) == (4, 6)

@@ -29,7 +29,8 @@ async def late_approval(ctx: Context, rival: str) -> str:
             await ctx.call(effect, "tell")
         return "gave up"
 
-    return await ctx.race(give_up, lambda ctx: ctx.call(refund, "refund"))
+    branches = [give_up, lambda ctx: ctx.call(refund, "refund")]
+    return await ctx.race(*branches[:: -1 if rival == "timer second" else 1])
 
 @actor
 async def timely_approval(ctx: Context) -> str:
@@ -99,7 +100,7 @@ async def cleaning(ctx: Context, how: str) -> None:
 """
 
 
-@pytest.mark.parametrize("rival", ["timer", "timer and steps", "child"])
+@pytest.mark.parametrize("rival", ["timer", "timer second", "timer and steps", "child"])
 def test_what_came_before_a_late_approval_wins_and_the_call_is_not_made(rig, rival):
     run = rig.begin("late_approval", rival=rival)
     assert run.parked()["reason"] == "approval"
