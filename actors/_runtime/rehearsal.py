@@ -86,5 +86,5 @@ def rehearse(names: dict[str, Any], runs: int) -> None:
     crashpoints.ARMED = armed
     for each in list(names.values()):  # Reading these works them out, and keeps the answer.
         if type(each) in (Tool, Actor):
-            getattr(each, "_returns" if type(each) is Tool else "_hints")
+            getattr(each, "_flaw" if type(each) is Tool else "_hints")
     gc.collect(1)
