@@ -33,5 +33,5 @@ if __name__ == "__main__" and (found := _installed()) != sys.argv[4]:
     _refuse(
         int(sys.argv[1]),
         f"its interpreter, {sys.executable}, has Perdure {found}, and the supervisor has "
-        f"{sys.argv[4]}; install the same release in both",
+        f"{sys.argv[4]}; install the same release in both, or resume it with --target",
     )

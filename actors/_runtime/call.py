@@ -132,7 +132,7 @@ class Call:
                 if branch is engine.root or is_async(self._tool._function):
                     outcome = await self._try()
                 else:  # The wait for a thread comes before the intent and the timeout's clock.
-                    async with threads.places():
+                    async with threads.place():
                         outcome = await self._try()
         engine.conclude(outcome)
         engine.notify("failed" if outcome.info else "finished", settings.name, self._key)
@@ -147,7 +147,7 @@ class Call:
         return None
 
     async def _ask_approval(self) -> None:
-        await self._engine.turns.wait_replayed(self._branch)
+        await self._engine.turns.wait_caught_up(self._branch)
         if not self._tries.asked:
             self._note(self._event("approval_requested", self._arguments.encode()))
         self._engine.park("approval", f"{self._settings.name} (step {self._key}) needs approval.")
@@ -251,7 +251,7 @@ class Call:
             return self._doubt(f"It ended in {failure_of(last)}" if last else "")
         verdict: Any = _NOTHING
         error: BaseException | None = TimeoutError("it did not answer in time")
-        async with threads.places():
+        async with threads.place():
             with trio.move_on_after(self._settings.timeout or limits.RECONCILE_S):
                 verdict, error = await self._capture(self._settings.reconcile, abandon=True)
         if error is not None:

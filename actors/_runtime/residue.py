@@ -32,6 +32,8 @@ from actors._runtime import exiting, sources
 
 # numpy's global generator is seeded again by `reseed`. certifi's hook leaves an empty context.
 _SAFE = ("actors.", "numpy.random.", "certifi.")
+_AUDITED = {"sqlite3.connect", "open", "import", "subprocess.Popen", "os.system"}
+_NATIVE_RANDOM = {"cryptography", "nacl", "Crypto", "Cryptodome"}  # They draw where nothing sees.
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _SETTLE_S = 0.05  # A thread that has been joined is still listed for a moment.
 
@@ -113,6 +115,8 @@ class Watch:
                 (random, "_urandom", drawn, None),
                 (uuid, "uuid1", drawn, None),
                 (os, "getpid", "its process id", self._called_by_app),
+                (time, "time", "the time", self._called_by_app),
+                (time, "time_ns", "the time", self._called_by_app),
                 (random.Random, "seed", "a random generator", _unseeded),
                 (atexit, "register", hook, _not_the_finalizers_hook),
                 (weakref.finalize, "__init__", hook, self._guards_a_resource),
@@ -123,9 +127,26 @@ class Watch:
                 setattr(owner, name, wrapper if isinstance(owner, type) else _plain(wrapper))
             stack.callback(setattr, random, "getrandbits", draw := random.getrandbits)
             random.getrandbits = _plain(lambda bits: self._draw(draw, bits))
+            sys.addaudithook(self._audit)  # It cannot be removed, but does nothing afterwards.
             self._active = True
             stack.callback(setattr, self, "_active", False)
             yield
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if not self._active or event not in _AUDITED:
+            return
+        module, file = _running_module(sys._getframe(1))
+        own = self.is_own(module, file)
+        if event == "sqlite3.connect":  # Even once closed: SQLite keeps one generator a process.
+            self._calls.append(f"a SQLite connection in {module}")
+        elif event == "open":
+            if args[0] in ("/dev/urandom", "/dev/random"):
+                self._calls.append(f"a random value in {module}")
+        elif event == "import":
+            if own and package(args[0]) in _NATIVE_RANDOM:
+                self._calls.append(f"{package(args[0])}, which may have drawn keys, in {module}")
+        elif own:  # What a command gave, such as a new folder, may be meant for one process.
+            self._calls.append(f"a command's output in {module}")
 
     def _wrap(
         self, original: Callable[..., Any], what: str, counts: Callable[..., bool] | None
@@ -154,7 +175,7 @@ class Watch:
         return value
 
     def _called_by_app(self) -> bool:
-        """Libraries ask for the process id all the time, mostly in order to notice a fork."""
+        """Libraries often ask for the time, or for the process id in order to notice a fork."""
         caller = sys._getframe(2)
         return self.is_own(str(caller.f_globals.get("__name__")), caller.f_code.co_filename)
 

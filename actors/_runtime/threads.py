@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import functools
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import trio
@@ -63,9 +63,21 @@ class _Worker:
 
 
 @functools.cache
-def places() -> trio.CapacityLimiter:
-    """A branch that has siblings holds one of these while it uses a thread."""
+def _places() -> trio.CapacityLimiter:
     return trio.CapacityLimiter(limits.TOOL_THREADS)
+
+
+@contextlib.asynccontextmanager
+async def place() -> AsyncIterator[None]:
+    """A branch that has siblings holds one of these while it uses a thread."""
+    try:
+        _places().acquire_nowait()  # Without yielding, so that calls start in the branches' order.
+    except trio.WouldBlock:
+        await _places().acquire()
+    try:
+        yield
+    finally:
+        _places().release()
 
 
 async def in_thread(call: Callable[[], Any], *, abandon: bool, alone: bool) -> Any:

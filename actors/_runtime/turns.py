@@ -241,6 +241,9 @@ class Turns(trio.abc.Instrument):
         """Wait until the code has come back to every recorded step."""
         await self.wait_until(branch, self._is_live, settling=settling)
 
+    async def wait_caught_up(self, branch: Branch) -> None:
+        await self.wait_until(branch, self._is_caught_up)
+
     def is_open(self, branch: Branch) -> bool:
         return self.caught_up and not (self.shut or branch.stopped)
 

@@ -36,6 +36,10 @@ async def late_approval(ctx: Context, rival: str) -> str:
 async def timely_approval(ctx: Context) -> str:
     return await ctx.race(lambda ctx: ctx.sleep(600), lambda ctx: ctx.call(refund, "refund"))
 
+@actor
+async def call_then_approval(ctx: Context) -> list:
+    return await ctx.gather(lambda ctx: ctx.call(effect, "first"), lambda ctx: ctx.call(refund, "x"))
+
 @tool
 async def quote(name: str, after: str) -> None:
     note("began")
@@ -120,6 +124,11 @@ def test_an_approval_in_time_wins_against_a_timer(rig):
     run.parked()
     rig.api.approve(run.id)
     assert run.resume().result() == "refund"
+
+
+def test_a_call_starts_before_a_later_sibling_parks_the_run(rig):
+    rig.begin("call_then_approval").parked()
+    assert rig.ledger() == ["first"]
 
 
 def test_losers_unwind_in_their_own_order_however_their_calls_settle(rig):
