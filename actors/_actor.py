@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, overload
 
 from actors import _values as values
 from actors._errors import UsageError
 from actors._text import check_name, suggest
-from actors._types import hints
+from actors._types import hints, is_field
 
 if TYPE_CHECKING:
     from actors._context import Context
@@ -39,11 +39,16 @@ class Actor(Generic[R_co]):
 
     @functools.cached_property
     def _hints(self) -> dict[str, Any]:
-        return hints(self._function)
+        found = hints(self._function)
+        for p in self._parameters:
+            if is_field(p.default) and p.default.metadata:
+                found[p.name] = Annotated[(found.get(p.name, Any), *p.default.metadata)]
+        return found
 
     def _admit(self, input: bytes | dict[str, Any]) -> tuple[str, ...]:
         """Refuse a run that could not start. Returns the ids of the runs whose logs it needs."""
-        self._bind(input)
+        with values.enforced():
+            self._bind(input)
         return ()
 
     def _bind(
@@ -57,10 +62,22 @@ class Actor(Generic[R_co]):
                 takes = ", ".join(named) or "no input"
                 hint = suggest(key, list(named))
                 raise UsageError(f"unknown input key {key!r}{hint}; the actor takes {takes}")
-        for name, parameter in named.items():
-            if name not in input and parameter.default is parameter.empty:
-                raise UsageError(f"the input lacks the key {name!r}")
         arguments, converted = {}, False
+        for name, parameter in named.items():
+            default = parameter.default
+            if name in input:
+                continue
+            if default is parameter.empty or (is_field(default) and default.is_required()):
+                raise UsageError(f"the input lacks the key {name!r}")
+            if is_field(default):
+                if not values.is_steady(default.default_factory):
+                    if recorded:
+                        raise UsageError(
+                            f"the default of {name!r} could be another in each attempt"
+                        )
+                    if enforcement := values.enforcement.get():
+                        converted = enforcement.ran_code = True
+                arguments[name] = default.get_default(call_default_factory=True)
         for key, data in input.items():
             try:
                 arguments[key], changed = values.admit(data, self._hints.get(key, Any), recorded)

@@ -65,7 +65,7 @@ def shape_of(kind: str, label: str, state: Any, *shown: Any) -> Any:
         return dict(zip(map(hashable, state[0]), state[1], strict=True))
     if kind == "row":
         return list(state[0].values())
-    return state if kind in ("scalar", "text", "range", "dumped") else state[0]
+    return state if kind in ("scalar", "text", "range", "dumped", "among") else state[0]
 
 
 def hashable(key: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import datetime as dt
 import functools
 import importlib
 import inspect
@@ -18,6 +19,13 @@ import msgspec
 
 _MISSING_NAMES = 32
 _WRAPPERS = ("Required", "NotRequired", "ReadOnly", "Final")
+# pydantic's classes that only mark a constraint, and the class that their values have.
+_MARKERS: dict[str, type] = {
+    **{f"{kind}Datetime": dt.datetime for kind in ("Aware", "Naive", "Past", "Future")},
+    "PastDate": dt.date,
+    "FutureDate": dt.date,
+    "EmailStr": str,
+}
 
 
 class Unresolved(type):
@@ -116,13 +124,13 @@ def spell(declared: Any) -> str:
 
 
 def unwrap(declared: Any) -> tuple[Any, Any, tuple[Any, ...], tuple[Any, ...]]:
-    """A type less its aliases and notes; then its origin, its parts and msgspec's constraints."""
+    """A type less its aliases and notes; then its origin, its parts and its constraints."""
     constraints: tuple[Any, ...] = ()
     while not isinstance(declared, type):
         origin, parts = typing.get_origin(declared), typing.get_args(declared)
         if origin is typing.Annotated:
             declared = parts[0]
-            constraints += tuple(note for note in parts[1:] if isinstance(note, msgspec.Meta))
+            constraints += _constraints(parts[1:])
         elif declared is None:
             declared = types.NoneType
         elif isinstance(declared, typing.NewType):
@@ -139,7 +147,26 @@ def unwrap(declared: Any) -> tuple[Any, Any, tuple[Any, ...], tuple[Any, ...]]:
         else:
             origin = typing.Union if origin is types.UnionType else origin
             return declared, origin, parts, constraints
+    if declared.__name__ in _MARKERS and declared.__module__.startswith("pydantic."):
+        constraints, declared = (declared, *constraints), _MARKERS[declared.__name__]
     return declared, declared, (), constraints
+
+
+def is_field(default: object) -> bool:
+    """Whether it is what ``pydantic.Field`` returns. The app may not have imported pydantic."""
+    return isinstance(default, getattr(sys.modules.get("pydantic.fields"), "FieldInfo", ()))
+
+
+def _constraints(notes: abc.Iterable[Any]) -> tuple[Any, ...]:
+    """The notes of an ``Annotated`` that msgspec or pydantic would check a value by."""
+    return tuple(
+        note
+        for each in notes
+        for note in (each.metadata if is_field(each) else [each])
+        if isinstance(note, msgspec.Meta)
+        or (hasattr(note, "__get_pydantic_core_schema__") and not isinstance(note, type))
+        or type(note).__module__.startswith(("annotated_types", "pydantic."))
+    )
 
 
 def substitute(hint: Any, cls: type, declared: Any) -> Any:

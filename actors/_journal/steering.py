@@ -9,6 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from actors import _codec as codec
+from actors import _values as values
 from actors._journal import approvals
 from actors._journal import commands as c
 from actors._journal.commands import Reply, Request
@@ -40,12 +41,15 @@ def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
         details = msgspec.json.encode(origin).decode()
         event = Event("run_started", "", origin.actor, command.digest, command.input, details)
         return txn.begin(event), True
-    if (run.actor, run.input_digest) != (origin.actor, command.digest):
+    stored = txn.store.event(run.number, 1).value
+    alike = (run.actor, run.input_digest) == (origin.actor, command.digest)
+    if not alike or (stored and values.told_apart(stored, command.input)):
         raise Refused(
             "conflict",
             f"run {run.id!r} already exists with another actor or input; choose another id\n"
-            f"  stored:  {run.actor} {_preview(txn.store.event(run.number, 1).value)}\n"
-            f"  given:   {origin.actor} {_preview(command.input)}",
+            f"  stored:  {run.actor} {_preview(stored)}\n"
+            f"  given:   {origin.actor} {_preview(command.input)}"
+            + ("\n  They differ in a class or a secret." if alike else ""),
         )
     return run, False
 

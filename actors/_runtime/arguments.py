@@ -11,7 +11,7 @@ from actors import _codec as codec
 from actors import _values as values
 from actors._errors import UsageError
 from actors._tool import Tool
-from actors._types import hints
+from actors._types import hints, is_field
 
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -31,19 +31,36 @@ class Arguments:
         if digest is None and not kwargs and len(args) in tool._arity:
             digest = codec.digest_flat(args)
             if digest is not None:
-                self.digest = digest
+                self.digest, self._given = digest, (args, kwargs)
+                self._fill_fields()
                 return
         canonical = tool._canonical(args, kwargs)
         try:
             self.digest = values.digest(canonical) if digest is None else digest
         except UsageError as error:
             raise UsageError(f"the arguments of {tool._settings.name}: {error}") from None
-        self._args, self._kwargs = self.fresh()
+        self._given = self._args, self._kwargs = self.fresh()
+        self._fill_fields()
+
+    def _fill_fields(self) -> None:
+        """Python would pass a ``= Field(...)`` default as it is. No default is digested."""
+        if len(self._args) == len(self._tool._names):
+            return
+        parameters = self._tool._signature.parameters.values()
+        if fields := {p.name: p.default for p in parameters if is_field(p.default)}:
+            bound = self._bound()
+            for name, field in fields.items():
+                if bound.arguments[name] is field:
+                    if field.is_required():
+                        tool = self._tool._settings.name
+                        raise UsageError(f"{tool}: missing a required argument: {name!r}")
+                    bound.arguments[name] = field.get_default(call_default_factory=True)
+            self._args, self._kwargs = bound.args, bound.kwargs
 
     def matches(self, recorded: int) -> bool:
         """Whether a step that was recorded with this digest had these arguments."""
         return recorded == self.digest or values.matches(
-            self._tool._canonical(self._args, self._kwargs), recorded
+            self._tool._canonical(*self._given), recorded
         )
 
     def adopt(self, recorded: bytes) -> None:

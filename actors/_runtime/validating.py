@@ -27,14 +27,18 @@ async def once(
 ) -> Any:
     """``validate`` gives the value and whether it was converted. ``key`` is one that no call has."""
     name, data = f"validate.{what}", b""
+    if what == "input":  # Every attempt begins here, and the input tells the run's format.
+        values.naming_classes.set(not began_in_format_1(engine.history.input))
     if key not in engine.history.recorded:
-        value, converted = validate()
-        # A run of format 1 keeps its steps, and one that went on without this step cannot take it now.
         history = engine.history
+        enforce = what in ("input", "message") and not began_in_format_1(history.input)
+        with values.enforced(enforce) as enforcement:
+            value, converted = validate()
+        # A run of format 1 keeps its steps, and one that went on without this step cannot take it now.
         if not converted or began_in_format_1(history.input) or history.goes_beyond(key):
             return value
         try:
-            if not values.runs_code(value):
+            if not enforcement.ran_code and not values.runs_code(value):
                 return value
             data = values.dump(value)
         except UsageError:  # A validator made something that only it can make again.

@@ -27,7 +27,10 @@ from actors import _limits as limits
 from actors._errors import UsageError
 from actors._types import ITS_OWN, Unresolved, spell, unwrap
 from actors._values import classes
-from actors._values.digests import digest, matches
+from actors._values.constraints import current as enforcement
+from actors._values.constraints import enforced
+from actors._values.defaults import is_steady
+from actors._values.digests import digest, matches, naming_classes, told_apart
 from actors._values.reading import Edited, Reader, parse, undeclared
 from actors._values.writing import Refusal, Writer, is_plain, node, parse_number
 
@@ -37,15 +40,20 @@ __all__ = [
     "check",
     "digest",
     "dump",
+    "enforced",
+    "enforcement",
+    "is_steady",
     "load",
     "load_whole",
     "matches",
+    "naming_classes",
     "parse_number",
     "runs_code",
     "settle",
     "settle_data",
     "split",
     "stands_for",
+    "told_apart",
 ]
 
 _FRAMES_A_LEVEL = 20
@@ -64,7 +72,9 @@ def _no_node(code: int, data: memoryview) -> Any:
 @functools.lru_cache(maxsize=4096)
 def _is_bare(declared: Any) -> bool:
     """Whether the type is made only of scalars, lists and dicts, with no class of the app's."""
-    declared, origin, parts, _ = unwrap(declared)
+    declared, origin, parts, constraints = unwrap(declared)
+    if any(type(each) is not msgspec.Meta for each in constraints):
+        return False
     if origin in (list, dict, typing.Union):
         return all(map(_is_bare, parts))
     return declared is Any or declared in codec.SCALARS
@@ -103,6 +113,10 @@ def stands_for(data: bytes, value: object) -> bool:
 
 def admit(data: bytes, declared: Any, recorded: bool = False) -> tuple[Any, bool]:
     """A value from a writer that did not know its type, and whether it had to be converted."""
+    return _admit(Reader(recorded), data, declared)
+
+
+def _admit(reader: Reader, data: bytes, declared: Any) -> tuple[Any, bool]:
     if declared is Any:
         return undeclared(data), False
     try:  # The quick way, for a value with no nodes that msgspec finds to fit as it is.
@@ -112,7 +126,6 @@ def admit(data: bytes, declared: Any, recorded: bool = False) -> tuple[Any, bool
             return fitted, False
     except (_HasNodes, msgspec.ValidationError, TypeError, NameError):
         pass
-    reader = Reader(recorded)
     return _read(reader, data, declared), reader.converted
 
 
@@ -126,9 +139,9 @@ def settle(value: object, declared: Any) -> tuple[bytes, Any]:
 
 def settle_data(data: bytes, declared: Any) -> tuple[bytes, Any]:
     """``settle``, for a value that is already written."""
-    value, converted = admit(data, declared)
-    if not converted or is_plain(value):
-        return data, value
+    value, converted = _admit(reader := Reader(), data, declared)
+    if not converted or (is_plain(value) and not enforcement.get()):
+        return _among(data, reader.alternatives), value
     writer = Writer()
     tree = writer.write(value)
     settled = codec.limited(codec.pack(tree))
@@ -136,7 +149,17 @@ def settle_data(data: bytes, declared: Any) -> tuple[bytes, Any]:
     if not writer.secrets and given != codec.encode(codec.decode(settled)):
         with contextlib.suppress(UsageError):  # Views show it as it was given, if there is room.
             settled = codec.limited(codec.pack(node("shown", "", tree, msgspec.Raw(given))))
-    return settled, load(settled, declared)
+    value, _ = _admit(reader := Reader(recorded=True), settled, declared)
+    return _among(settled, reader.alternatives), value
+
+
+def _among(data: bytes, alternatives: set[str]) -> bytes:
+    """With the names of the classes that the value could have had, so none is taken for a rename."""
+    if not alternatives:
+        return data
+    return codec.limited(
+        codec.pack(node("among", ":".join(sorted(alternatives)), msgspec.Raw(data)))
+    )
 
 
 def split(data: bytes) -> dict[str, bytes]:

@@ -17,6 +17,10 @@ _COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
 
 
 def collection(cls: Any, items: list[Any], maxlen: int | None = None) -> Any:
+    if issubclass(cls, collections.UserList):
+        made = cls.__new__(cls)
+        made.data = items
+        return made
     base: Any = next(base for base in _COLLECTIONS if issubclass(cls, base))
     with contextlib.suppress(Exception):  # Its own constructor may set up more than its items.
         if maxlen is None and (cls is base or base(cls(items)) == base(items)):
@@ -117,14 +121,33 @@ def scalar(cls: Any, value: Any) -> Any:
 
 
 def clock(cls: Any, value: Any, zone: str | None, fold: int) -> Any:
-    import zoneinfo
-
     day = (value.year, value.month, value.day) if isinstance(value, dt.datetime) else ()
     time = (value.hour, value.minute, value.second, value.microsecond)
-    return cls(*day, *time, tzinfo=zoneinfo.ZoneInfo(zone) if zone else value.tzinfo, fold=fold)
+    return cls(*day, *time, tzinfo=_zone(zone, value) if zone else value.tzinfo, fold=fold)
 
 
-def array(cls: Any, items: Any, dtype: Any, shape: list[int]) -> Any:
+def _zone(name: str, value: Any) -> Any:
+    library, _, key = name.rpartition(":")
+    if library == "dateutil":
+        if found := importlib.import_module("dateutil.tz").gettz(key):
+            return found
+    elif library == "pytz":  # It has one object for each offset that the zone has had.
+        zone = importlib.import_module("pytz").timezone(key)
+        if isinstance(value, dt.time):
+            return zone
+        zones = [value.astimezone(zone).tzinfo, zone, *zone._tzinfos.values()]
+        return next((each for each in zones if each._utcoffset == value.utcoffset()), value.tzinfo)
+    return importlib.import_module("zoneinfo").ZoneInfo(key)
+
+
+def namespace(cls: Any, attributes: dict[str, Any]) -> Any:
+    made = cls.__new__(cls)
+    vars(made).update(attributes)
+    return made
+
+
+def array(cls: Any, items: Any, dtype: Any, shape: list[int], order: str = "C") -> Any:
     numpy = importlib.import_module("numpy")
     made = numpy.array(items, dtype=dtype).reshape(shape)
+    made = numpy.asfortranarray(made) if order == "F" else made
     return made.view(cls) if issubclass(cls, numpy.ndarray) else made[()]

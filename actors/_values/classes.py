@@ -9,6 +9,7 @@ import enum
 import functools
 import re
 import sys
+import types
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from pathlib import PurePath
@@ -40,7 +41,9 @@ _KINDS_BY_BASE: list[tuple[Any, str]] = [
     (dt.datetime | dt.time, "clock"),
     (complex | PurePath | Decimal | UUID, "text"),
     (str | int | float | bytes | bytearray | memoryview | dt.date | dt.timedelta | Child, "scalar"),
-    (list | tuple | set | frozenset | collections.deque, "items"),
+    (list | tuple | set | frozenset | collections.deque | collections.UserList, "items"),
+    (types.SimpleNamespace, "namespace"),
+    (dt.timezone, "offset"),
     (Mapping, "pairs"),
     (re.Pattern, "pattern"),
     (range, "range"),
@@ -74,7 +77,7 @@ class Field(NamedTuple):
     default: Callable[[], Any] | None  # None if it is required.
     key: str  # Its name in JSON.
     parameter: str | None  # Its name in the constructor, if it is given there.
-    made: bool = False  # The default comes from a factory.
+    factory: Any = None  # What makes the default, if it is not a constant.
 
 
 @_cached
@@ -91,7 +94,7 @@ def fields_of(cls: Any) -> dict[str, Field]:
     def field(name: str, default: Any, factory: Any, key: str, parameter: str | None) -> Field:
         made = factory is not missing
         make = factory if made else None if default is missing else lambda: default
-        return Field(hints.get(name, Any), make, key, parameter, made)
+        return Field(hints.get(name, Any), make, key, parameter, factory if made else None)
 
     found: dict[str, Field] = {}
     if dataclasses.is_dataclass(cls):
@@ -121,8 +124,8 @@ def fields_of(cls: Any) -> dict[str, Field]:
 
 def _model_field(name: str, field: Any, declared: Any) -> Field:
     default = functools.partial(field.get_default, call_default_factory=True)
-    key, made = field.serialization_alias or name, field.default_factory is not None
-    return Field(declared, None if field.is_required() else default, key, name, made)
+    key, factory = field.serialization_alias or name, field.default_factory
+    return Field(declared, None if field.is_required() else default, key, name, factory)
 
 
 def is_pydantic(cls: type) -> bool:
@@ -136,7 +139,7 @@ def runs_code(cls: type) -> bool:
         is_pydantic(cls)
         or hasattr(cls, "__post_init__")
         or hasattr(cls, "__attrs_attrs__")
-        or any(f.made and f.default not in (list, dict, set) for f in fields_of(cls).values())
+        or any(f.factory and f.default not in (list, dict, set) for f in fields_of(cls).values())
     )
 
 

@@ -10,7 +10,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import enum
+import functools
 import importlib
+import operator
 import re
 import types
 import typing
@@ -22,10 +24,12 @@ import msgspec
 
 from actors import _codec as codec
 from actors._types import ITS_OWN, Unresolved, class_hints, spell, substitute, unwrap
-from actors._values import building, classes
+from actors._values import building, classes, defaults
+from actors._values import constraints as constraining
 from actors._values.writing import Refusal
 
 _ABSTRACT = (abc.Iterable, abc.Collection, abc.Sequence, abc.MutableSequence, abc.Reversible)
+_NAMED = classes.RECORDS | {"enum"}  # The kinds of the classes that an app names.
 _WHOLE = frozenset({"secret", "numpy", "text", "pattern", "range"})  # These have no plain shape.
 
 
@@ -46,6 +50,11 @@ class Node(NamedTuple):
     @property
     def name(self) -> str:
         return self.label.split(":")[1]
+
+    @property
+    def own(self) -> str:
+        """The class's name, less its scope and its parameters."""
+        return self.name.partition("[")[0].rpartition(".")[2]
 
 
 def _node(code: int, data: memoryview) -> Any:
@@ -89,12 +98,25 @@ class Reader:
         self.converted = False
         self._recorded = recorded
         self._exact = False  # No conversion is allowed.
+        self._in_object = False  # Among the fields of an object that was recorded whole.
+        self._enforcement = None if recorded else constraining.current.get()
+        self.alternatives: set[str] = set()  # The classes of the unions that it chose from.
+        self._known: list[str] = []  # The same, when the value was recorded.
 
     def read(self, tree: Any, declared: Any) -> Any:
         if type(tree) is declared and declared in codec.SCALARS:
             return tree
+        if type(tree) is Node and tree.kind == "among":
+            self._known = tree.label.split(":")
+            return self.read(tree.state, declared)
         declared, origin, parts, constraints = unwrap(declared)
+        if constraints and (notes := tuple(c for c in constraints if type(c) is not msgspec.Meta)):
+            constraints = tuple(c for c in constraints if type(c) is msgspec.Meta)
+            bare = typing.Annotated[(declared, *constraints)] if constraints else declared
+            return self._annotated(tree, bare, notes)
         if declared is Any or declared is object:
+            if self._in_object:
+                return self._own_or_plain(tree)
             return self._own(tree) if self._whole else _flatten(tree)
         if isinstance(declared, Unresolved) and declared is not ITS_OWN:
             return self.read(tree, declared.resolve())
@@ -117,6 +139,28 @@ class Reader:
         except Exception as error:  # Validators are users' code, and may raise anything.
             raise Refusal(str(error)) from None
         return value
+
+    def _annotated(self, tree: Any, declared: Any, notes: tuple[Any, ...]) -> Any:
+        if self._enforcement and not self._in_object:
+            given = self.read(tree, declared) if self._exact else self._own_or_plain(tree)
+            value = constraining.validate(given, declared, notes)
+            self.converted = self._enforcement.ran_code = True
+            return value
+        try:
+            return self.read(tree, declared)
+        except Refusal as refusal:
+            made = self._recorded and any(hasattr(note, "func") for note in notes)
+            if isinstance(refusal, _Final) or self._exact or not made:
+                raise
+            return self._own(tree)  # A validator may return another type than it takes.
+
+    def _own_or_plain(self, tree: Any) -> Any:
+        try:
+            return self._own(tree)
+        except Edited:
+            raise
+        except Refusal:
+            return _flatten(tree)
 
     def _find(self, node: Node, bases: tuple[type, ...]) -> type | None:
         if (key := (node.label, bases)) not in self._found:
@@ -162,6 +206,8 @@ class Reader:
             elif tree.kind == "items":
                 parts = parts[:1] or (Any,)
             return self._build(tree, cls, declared, parts)
+        if tree.kind in _NAMED and origin.__name__ in self._known and origin.__name__ != tree.own:
+            raise _not_loaded(tree)  # It was another class then, so this is no rename.
         if tree.kind in classes.RECORDS and classes.kind_of(origin) in classes.RECORDS:
             if origin.__name__ in tree.label.split(":")[2:]:
                 raise _not_loaded(tree)
@@ -171,22 +217,21 @@ class Reader:
                 return self._build(tree, origin, declared, parts)
         elif tree.kind == "enum" and issubclass(origin, enum.Enum) and classes.loaded(tree.label):
             raise Refusal(f"Expected `{spell(origin)}`, got `{tree.name}`")
+        elif tree.kind == "enum" and issubclass(origin, enum.Enum) and not self._exact:
+            self.converted = True
+            return self._member(origin, *tree.state)
         return self._convert(tree, declared, origin, parts)
 
     def _union(self, tree: Any, members: tuple[Any, ...]) -> Any:
         if type(tree) in members and type(tree) in codec.SCALARS:
             return tree
         ranked = sorted(members, key=lambda member: _distance(tree, member))
-        if type(tree) is Node and tree.kind in classes.RECORDS:
-            rivals = [m for m in ranked if _distance(tree, m) == _distance(tree, ranked[0]) > 0]
-        else:
-            rivals = []
+        if type(tree) is Node and tree.kind in _NAMED:
+            ranked = self._possible(tree, ranked)
         exact = self._exact
         refusals: list[Refusal] = []
         try:
             for self._exact in dict.fromkeys((True, exact)):
-                if not self._exact and len(rivals) > 1 and classes.loaded(tree.label) is None:
-                    raise _not_loaded(tree)
                 refusals = []
                 for member in ranked:
                     try:
@@ -202,7 +247,32 @@ class Reader:
             self._exact = exact
         raise refusals[0]
 
+    def _possible(self, node: Node, members: list[Any]) -> list[Any]:
+        """The members that an object may be read as. Fields that fit do not prove a rename."""
+        named = [
+            (member, origin)
+            for member in members
+            if isinstance(origin := unwrap(member)[1], type)
+            and classes.kind_of(origin) in (["enum"] if node.kind == "enum" else classes.RECORDS)
+        ]
+        if len(named) > 1:
+            self.alternatives.update(origin.__name__ for _, origin in named)
+        if not named or classes.loaded(node.label) or _distance(node, members[0]) <= 0:
+            return members
+        if any(self._find(node, (origin,)) for _, origin in named):
+            return members
+        new = [member for member, origin in named if origin.__name__ not in self._known]
+        if len(new) != 1:
+            raise Edited(*_not_loaded(node).args)
+        return new + [member for member in members if all(member is not m for m, _ in named)]
+
     def _literal(self, tree: Any, choices: tuple[Any, ...]) -> Any:
+        if type(tree) is Node and tree.kind == "enum":
+            for cls in {type(choice) for choice in choices}:
+                if cls.__name__ == tree.own:
+                    if (member := self._member(cls, *tree.state)) in choices:
+                        return member
+                    raise Refusal(f"Invalid enum value {member!r}")
         shape = _flatten(tree)
         for choice in sorted(
             choices, key=lambda c: isinstance(c, enum.Enum) != (type(tree) is Node)
@@ -242,6 +312,9 @@ class Reader:
         ]
 
     def _key(self, key: Any, declared: Any) -> Any:
+        if declared is Any and self._in_object:
+            with contextlib.suppress(Refusal):
+                return self._own(key)
         if declared is Any and not self._whole:
             return codec.hashable(_flatten(key))
         if declared is ITS_OWN or declared is Any:
@@ -279,17 +352,26 @@ class Reader:
             case "clock":
                 return building.clock(cls, *state)
             case "numpy":
-                return building.array(cls, self._own(state[0]), self._own(state[1]), state[2])
+                return building.array(cls, self._own(state[0]), self._own(state[1]), *state[2:])
+            case "offset":
+                return cls(*state)
+            case "namespace":
+                return building.namespace(cls, self._own(state[0]))
             case "dumped":
                 return cls.model_validate(state) if hasattr(cls, "model_validate") else state
         return self._instance(node, cls, declared)
 
     def _member(self, cls: Any, value: Any, name: str | None) -> Any:
+        """By name first, since ``enum.auto`` gives a member another value when one is inserted."""
+        names = [name] if name in cls.__members__ else (name or "").split("|")
+        if all(each in cls.__members__ for each in names):
+            return functools.reduce(operator.or_, (cls[each] for each in names))
         with contextlib.suppress(ValueError, Refusal):
-            return cls(self._own(value))
-        if name in cls.__members__:
-            return cls[name]
-        raise Refusal(f"{cls.__name__} has no member {name}")
+            member = cls(self._own(value))
+            # A member may have been renamed, but a number may also have passed to its neighbour.
+            if member.name == name or type(value) is not int:
+                return member
+        raise Edited(f"{cls.__name__} has no member {name}")
 
     def _instance(self, node: Node, cls: Any, declared: Any) -> Any:
         recorded, layout, attributes, partial, *more = node.state
@@ -303,13 +385,13 @@ class Reader:
                 f"{cls.__name__} was recorded with the field {gone[0]!r}, "
                 f"and now has {added[0]!r} instead"
             )
-        values = {}
+        values: dict[str, Any] = {}
         for name, field in fields.items():
             if name in recorded:
                 wanted = substitute(field.declared, cls, declared)
                 values[name] = self._field(name, recorded[name], wanted, cls, name in edited)
             elif name in added:
-                values[name] = _default(cls, name, field)
+                values[name] = _default(cls, name, field, values)
         if node.kind == "row":
             return tuple.__new__(cls, values.values())
         attributes = self._own(attributes)
@@ -321,7 +403,7 @@ class Reader:
 
     def _field(self, name: str, tree: Any, declared: Any, cls: type, edited: bool) -> Any:
         """A field may hold what its annotation does not say. That is a fault only after an edit."""
-        exact = self._exact
+        exact, in_object, self._in_object = self._exact, self._in_object, True
         self._exact = not edited and (self._recorded or classes.is_pydantic(cls))
         try:
             return self._at(name, tree, declared)
@@ -333,7 +415,7 @@ class Reader:
             self._exact = False
             return self._at(name, tree, ITS_OWN)
         finally:
-            self._exact = exact
+            self._exact, self._in_object = exact, in_object
 
     # Conversions.
 
@@ -500,14 +582,18 @@ def _import_library(node: Node) -> None:
             importlib.import_module(library)
 
 
-def _default(cls: type, name: str, field: classes.Field) -> Any:
+def _default(cls: type, name: str, field: classes.Field, earlier: dict[str, Any]) -> Any:
+    lacking = f"{cls.__name__} was recorded without the field {name!r}"
     if field.default is None:
-        raise Edited(f"{cls.__name__} was recorded without the field {name!r}, which it now needs")
-    if (value := field.default()) != field.default() and field.made:
-        raise Edited(
-            f"{cls.__name__} was recorded without the field {name!r}, "
-            "whose default would be another in each attempt"
-        )
+        raise Edited(f"{lacking}, which it now needs")
+    if not defaults.is_steady(field.factory):
+        raise Edited(f"{lacking}, whose default could be another in each attempt")
+    try:
+        value, again = (defaults.make(cls, name, earlier) for _ in range(2))
+    except Exception as error:  # Factories and validators are users' code, and may raise anything.
+        raise Edited(f"{lacking}, whose default cannot be made: {error}") from None
+    if value is not again and repr(value) != repr(again):
+        raise Edited(f"{lacking}, whose default would be another in each attempt")
     return value
 
 

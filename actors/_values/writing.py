@@ -155,13 +155,19 @@ class Writer:
         return node("range", label, codec.packable([value.start, value.stop, value.step]))
 
     def _clock(self, value: Any, label: str, depth: int) -> Any:
-        zone = value.tzinfo.key if type(value.tzinfo).__name__ == "ZoneInfo" else None
+        zone = _zone_name(value.tzinfo)
         if not zone and not value.fold and type(value) in (dt.datetime, dt.time):
             return codec.packable(value)
         nanoseconds = getattr(value, "nanosecond", 0)
         if nanoseconds:
             raise Refusal(f"a {type(value).__name__} with nanoseconds cannot be stored")
         return node("clock", label, [codec.packable(value), zone, value.fold])
+
+    def _offset(self, value: Any, label: str, depth: int) -> Ext:
+        return node("offset", label, codec.packable(value.__getinitargs__()), str(value))
+
+    def _namespace(self, value: Any, label: str, depth: int) -> Ext:
+        return node("namespace", label, [self._named(vars(value), depth)])
 
     def _secret(self, value: Any, label: str, depth: int) -> Ext:
         self.secrets += 1
@@ -176,7 +182,12 @@ class Writer:
         items = source.tolist()
         items = items if dtype.kind in "biuf" and not as_text else self.write(items, depth)
         spelled = self.write(dtype.descr, depth) if dtype.names else dtype.str
-        return node("numpy", label, [items, spelled, list(value.shape)])
+        if dtype.kind == "T":
+            if hasattr(dtype, "na_object"):
+                raise Refusal("a StringDType array with an na_object cannot be stored")
+            spelled = "T"
+        order = ["F"] if value.flags.f_contiguous and not value.flags.c_contiguous else []
+        return node("numpy", label, [items, spelled, list(value.shape), *order])
 
     def _row(self, value: Any, label: str, depth: int) -> Ext:
         fields = self._named(dict(zip(value._fields, value, strict=True)), depth)
@@ -239,6 +250,23 @@ class Writer:
             finally:
                 self._open = self._open[:-1]
         return kept, partial
+
+
+def _zone_name(zone: Any) -> str | None:
+    """What ``building.clock`` finds the zone by, or None if its offset says it all."""
+    if type(zone).__name__ == "ZoneInfo" and zone.key:
+        return str(zone.key)
+    if zone is None or zone.utcoffset(None) is not None:
+        return None
+    library = type(zone).__module__.partition(".")[0]
+    if library == "pytz":
+        return f"pytz:{zone.zone}"
+    key = getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]
+    if library == "dateutil" and key and not key.startswith(("/", "<")):
+        return f"dateutil:{key}"
+    if key := getattr(zone, "key", None):
+        return str(key)
+    raise Refusal(f"the time zone {zone!r} cannot be stored; use zoneinfo.ZoneInfo")
 
 
 def _shown(written: Any) -> bytes:

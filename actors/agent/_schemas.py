@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
-from typing import Any
+from typing import Annotated, Any
 
 import anthropic
 import docstring_parser
@@ -12,7 +12,7 @@ import pydantic
 
 from actors._errors import UsageError
 from actors._tool import Tool
-from actors._types import hints, spell
+from actors._types import hints, is_field, spell
 from actors.agent._content import Block
 
 
@@ -34,6 +34,11 @@ class Signature:
             if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY):
                 raise UsageError(f"tool {name}: a model passes arguments by name, so not to {p}")
             note: dict[str, Any] = {"description": notes[p.name]} if notes.get(p.name) else {}
+            if is_field(p.default):
+                note = {} if p.default.description else note
+                named = pydantic.Field(alias=p.name, **note)
+                fields[f"p{index}"] = Annotated[declared.get(p.name, Any), p.default, named]
+                continue
             default = ... if p.default is p.empty else p.default
             field = pydantic.Field(default, alias=p.name, **note)
             fields[f"p{index}"] = (declared.get(p.name, Any), field)
