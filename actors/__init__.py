@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from actors._errors import (
+from actors._common.errors import (
     DeliveryError,
     OutcomeUnknown,
     PerdureError,
@@ -18,10 +18,10 @@ from actors._errors import (
 )
 
 if TYPE_CHECKING:
-    from actors._actor import Actor, actor
+    from actors._api.actor import Actor, actor
+    from actors._api.tool import Done, Tool, idempotency_key, tool
+    from actors._common.handles import Child, Exit, Request
     from actors._context import Context
-    from actors._handles import Child, Exit, Request
-    from actors._tool import Done, Tool, idempotency_key, tool
 
 __all__ = [
     "Actor",
@@ -47,16 +47,16 @@ __all__ = [
 
 # The journal and the command line import this package too, and must not pay for trio.
 _HOMES = {
-    "Actor": "_actor",
-    "actor": "_actor",
+    "Actor": "_api.actor",
+    "actor": "_api.actor",
     "Context": "_context",
-    "Child": "_handles",
-    "Exit": "_handles",
-    "Request": "_handles",
-    "Done": "_tool",
-    "Tool": "_tool",
-    "idempotency_key": "_tool",
-    "tool": "_tool",
+    "Child": "_common.handles",
+    "Exit": "_common.handles",
+    "Request": "_common.handles",
+    "Done": "_api.tool",
+    "Tool": "_api.tool",
+    "idempotency_key": "_api.tool",
+    "tool": "_api.tool",
 }
 
 if not TYPE_CHECKING:

@@ -13,27 +13,26 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
-from actors import _code
-from actors import _codec as codec
-from actors import _limits as limits
 from actors import _values as values
-from actors._actor import Actor
-from actors._errors import UsageError
-from actors._handles import Child, Exit, Request, current_context
-from actors._hash import sha256
-from actors._journal.commands import Answer, Expect, Send, Spawn
-from actors._journal.records import Event
-from actors._lazy import lazy_module
-from actors._submission import RunOptions
-from actors._text import check_name
-from actors._tool import Done, Tool, current_key
+from actors._api import targets
+from actors._api.actor import Actor
+from actors._api.submission import RunOptions
+from actors._api.tool import Done, Tool, current_key
+from actors._common import codec, limits
+from actors._common.errors import UsageError
+from actors._common.handles import Child, Exit, Request, current_context
+from actors._common.hash import sha256
+from actors._common.lazy import lazy_module
+from actors._common.text import check_name
+from actors._journal.core.commands import Answer, Expect, Send, Spawn
+from actors._journal.core.events import Event
 
 if TYPE_CHECKING:
-    from actors._runtime import parts as runtime
-    from actors._runtime.engine import Engine
-    from actors._runtime.turns import Body, Branch
+    from actors._engine import parts as runtime
+    from actors._engine.branches import Body, Branch
+    from actors._engine.engine import Engine
 else:  # A script that only submits runs imports this too, and trio is half of its start-up.
-    runtime = lazy_module("actors._runtime.parts")
+    runtime = lazy_module("actors._engine.parts")
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -88,7 +87,7 @@ class Context:
             raise UsageError(f"ctx.map's limit must be a whole number from 1, not {limit!r}")
         calls = [runtime.Call(self._engine, tool, (item,), {}) for item in items]
         width = limit or limits.MAP_WIDTH
-        return await runtime.branching.map_calls(
+        return await runtime.parallel.map_calls(
             self._engine, self._branch, self._next(), calls, width
         )
 
@@ -96,7 +95,7 @@ class Context:
         """Run each ``async def (ctx)`` in parallel, and return all their results."""
         _check_branches("gather", branches)
         bodies = self._bodies(self._next(), branches)
-        return await runtime.branching.gather(self._engine, self._branch, bodies)
+        return await runtime.parallel.gather(self._engine, self._branch, bodies)
 
     async def race(self, *branches: Callable[[Context], Awaitable[T]]) -> T:
         """Run each ``async def (ctx)`` in parallel. The first to return or raise decides."""
@@ -104,7 +103,7 @@ class Context:
         if not branches:
             raise UsageError("ctx.race needs at least one branch")
         key = self._next()
-        result: T = await runtime.branching.Race(
+        result: T = await runtime.parallel.Race(
             self._engine, self._branch, key, self._bodies(key, branches)
         ).run()
         return result
@@ -123,7 +122,7 @@ class Context:
 
         self._lent = True
         try:
-            result: R = await runtime.iterating.iterate(
+            result: R = await runtime.loops.iterate(
                 self._engine, self._branch, key, fn, state, once
             )
         finally:
@@ -161,7 +160,7 @@ class Context:
         if isinstance(type, int | Span):
             raise UsageError("ctx.receive takes a type first; write ctx.receive(timeout=...)")
         event = await self._expect("ctx.receive", "message", "", _optional("ctx.receive", timeout))
-        return await runtime.talk.message_of(self._engine, self._branch, event, type)
+        return await runtime.messages.message_of(self._engine, self._branch, event, type)
 
     async def ask(self, id: str, message: object, timeout: Span | None = None) -> Any:
         """Send a message, and wait for its receiver's ``ctx.reply``."""
@@ -177,9 +176,11 @@ class Context:
         if not isinstance(request, Request):
             raise UsageError(f"ctx.reply needs the Request that ctx.receive gave, not {request!r}")
         data, _ = values.settle(value, Any)
-        step = runtime.talk.step_of(self._engine, self._next(), "ctx.reply", request.sender, value)
+        step = runtime.messages.step_of(
+            self._engine, self._next(), "ctx.reply", request.sender, value
+        )
         command = Answer(step, request.sender, request.step, data)
-        await runtime.talk.act(self._engine, self._branch, step, command)
+        await runtime.messages.act(self._engine, self._branch, step, command)
 
     async def spawn(
         self,
@@ -190,13 +191,13 @@ class Context:
     ) -> Child[R]:
         """Start a child run, in its own process."""
         key = self._next()
-        child = runtime.talk.child_of(self._engine, key, actor, input, id, options)
-        step = runtime.talk.step_of(
+        child = runtime.messages.child_of(self._engine, key, actor, input, id, options)
+        step = runtime.messages.step_of(
             self._engine, key, "ctx.spawn", child.origin.actor, child.digest, id
         )
-        event = await runtime.talk.act(self._engine, self._branch, step, Spawn(step, child))
+        event = await runtime.messages.act(self._engine, self._branch, step, Spawn(step, child))
         started = event.details()
-        return Child(started["child"], _code.spelling(actor), started.get("number", 0))
+        return Child(started["child"], targets.spelling(actor), started.get("number", 0))
 
     async def monitor(self, id: str) -> Exit:
         """Wait until a run has ended, in whatever way."""
@@ -206,22 +207,22 @@ class Context:
 
     async def _result_of(self, id: str, declared: Any, number: int) -> Any:
         event = await self._expect("child.result", "end", id, None, number)
-        return await runtime.talk.result_of(self._engine, self._branch, event, id, declared)
+        return await runtime.messages.result_of(self._engine, self._branch, event, id, declared)
 
     async def _send(self, name: str, id: str, message: object, *, ask: bool) -> Event:
         check_name("a run's id", id)
         data = values.dump(message)
-        step = runtime.talk.step_of(self._engine, self._next(), name, id, message)
+        step = runtime.messages.step_of(self._engine, self._next(), name, id, message)
         reply_to = f"{self._prefix}{self._position + 1}" if ask else ""
-        return await runtime.talk.act(
+        return await runtime.messages.act(
             self._engine, self._branch, step, Send(step, id, data, reply_to)
         )
 
     async def _expect(
         self, name: str, what: Any, id: str, timeout_s: float | None, number: int = 0
     ) -> Event:
-        step = runtime.talk.step_of(self._engine, self._next(), name, id)
-        return await runtime.talk.expect(
+        step = runtime.messages.step_of(self._engine, self._next(), name, id)
+        return await runtime.messages.expect(
             self._engine, self._branch, Expect(step, what, id, number), timeout_s
         )
 

@@ -6,12 +6,12 @@ import importlib as _importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from chaos._own import crash_test
-    from chaos._own_report import CrashReport
+    from chaos._crash_test.report import CrashReport
+    from chaos._crash_test.run import crash_test
 
 __all__ = ["CrashReport", "crash_test"]
 
-_HOMES = {"crash_test": "chaos._own", "CrashReport": "chaos._own_report"}
+_HOMES = {"crash_test": "chaos._crash_test.run", "CrashReport": "chaos._crash_test.report"}
 
 
 def __getattr__(name: str) -> Any:

@@ -17,11 +17,16 @@ from typing import Any
 
 import msgspec
 
-from actors import PerdureError, _databases
-from chaos import _flags, _history, _progress, _report, _report_html
-from chaos._history import History
-from chaos._sweep import run_sweep
-from chaos._trial import run_trial
+from actors import PerdureError
+from actors._common import passwords
+from chaos import _flags
+from chaos._common import history as _history
+from chaos._common import progress as _progress
+from chaos._common.history import History
+from chaos._report import page
+from chaos._report import summary as _report
+from chaos._trial.sweep import run_sweep
+from chaos._trial.trial import run_trial
 
 _EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 3}
 _BAD_USAGE = 2
@@ -29,14 +34,14 @@ _INTERRUPTED = 130
 
 
 def main() -> int:
-    _databases.hide_from_title()
+    passwords.hide_from_title()
     options = _flags.parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up after `timeout`, too.
     try:
         if options.target:
-            from chaos import _own
+            from chaos._crash_test import run
 
-            return _own.main(options)
+            return run.main(options)
         if not options.check:
             summary = _run(options)
         elif history := _load(options.check):
@@ -64,7 +69,7 @@ def _load(path: Path) -> History | None:
 def _judge(history: History, report: Path | None) -> dict[str, Any]:
     summary = _report.summarize(history)
     if report:
-        _report_html.write(report, history, summary)
+        page.write(report, history, summary)
     return {**summary, "kept": None}
 
 
@@ -78,8 +83,8 @@ def _run(options: argparse.Namespace) -> dict[str, Any]:
             run: Callable[..., History] = run_sweep if options.sweep else run_trial
             goal, noun, database = settings.kills, "kills", None
             if settings.hosts:
-                from chaos._hosts import run_hosts
-                from chaos._hosts_database import open_database
+                from chaos._hosts.database import open_database
+                from chaos._hosts.trial import run_hosts
 
                 database = stack.enter_context(open_database(options.store, options.restart))
                 run = partial(run_hosts, database=database)

@@ -8,11 +8,11 @@ import shlex
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from actors import _databases
-from chaos import _report_html
-from chaos._plan import FAULTS
-from chaos._trial import Settings
-from chaos._workloads import WORKLOADS
+from actors._common import passwords
+from chaos._common.plan import FAULTS
+from chaos._report import page
+from chaos._trial.trial import Settings
+from chaos._workloads.catalog import WORKLOADS
 
 _RUNS = len(WORKLOADS)
 _KILLS = 30
@@ -43,7 +43,7 @@ def parse() -> argparse.Namespace:
             parser.error(f"--hosts takes up to {_MAX_HOSTS}, not {options.hosts}")
         if options.store is None:
             refuse(("restart",), "needs --store; without it the trial restarts its own server")
-        elif not _databases.is_url(options.store):
+        elif not passwords.is_url(options.store):
             parser.error("with --hosts, --store must start with postgresql://")
     else:
         refuse(_HOSTS_ONLY, "needs --hosts")
@@ -90,7 +90,7 @@ def _with_hosts(options: argparse.Namespace, seed: int) -> Settings:
         "runs": runs,
         "fault-count": count,
         "workloads": options.workloads and ",".join(options.workloads),
-        "store": options.store and _databases.without_secrets(options.store),
+        "store": options.store and passwords.without_secrets(options.store),
         "restart": options.restart and "COMMAND",  # It may hold a password.
     }
     words = [f"--{name} {shlex.quote(str(x))}" for name, x in given.items() if x is not None]
@@ -129,7 +129,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--runs", type=_at_least(1), metavar="N", help=f"make at least N runs (default: {_RUNS})")
     add("--faults", type=_some(FAULTS), metavar="A,B", help=f"of {', '.join(FAULTS)}")
     add("--workloads", type=_some(WORKLOADS), metavar="A,B", help=f"of {', '.join(WORKLOADS)}")
-    add("--report", type=_report_html.destination, metavar="FILE.html", help="also write a page")
+    add("--report", type=page.destination, metavar="FILE.html", help="also write a page")
     add("--check", type=Path, metavar="FILE", help="judge a kept history.json, and run nothing")
     add = parser.add_argument_group("with many hosts on PostgreSQL").add_argument
     add("--hosts", type=_at_least(1), metavar="N", help="kill, pause and cut off N daemons")

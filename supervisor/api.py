@@ -6,7 +6,7 @@ import os as _os
 import sys as _sys
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from actors._errors import RunCancelled, RunFailed, RunParked
+from actors._common.errors import RunCancelled, RunFailed, RunParked
 from supervisor._client import client as _client
 from supervisor._client.async_client import AsyncClient
 from supervisor._client.client import Client

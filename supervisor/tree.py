@@ -13,7 +13,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from actors._actor import Actor
+    from actors._api.actor import Actor
 
 __all__ = ["ActorChild", "Program", "Queue", "Schedule", "Supervisor"]
 

@@ -3,8 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from chaos import _postgres
-from tests.lab import Lab
+from chaos._common import postgres as _postgres
+from tests.support.sandbox import Sandbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -26,11 +26,13 @@ def pytest_pyfunc_call():
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch):
-    lab = Lab(tmp_path)
-    monkeypatch.setenv(lab.MARK, lab.env[lab.MARK])  # Marks what this process starts, too.
-    yield lab
-    lab.close()
+def sandbox(tmp_path, monkeypatch):
+    sandbox = Sandbox(tmp_path)
+    monkeypatch.setenv(
+        sandbox.MARK, sandbox.env[sandbox.MARK]
+    )  # Marks what this process starts, too.
+    yield sandbox
+    sandbox.close()
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +46,6 @@ def postgres():
 
 @pytest.fixture
 def database(postgres, tmp_path, monkeypatch):
-    """The URL of an empty database. Ask for it before `lab`, which copies the environment."""
+    """The URL of an empty database. Ask for it before `sandbox`, which copies the environment."""
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     return postgres.new_database()

@@ -19,16 +19,16 @@ BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', re.M | re.S)
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if ' title="' in page.read_text()], ids=lambda page: page.name
 )
-def test_the_examples_print_what_the_page_shows(lab, page):
-    env = {**lab.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+def test_the_examples_print_what_the_page_shows(sandbox, page):
+    env = {**sandbox.env, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     commands = 0
     for language, title, body in BLOCK.findall(page.read_text()):
         if title:
-            (lab.folder / title).write_text(body)
+            (sandbox.folder / title).write_text(body)
         for entry in re.split(r"^\$ ", body, flags=re.M)[1:] if language == "console" else ():
             command, *expected = entry.splitlines()
             done = subprocess.run(
-                command, shell=True, cwd=lab.folder, env=env, text=True, capture_output=True,
+                command, shell=True, cwd=sandbox.folder, env=env, text=True, capture_output=True,
                 stdin=subprocess.DEVNULL,
             )  # fmt: skip
             code = re.search(r"# exits (\d+)$", command)

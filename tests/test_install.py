@@ -13,7 +13,7 @@ import venv
 import zipfile
 from pathlib import Path
 
-from tests.lab import until
+from tests.support.sandbox import until
 
 ROOT = Path(__file__).parent.parent
 
@@ -49,8 +49,8 @@ def names(wheel):
         return {name for name in archive.namelist() if ".dist-info/" not in name}
 
 
-def test_the_wheel_and_supervisord_work_in_one_environment(lab):
-    env, wheels = lab.folder / "env", lab.folder / "wheels"
+def test_the_wheel_and_supervisord_work_in_one_environment(sandbox):
+    env, wheels = sandbox.folder / "env", sandbox.folder / "wheels"
     pip("wheel", "--no-deps", "--wheel-dir", wheels, ROOT, "supervisor")
     (ours,), (theirs,) = wheels.glob("perdure-*.whl"), wheels.glob("supervisor-*.whl")
     assert {name.split("/")[0] for name in names(ours)} == {"actors", "supervisor", "chaos"}
@@ -64,11 +64,11 @@ def test_the_wheel_and_supervisord_work_in_one_environment(lab):
     def start(program, *args):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(
-            [env / "bin" / program, *args], cwd=lab.folder, env=outside, **pipes
+            [env / "bin" / program, *args], cwd=sandbox.folder, env=outside, **pipes
         )
 
     def output(*command):
-        return lab.finish(start(*command)).stdout
+        return sandbox.finish(start(*command)).stdout
 
     where = (
         "import actors, chaos, supervisor as s; print(actors.__file__, chaos.__file__, s.__file__)"
@@ -79,13 +79,15 @@ def test_the_wheel_and_supervisord_work_in_one_environment(lab):
     chaos = output("python", "-m", "chaos", "--seed", "2", "--runs", "1", "--kills", "2", "--json")
     assert json.loads(chaos)["verdict"] == "pass"
 
-    (lab.folder / "supervisord.conf").write_text(SUPERVISORD_CONF)
+    (sandbox.folder / "supervisord.conf").write_text(SUPERVISORD_CONF)
     supervisord = start("supervisord", "--configuration", "supervisord.conf")
     try:
         until(
-            lambda: (lab.folder / "supervisord-ran-me").exists() or supervisord.poll() is not None
+            lambda: (
+                (sandbox.folder / "supervisord-ran-me").exists() or supervisord.poll() is not None
+            )
         )
     finally:
         supervisord.terminate()
-        lab.finish(supervisord)
-    assert (lab.folder / "supervisord-ran-me").exists()
+        sandbox.finish(supervisord)
+    assert (sandbox.folder / "supervisord-ran-me").exists()

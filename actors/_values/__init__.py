@@ -22,10 +22,9 @@ from typing import Any
 
 import msgspec
 
-from actors import _codec as codec
-from actors import _limits as limits
-from actors._errors import UsageError
-from actors._types import ITS_OWN, Unresolved, spell, unwrap
+from actors._common import codec, limits
+from actors._common.errors import UsageError
+from actors._common.types import ITS_OWN, Unresolved, spell, unwrap
 from actors._values import classes
 from actors._values.constraints import current as enforcement
 from actors._values.constraints import enforced

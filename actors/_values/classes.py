@@ -18,9 +18,9 @@ from uuid import UUID
 
 import msgspec
 
-from actors._handles import Child
-from actors._hash import sha256
-from actors._types import class_hints
+from actors._common.handles import Child
+from actors._common.hash import sha256
+from actors._common.types import class_hints
 
 # A library's class is known by name, since the app may not have imported the library.
 _KINDS_BY_NAME = {

@@ -15,7 +15,7 @@ from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
 
-from actors import _codec as codec
+from actors._common import codec
 from actors._values import classes
 
 _CONTAINERS = (list, tuple, set, frozenset, dict, collections.deque, collections.Counter,

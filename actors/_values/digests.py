@@ -16,9 +16,8 @@ from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from actors import _codec as codec
-from actors import _limits as limits
-from actors._errors import UsageError
+from actors._common import codec, limits
+from actors._common.errors import UsageError
 from actors._values import classes
 from actors._values.defaults import is_steady
 from actors._values.reading import Node, parse

@@ -22,8 +22,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from actors import _codec as codec
-from actors._types import ITS_OWN, Unresolved, class_hints, spell, substitute, unwrap
+from actors._common import codec
+from actors._common.types import ITS_OWN, Unresolved, class_hints, spell, substitute, unwrap
 from actors._values import building, classes, defaults
 from actors._values import constraints as constraining
 from actors._values.writing import Refusal

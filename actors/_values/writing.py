@@ -13,10 +13,9 @@ from uuid import UUID
 import msgspec
 from msgspec.msgpack import Ext
 
-from actors import _codec as codec
-from actors import _limits as limits
-from actors._errors import UsageError
-from actors._handles import Child
+from actors._common import codec, limits
+from actors._common.errors import UsageError
+from actors._common.handles import Child
 from actors._values import classes
 
 LEAVES = codec.SCALARS | {dt.date, dt.timedelta, UUID, Decimal, Child}

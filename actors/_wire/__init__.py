@@ -1,1 +1,1 @@
-"""Frames and messages that Perdure's processes exchange."""
+"""Frames, and the sockets that carry them between Perdure's processes."""

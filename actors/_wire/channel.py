@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from actors import _os
+from actors._common import linux
 from actors._wire.frames import BadFrame, Splitter, frame
 
 T = TypeVar("T")
@@ -84,7 +84,7 @@ class Channel(Generic[T]):
             self.buffered.clear()
             return messages
         try:
-            data, extra, _, _ = self.socket.recvmsg(_READ_BYTES, _FD_SPACE, _os.RECEIVE_FLAGS)
+            data, extra, _, _ = self.socket.recvmsg(_READ_BYTES, _FD_SPACE, linux.RECEIVE_FLAGS)
             for _, _, raw in extra:
                 self.fds.extend(array.array("i", raw))
             if not data:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from actors import _limits as limits
+from actors._common import limits
 
 _HEADER = 4
 

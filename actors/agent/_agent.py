@@ -11,12 +11,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from actors import _code
 from actors import _values as values
-from actors._actor import Actor
-from actors._errors import UsageError
-from actors._text import check_name
-from actors._tool import Tool
+from actors._api import targets
+from actors._api.actor import Actor
+from actors._api.tool import Tool
+from actors._common.errors import UsageError
+from actors._common.text import check_name
 from actors.agent import _content as content
 from actors.agent import _prices
 from actors.agent._mcp import MCPServer
@@ -86,8 +86,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         self._params = _check_params(params)
         if len({server.name for server in self._mcp}) < len(self._mcp):
             raise UsageError("two MCP servers have the same name")
-        if _code.loading:
-            _code.warm_ups.append(self._warm_up)
+        if targets.loading:
+            targets.warm_ups.append(self._warm_up)
 
     async def converse(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
         """Hold the conversation inside the calling run, whose budget this agent's becomes."""
@@ -98,15 +98,15 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     async def _as_run(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
         from actors.agent._loop import Loop
 
-        own = ctx._engine.run.actor == _code.locate(self)[0] if _code.spelling(self) else False
+        own = ctx._engine.run.actor == targets.locate(self)[0] if targets.spelling(self) else False
         result = await Loop(self, ctx, prompt, after, mailbox=own).run()
         return result if own else await self._kept(ctx, result)
 
     async def _kept(self, ctx: Context, result: AgentResult[T]) -> AgentResult[T]:
         """With the output as it was first parsed, since the calling run goes on to use it."""
-        from actors._runtime import validating
+        from actors._engine import validate_once
 
-        output = await validating.once(
+        output = await validate_once.once(
             ctx._engine, ctx._branch, f"{ctx._prefix}{ctx._position}.v.0", "output",
             validate=lambda: (result.output, self._output is not None),
             load=lambda data: values.load_whole(data, self._output_type),
@@ -140,7 +140,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     def _delegates(self) -> dict[str, Agent[Any]]:
         """The agents among its tools. Their names are known only once their modules have loaded."""
         named = {
-            re.sub(r"[^\w-]", "_", _code.locate(a)[0], flags=re.A)[:128]: a for a in self._agents
+            re.sub(r"[^\w-]", "_", targets.locate(a)[0], flags=re.A)[:128]: a for a in self._agents
         }
         if len(named.keys() - self._tools.keys()) < len(self._agents):
             raise UsageError("an agent among the tools has the name of another tool; give it name=")
@@ -164,8 +164,8 @@ def _warm_up() -> None:
     importlib.import_module("actors.agent._model").warm_up()
 
 
-if _code.loading:
-    _code.warm_ups.append(_warm_up)
+if targets.loading:
+    targets.warm_ups.append(_warm_up)
 
 
 def _binding_module() -> str:

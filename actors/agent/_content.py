@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from actors import _codec as codec
-from actors._journal.records import Event
+from actors._common import codec
+from actors._journal.core.events import Event
 
 Block = dict[str, Any]
 

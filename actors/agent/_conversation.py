@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from actors import _codec as codec
-from actors._journal.records import OUTCOMES, Event
+from actors._common import codec
+from actors._journal.core.events import OUTCOMES, Event
 from actors.agent import _content as content
 from actors.agent._content import Block
 from actors.agent._mcp import RemoteTool

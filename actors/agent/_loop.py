@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from actors import _codec as codec
+from actors._common import codec
+from actors._common.errors import UsageError
 from actors._context import Context
-from actors._errors import UsageError
-from actors._journal import metering
-from actors._journal.commands import Expect, Get, Poll
-from actors._journal.records import FINISHED, Event
-from actors._journal.rules import Refused
-from actors._runtime.talk import step_of
+from actors._engine.messages import step_of
+from actors._journal.core import budget
+from actors._journal.core.commands import Expect, Get, Poll
+from actors._journal.core.events import FINISHED, Event
+from actors._journal.core.rules import Refused
 from actors.agent import _content as content
 from actors.agent import _conversation as steps
 from actors.agent import _prices, _requests
@@ -71,7 +71,7 @@ class Loop:
             answer = await self._follow(turn) if turn and turn.kind == "checkpoint" else None
             if answer and not await self._has_more():
                 run = await self._engine.allowance.current(self._ctx._branch)
-                return AgentResult(answer[0], Usage(**metering.report(run)))
+                return AgentResult(answer[0], Usage(**budget.report(run)))
 
     async def _has_more(self) -> bool:
         """A message that came during the last reply keeps the conversation going."""

@@ -14,8 +14,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
-from actors._errors import PerdureError, UsageError
-from actors._text import check_name, one_line, suggest
+from actors._common.errors import PerdureError, UsageError
+from actors._common.text import check_name, one_line, suggest
 
 _NAME_CHARS = 64
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")

@@ -20,9 +20,9 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from actors import _limits as limits
-from actors._errors import OutcomeUnknown
-from actors._text import one_line
+from actors._common import limits
+from actors._common.errors import OutcomeUnknown
+from actors._common.text import one_line
 from actors.agent._mcp import Http, MCPServer, MCPToolError, RemoteTool, Stdio, Unreachable
 
 _PAGES = 100

@@ -19,7 +19,7 @@ import anthropic
 import httpx2
 import trio
 
-from actors._failure import sole
+from actors._common.failure import sole
 
 _CALL_S = 3600.0
 _LONGEST_WAIT_S = 86_400.0

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from actors._journal.metering import Quote
-from actors._journal.records import Meter
+from actors._journal.core.budget import Quote
+from actors._journal.core.events import Meter
 from actors.agent._values import Price
 
 _DEFAULT_WINDOW = 200_000

@@ -5,16 +5,15 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from actors import _codec as codec
-from actors import _crashpoints as crashpoints
+from actors._common import codec, crash_points
+from actors._common.failure import Failure
+from actors._common.text import storable
 from actors._context import Context
-from actors._failure import Failure
-from actors._journal.commands import Expect
-from actors._journal.metering import Quote
-from actors._journal.records import Event, info
-from actors._runtime import talk
-from actors._runtime.engine import Engine, failure_info
-from actors._text import storable
+from actors._engine import messages
+from actors._engine.engine import Engine, failure_info
+from actors._journal.core.budget import Quote
+from actors._journal.core.commands import Expect
+from actors._journal.core.events import Event, info
 from actors.agent._content import Block
 from actors.agent._conversation import TURN
 from actors.agent._prices import Tariff
@@ -48,7 +47,7 @@ async def perform(ctx: Context, key: str, name: str, request: Request) -> None:
     while True:
         await engine.turns.wait_open(branch)
         with engine.flight(protected=True):
-            if crashpoints.ARMED:
+            if crash_points.ARMED:
                 reach("actor.before_intent")
             quote = request.quote()
             granted = await engine.allowance.reserve(branch, key, name, quote, request.after_mail)
@@ -57,12 +56,12 @@ async def perform(ctx: Context, key: str, name: str, request: Request) -> None:
                 return
             if isinstance(granted, str):
                 continue
-            if crashpoints.ARMED:
+            if crash_points.ARMED:
                 reach("actor.before_tool")
             engine.notify("started", request.body["model"], key)
             on_text = functools.partial(engine.notify, "text") if name == TURN else lambda _: None
             answer = await _model.call(request.body | {"max_tokens": granted}, on_text)
-            if crashpoints.ARMED:
+            if crash_points.ARMED:
                 reach("actor.after_tool")
         if isinstance(answer, _model.Trouble):
             details = failure_info(
@@ -78,7 +77,7 @@ async def perform(ctx: Context, key: str, name: str, request: Request) -> None:
 
 
 def take_mail(engine: Engine, key: str, name: str) -> None:
-    talk.Poller(engine, Expect(talk.step_of(engine, key, name), "message")).begin(0)
+    messages.Poller(engine, Expect(messages.step_of(engine, key, name), "message")).begin(0)
 
 
 def _reply_event(key: str, name: str, request: Request, message: Block, granted: int) -> Event:

@@ -10,9 +10,9 @@ import anthropic
 import docstring_parser
 import pydantic
 
-from actors._errors import UsageError
-from actors._tool import Tool
-from actors._types import hints, is_field, spell
+from actors._api.tool import Tool
+from actors._common.errors import UsageError
+from actors._common.types import hints, is_field, spell
 from actors.agent._content import Block
 
 

@@ -6,15 +6,15 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any
 
-from actors._errors import UsageError
-from actors._journal.commands import Expect
-from actors._journal.records import Event
-from actors._runtime import branching, talk
-from actors._runtime.call import Call
-from actors._runtime.engine import Engine
-from actors._runtime.turns import Branch
-from actors._text import one_line, suggest
-from actors._tool import Tool, tool
+from actors._api.tool import Tool, tool
+from actors._common.errors import UsageError
+from actors._common.text import one_line, suggest
+from actors._engine import messages, parallel
+from actors._engine.branches import Branch
+from actors._engine.engine import Engine
+from actors._engine.tool_call import Call
+from actors._journal.core.commands import Expect
+from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import Setup
 from actors.agent._mcp import MCPServer, RemoteTool, offer
@@ -76,7 +76,7 @@ class Toolbox:
         if len(calls) == 1:
             return [await one(0, branch)]
         bodies = [functools.partial(one, index) for index in range(len(calls))]
-        return await branching.gather(self._engine, branch, bodies)
+        return await parallel.gather(self._engine, branch, bodies)
 
     async def _delegate(self, branch: Branch, key: str, call: Block) -> bool:
         """If the call is a sound one of an agent, run that as a child, on this run's budget."""
@@ -88,12 +88,12 @@ class Toolbox:
         ):
             return False
         try:
-            child = talk.child_of(engine, key, agent, call["input"], None, {})
+            child = messages.child_of(engine, key, agent, call["input"], None, {})
         except UsageError:
             return False
         await engine.turns.wait_open(branch)
-        step = talk.step_of(engine, key, call["name"])
-        talk.Poller(engine, Expect(step, "end", child.origin.id), child).begin(math.inf)
+        step = messages.step_of(engine, key, call["name"])
+        messages.Poller(engine, Expect(step, "end", child.origin.id), child).begin(math.inf)
         engine.notify("started", call["name"], key)
         return True
 

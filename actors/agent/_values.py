@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Generic, TypeVar
 
-from actors._caps import caps_of
-from actors._errors import UsageError
+from actors._common.errors import UsageError
+from actors._common.units import caps_of
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from actors._journal.approvals import still_open
+from actors._journal.handlers.approvals import still_open
 from supervisor._cli import io
-from supervisor._client import views
 from supervisor._client.client import Client
+from supervisor._views import shapes
 
 
 def ask_in_place(client: Client, id: str) -> bool:
@@ -15,7 +15,7 @@ def ask_in_place(client: Client, id: str) -> bool:
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     with client._reader.reading_run(id) as (store, run):
-        calls = views.calls(store, run, still_open(store, run))
+        calls = shapes.calls(store, run, still_open(store, run))
     for call in calls:
         io.say(io.spell_call(call))
         answer = _prompt("approve? [y]es, [n]o, or Enter to leave it parked: ").lower()

@@ -9,7 +9,7 @@ from typing import Any
 
 import argcomplete
 
-from actors._errors import PerdureError
+from actors._common.errors import PerdureError
 
 _IDS = 200
 
@@ -26,7 +26,7 @@ def complete(parser: ArgumentParser) -> None:
         if action.dest == "id" and not action.option_strings:
             return _ids(prefix, parsed_args)
         if action.dest == "status":
-            from actors._journal.records import Status
+            from actors._journal.core.events import Status
 
             return list(typing.get_args(Status))
         return list(files(prefix=prefix))
@@ -35,8 +35,8 @@ def complete(parser: ArgumentParser) -> None:
 
 
 def _ids(prefix: str, given: Namespace) -> list[str]:
-    from actors._journal import address
-    from supervisor._client.reader import Reader
+    from actors._journal.stores import address
+    from supervisor._views.reader import Reader
 
     with contextlib.suppress(PerdureError):
         if (place := address.parse(getattr(given, "store", None))) and place.exists():

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 
-from actors._errors import UsageError
-from actors._journal import address
+from actors._common.errors import UsageError
+from actors._journal.stores import address
 from supervisor._cli import io
-from supervisor._client import control
+from supervisor._control import stop_reload
 
 
 def serve(arguments: Namespace) -> int:
-    from supervisor._server.serve import serve
+    from supervisor._main.serve import serve
 
     named = arguments.config is not None
     path = os.path.abspath(arguments.config if named else "perdure.toml")
@@ -24,14 +24,14 @@ def serve(arguments: Namespace) -> int:
 
 def stop(arguments: Namespace) -> None:
     store = _address(arguments)
-    if not (stopped := control.stop(store)):
+    if not (stopped := stop_reload.stop(store)):
         io.say(f"no daemon is serving {store.name}")
     if arguments.json:
         io.print_json({"stopped": stopped})
 
 
 def reload(arguments: Namespace) -> None:
-    control.reload(_address(arguments))
+    stop_reload.reload(_address(arguments))
     if arguments.json:
         io.print_json({"reloaded": True})
 

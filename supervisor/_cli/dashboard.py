@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib.util
 from argparse import Namespace
 
-from actors._errors import UsageError
-from actors._journal import address
-from actors._text import check_name
+from actors._common.errors import UsageError
+from actors._common.text import check_name
+from actors._journal.stores import address
 from supervisor._cli import io
 
 

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from actors import _codec as codec
-from actors._errors import UsageError
-from actors._text import inert, one_line
+from actors._common import codec
+from actors._common.errors import UsageError
+from actors._common.text import inert, one_line
 from actors._values import parse_number
 
 

@@ -10,9 +10,9 @@ import sys
 from types import ModuleType
 from typing import NoReturn
 
-from actors import _databases
-from actors._errors import PerdureError, RunCancelled, RunFailed, RunParked
-from actors._text import inert
+from actors._common import passwords
+from actors._common.errors import PerdureError, RunCancelled, RunFailed, RunParked
+from actors._common.text import inert
 from supervisor._cli import parser
 
 _EXIT_CODES: dict[type, int] = {RunFailed: 1, RunParked: 3, RunCancelled: 4}
@@ -29,7 +29,7 @@ def _load(module: str) -> ModuleType:
 
 
 def main() -> NoReturn:
-    _databases.hide_from_title()
+    passwords.hide_from_title()
     commands = parser.build()
     if "_ARGCOMPLETE" in os.environ:
         _load("completion").complete(commands)

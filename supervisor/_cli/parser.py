@@ -6,7 +6,7 @@ import argparse
 import functools
 from typing import TYPE_CHECKING
 
-from actors._caps import parse_duration
+from actors._common.units import parse_duration
 
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -79,8 +79,8 @@ def port(text: str) -> int:
 
 
 def _running(commands: Commands) -> None:
-    run = add(commands, "run", "running:run", "start, attach to or resume a run; print its result")
-    start = add(commands, "start", "running:start", "record a run durably; print its id")
+    run = add(commands, "run", "run:run", "start, attach to or resume a run; print its result")
+    start = add(commands, "start", "run:start", "record a run durably; print its id")
     for command in (run, start):
         option = command.add_argument
         option("target", metavar="TARGET", help=_TARGET)
@@ -93,12 +93,12 @@ def _running(commands: Commands) -> None:
             "--deadline", type=duration, metavar="TIME", help="fail it this long after its start"
         )
 
-    wait = add(commands, "wait", "running:wait", "wait for a run; print its result", id=True)
+    wait = add(commands, "wait", "run:wait", "wait for a run; print its result", id=True)
     wait.add_argument(
         "--timeout", type=duration, metavar="TIME", help="then give up, with exit 124"
     )
 
-    resume = add(commands, "resume", "running:resume", "let a run go on; print its result", id=True)
+    resume = add(commands, "resume", "run:resume", "let a run go on; print its result", id=True)
     resume.add_argument("--target", help=f"where its code is now: {_TARGET}")
     resume.add_argument("--max-tokens", type=positive, metavar="N", help="a new cap, in all")
     resume.add_argument("--max-cost-usd", type=float, metavar="USD", help="a new cap, in all")
@@ -118,19 +118,19 @@ def _running(commands: Commands) -> None:
 
 
 def _steering(commands: Commands) -> None:
-    add(commands, "cancel", "steering:cancel", "cancel a run", id=True)
+    add(commands, "cancel", "operator:cancel", "cancel a run", id=True)
 
-    send = add(commands, "send", "steering:send", "put a message in a run's mailbox", id=True)
+    send = add(commands, "send", "operator:send", "put a message in a run's mailbox", id=True)
     send.add_argument("message", metavar="JSON|@FILE")
     send.add_argument("--key", help="a second send with the same key does nothing")
 
-    approve = add(commands, "approve", "steering:approve", "allow a call that waits", id=True)
-    deny = add(commands, "deny", "steering:deny", "refuse a call that waits", id=True)
+    approve = add(commands, "approve", "operator:approve", "allow a call that waits", id=True)
+    deny = add(commands, "deny", "operator:deny", "refuse a call that waits", id=True)
     deny.add_argument("--reason", help="what the actor or the model is told")
     for command in (approve, deny):
         command.add_argument("--step", help="which step, if several wait")
 
-    resolve = add(commands, "resolve", "steering:resolve", "settle a call in doubt", id=True)
+    resolve = add(commands, "resolve", "operator:resolve", "settle a call in doubt", id=True)
     answer = resolve.add_mutually_exclusive_group(required=True)
     answer.add_argument("--done", metavar="JSON", help="it took effect, with this result")
     answer.add_argument("--retry", action="store_true", help="it did not; run it again")
@@ -150,40 +150,40 @@ def _daemon(commands: Commands) -> None:
 
 
 def _inspecting(commands: Commands) -> None:
-    runs = add(commands, "list", "listing:list_runs", "list runs")
+    runs = add(commands, "list", "list_runs:list_runs", "list runs")
     runs.add_argument("--limit", type=positive, help="the newest N (default: 50; with --json, all)")
     runs.add_argument("--all-users", action="store_true", help="in every namespace")
     runs.add_argument("--status", type=words, metavar="S,S", help="such as parked or failed")
     runs.add_argument("--actor", metavar="NAME", help="of this actor")
     runs.add_argument("--since", type=duration, metavar="TIME", help="started within, such as 2h")
     runs.add_argument("--older-than", type=duration, metavar="TIME", help="started before that")
-    add(commands, "show", "inspecting:show", "say where a run is, and why", id=True)
-    log = add(commands, "log", "inspecting:log", "print a run's events", id=True)
+    add(commands, "show", "show:show", "say where a run is, and why", id=True)
+    log = add(commands, "log", "show:log", "print a run's events", id=True)
     log.add_argument("--follow", "-f", action="store_true", help="until it finishes or parks")
-    add(commands, "checkpoints", "inspecting:checkpoints", "list a run's checkpoints", id=True)
-    add(commands, "ps", "inspecting:ps", "list the store's processes")
-    add(commands, "verify", "inspecting:verify", "check the store and every run's log")
+    add(commands, "checkpoints", "show:checkpoints", "list a run's checkpoints", id=True)
+    add(commands, "ps", "show:ps", "list the store's processes")
+    add(commands, "verify", "show:verify", "check the store and every run's log")
 
 
 def _operating(commands: Commands) -> None:
     page = add(commands, "dashboard", "dashboard:dashboard", "serve the dashboard on loopback")
     page.add_argument("--port", type=port, metavar="N", help="0 takes any that is free")
 
-    fork = add(commands, "fork", "timetravel:fork", "start a new run from a run's past", id=True)
+    fork = add(commands, "fork", "fork_check:fork", "start a new run from a run's past", id=True)
     fork.add_argument("--at", type=positive, required=True, metavar="SEQ", help="as in the log")
     fork.add_argument("--id", dest="new_id", metavar="NEW", help="its id (default: a new one)")
-    check = add(commands, "check", "timetravel:check", "replay unfinished runs on today's code")
+    check = add(commands, "check", "fork_check:check", "replay unfinished runs on today's code")
     for command in (fork, check):
         command.add_argument("--target", help=f"use this code instead: {_TARGET}")
 
-    backup = add(commands, "backup", "care:backup", "copy the store, even while it is in use")
+    backup = add(commands, "backup", "store:backup", "copy the store, even while it is in use")
     backup.add_argument("file", metavar="FILE")
 
-    migrate = add(commands, "migrate", "care:migrate", "move a stopped store into a new one")
+    migrate = add(commands, "migrate", "store:migrate", "move a stopped store into a new one")
     migrate.add_argument("source", metavar="SOURCE", help="a path or a URL; it is only read")
     migrate.add_argument("destination", metavar="DESTINATION", help="it must hold no runs")
 
-    option = add(commands, "prune", "care:prune", "delete finished runs").add_argument
+    option = add(commands, "prune", "store:prune", "delete finished runs").add_argument
     option("--older-than", type=age, required=True, metavar="TIME", help="since they ended")
     option("--status", type=words, metavar="S,S", help="of completed, failed, cancelled")
     option("--dry-run", action="store_true", help="only say what would go")

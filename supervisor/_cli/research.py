@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from actors._errors import UsageError
-from actors._journal import address
+from actors._common.errors import UsageError
+from actors._journal.stores import address
 from actors.research import _agent, _sources, _tools
 from supervisor._cli import io
-from supervisor._cli.running import attend
+from supervisor._cli.run import attend
 from supervisor._client.client import Client
+from supervisor._client.commands import Verb
 from supervisor._client.progress import Progress
-from supervisor._client.verbs import Verb
 
 if TYPE_CHECKING:
-    from actors._actor import Actor
+    from actors._api.actor import Actor
 
 _SETTINGS = ("topic", "source", "allow_private")
 _CAPS = ("max_tokens", "max_cost_usd")

@@ -1,1 +1,1 @@
-"""What runs in a client: reaching a supervisor, and reading a store."""
+"""The Python clients, and the commands that they send to a supervisor."""

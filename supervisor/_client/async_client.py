@@ -9,15 +9,16 @@ from collections.abc import AsyncIterator, Generator, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
-from actors._submission import RunOptions
-from supervisor._client import forking, loops, resolving, views
+from actors._api.submission import RunOptions
+from supervisor._client import event_loops, fork, resolving
 from supervisor._client.client import Client, Input, StoreName
-from supervisor._client.filters import Choice
-from supervisor._client.reader import Tail
-from supervisor._client.verbs import MISSING, Verb
+from supervisor._client.commands import MISSING, Verb
+from supervisor._views import shapes
+from supervisor._views.filters import Choice
+from supervisor._views.reader import Tail
 
 if TYPE_CHECKING:
-    from actors._actor import Actor
+    from actors._api.actor import Actor
 
 R = TypeVar("R")
 
@@ -43,7 +44,7 @@ class AsyncClient:
 
     async def aclose(self) -> None:
         """Without a daemon, runs that only this client waited for drain, and stay resumable."""
-        await loops.to_the_end(self._client.close)
+        await event_loops.to_the_end(self._client.close)
 
     @overload
     async def run(
@@ -139,15 +140,15 @@ class AsyncClient:
         target: Actor[Any] | str | None = None,
     ) -> dict[str, Any]:
         """Record a new run whose history is that of ``id`` up to the event ``at``."""
-        made = await loops.to_the_end(lambda: self._client._fork(id, at, new_id, target))
-        return forking.warned(made)
+        made = await event_loops.to_the_end(lambda: self._client._fork(id, at, new_id, target))
+        return fork.warned(made)
 
     async def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
         """Replay every unfinished run against the code on disk. No tool runs."""
-        return await loops.to_the_end(lambda: self._client.check(target=target))
+        return await event_loops.to_the_end(lambda: self._client.check(target=target))
 
     async def backup(self, file: str | os.PathLike[str]) -> dict[str, Any]:
-        return await loops.to_the_end(lambda: self._client.backup(file))
+        return await event_loops.to_the_end(lambda: self._client.backup(file))
 
     async def prune(
         self,
@@ -158,7 +159,7 @@ class AsyncClient:
         all_users: bool = False,
     ) -> dict[str, Any]:
         """Delete the runs that ended that long ago, and that no other run needs."""
-        return await loops.to_the_end(
+        return await event_loops.to_the_end(
             lambda: self._client.prune(
                 older_than=older_than, status=status, dry_run=dry_run, all_users=all_users
             )
@@ -166,48 +167,48 @@ class AsyncClient:
 
     async def stop(self) -> bool:
         """Drain the daemon and wait until it has exited. Returns whether there was one."""
-        return await loops.to_the_end(self._client.stop)
+        return await event_loops.to_the_end(self._client.stop)
 
     async def reload(self) -> None:
         """Have the daemon take up new code and configuration. It refuses a bad configuration."""
-        await loops.to_the_end(self._client.reload)
+        await event_loops.to_the_end(self._client.reload)
 
     async def show(self, id: str) -> dict[str, Any]:
-        return await loops.in_pool(lambda: self._client.show(id))
+        return await event_loops.in_pool(lambda: self._client.show(id))
 
     async def list(
         self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[Choice]
     ) -> builtins.list[dict[str, Any]]:
         """The runs, or the newest ``limit`` of them, oldest first."""
-        return await loops.in_pool(
+        return await event_loops.in_pool(
             lambda: self._client.list(limit=limit, all_users=all_users, **choice)
         )
 
     async def log(self, id: str) -> builtins.list[dict[str, Any]]:
-        return await loops.in_pool(lambda: self._client.log(id))
+        return await event_loops.in_pool(lambda: self._client.log(id))
 
     async def follow(self, id: str) -> AsyncIterator[dict[str, Any]]:
         """The run's events, past and future, until it finishes or parks."""
         tail = Tail(self._client._reader, id, follow=True)
         try:
             while True:
-                page, pause_s = await loops.in_pool(tail.advance)
+                page, pause_s = await event_loops.in_pool(tail.advance)
                 for event in page:
-                    yield views.event(event)
+                    yield shapes.event(event)
                 if pause_s is None:
                     return
-                await loops.sleep(pause_s)
+                await event_loops.sleep(pause_s)
         finally:
             tail.close()
 
     async def checkpoints(self, id: str) -> builtins.list[dict[str, Any]]:
-        return await loops.in_pool(lambda: self._client.checkpoints(id))
+        return await event_loops.in_pool(lambda: self._client.checkpoints(id))
 
     async def ps(self) -> builtins.list[dict[str, Any]]:
-        return await loops.in_pool(self._client.ps)
+        return await event_loops.in_pool(self._client.ps)
 
     async def verify(self) -> dict[str, Any]:
-        return await loops.in_pool(self._client.verify)
+        return await event_loops.in_pool(self._client.verify)
 
     async def _drive(self, verb: Verb[R], timeout_s: float | None = None) -> R:
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
@@ -220,6 +221,6 @@ class AsyncClient:
                 return result
             left_s = deadline and max(deadline - time.monotonic(), 0)
             try:
-                answer = await loops.result_of(self._client._ask(question), left_s)
+                answer = await event_loops.result_of(self._client._ask(question), left_s)
             except TimeoutError:
                 raise TimeoutError(f"the run has not finished after {timeout_s:g} s") from None

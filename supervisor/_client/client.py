@@ -16,21 +16,23 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
-from actors import _code
-from actors._errors import UsageError
-from actors._journal import address
-from actors._submission import RunOptions
-from actors._text import check_name
-from supervisor import _protocol as p
-from supervisor._client import care, checking, control, forking, resolving, views
-from supervisor._client.dial import Dialer
-from supervisor._client.filters import Choice, filter_of
-from supervisor._client.reader import Reader
+from actors._api import targets
+from actors._api.submission import RunOptions
+from actors._common.errors import UsageError
+from actors._common.text import check_name
+from actors._journal.stores import address
+from supervisor._client import backup_prune, check, fork, resolving
+from supervisor._client.commands import MISSING, Verb, Verbs
 from supervisor._client.session import OnNotice, Session
-from supervisor._client.verbs import MISSING, Verb, Verbs
+from supervisor._control import protocol as p
+from supervisor._control import stop_reload
+from supervisor._control.connect import Dialer
+from supervisor._views import shapes
+from supervisor._views.filters import Choice, filter_of
+from supervisor._views.reader import Reader
 
 if TYPE_CHECKING:
-    from actors._actor import Actor
+    from actors._api.actor import Actor
 
 R = TypeVar("R")
 StoreName = str | os.PathLike[str] | None
@@ -162,19 +164,19 @@ class Client:
         target: Actor[Any] | str | None = None,
     ) -> dict[str, Any]:
         """Record a new run whose history is that of ``id`` up to the event ``at``."""
-        return forking.warned(self._fork(id, at, new_id, target))
+        return fork.warned(self._fork(id, at, new_id, target))
 
     def _fork(
         self, id: str, at: int, new_id: str | None, target: Actor[Any] | str | None
     ) -> dict[str, Any]:
-        return self._drive(forking.fork(self._verbs, self._reader, id, at, new_id, target))
+        return self._drive(fork.fork(self._verbs, self._reader, id, at, new_id, target))
 
     def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
         """Replay every unfinished run against the code on disk. No tool runs."""
-        return checking.check(self._reader, target)
+        return check.check(self._reader, target)
 
     def backup(self, file: str | os.PathLike[str]) -> dict[str, Any]:
-        return care.backup(self._reader, file)
+        return backup_prune.backup(self._reader, file)
 
     def prune(
         self,
@@ -185,15 +187,15 @@ class Client:
         all_users: bool = False,
     ) -> dict[str, Any]:
         """Delete the runs that ended that long ago, and that no other run needs."""
-        return self._drive(care.prune(self._reader, older_than, status, dry_run, all_users))
+        return self._drive(backup_prune.prune(self._reader, older_than, status, dry_run, all_users))
 
     def stop(self) -> bool:
         """Drain the daemon and wait until it has exited. Returns whether there was one."""
-        return control.stop(self._address)
+        return stop_reload.stop(self._address)
 
     def reload(self) -> None:
         """Have the daemon take up new code and configuration. It refuses a bad configuration."""
-        control.reload(self._address)
+        stop_reload.reload(self._address)
 
     def show(self, id: str) -> dict[str, Any]:
         return self._reader.show(id)
@@ -206,14 +208,14 @@ class Client:
         return [*itertools.islice(newest, limit)][::-1]
 
     def log(self, id: str) -> builtins.list[dict[str, Any]]:
-        return [views.event(event) for event in self._reader.events(id)]
+        return [shapes.event(event) for event in self._reader.events(id)]
 
     def follow(self, id: str) -> Iterator[dict[str, Any]]:
         """The run's events, past and future, until it finishes or parks."""
-        return (views.event(event) for event in self._reader.events(id, follow=True))
+        return (shapes.event(event) for event in self._reader.events(id, follow=True))
 
     def checkpoints(self, id: str) -> builtins.list[dict[str, Any]]:
-        return [views.checkpoint(event) for event in self._reader.events(id, kind="checkpoint")]
+        return [shapes.checkpoint(event) for event in self._reader.events(id, kind="checkpoint")]
 
     def ps(self) -> builtins.list[dict[str, Any]]:
         return self._reader.ps()
@@ -222,7 +224,7 @@ class Client:
         return self._reader.verify()
 
     def _ask(self, question: p.Question, on_notice: OnNotice | None = None) -> Future[p.Answer]:
-        if _code.loading:
+        if targets.loading:
             raise UsageError(
                 "a run was started while the app was being imported; "
                 'put that call under if __name__ == "__main__":'

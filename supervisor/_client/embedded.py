@@ -14,21 +14,22 @@ from collections.abc import AsyncIterator, Mapping
 
 import trio
 
-from actors import _databases
-from actors import _limits as limits
-from actors._errors import PerdureError, StoreError
-from actors._journal.address import Address
-from actors._journal.rules import backoff_s
+from actors._common import limits, passwords
+from actors._common.errors import PerdureError, StoreError
+from actors._journal.core.rules import backoff_s
+from actors._journal.stores.address import Address
 from actors._wire.channel import Channel
 from actors._wire.link import Link
-from supervisor import _config, _launch, tree
+from supervisor import tree
 from supervisor._client.async_client import AsyncClient
 from supervisor._client.client import StoreName
-from supervisor._client.dial import Dialer, open_log
 from supervisor._client.session import Session
-from supervisor._protocol import Report
-from supervisor._server.exits import describe_exit, end_child
-from supervisor._server.guest import Terms
+from supervisor._config import settings as _config
+from supervisor._control import launch
+from supervisor._control.connect import Dialer, open_log
+from supervisor._control.exits import describe_exit, end_child
+from supervisor._control.protocol import Report
+from supervisor._main.embedded import Terms
 
 _STEADY_S = 5.0
 _STOPPING_S = 3600.0  # A backstop: the supervisor bounds its own drain.
@@ -88,7 +89,7 @@ class _Host:
         self._terms = terms
         self._dialer = dialer
         self._address = Address(terms.store)
-        self._environment = _databases.environment() or dict(os.environ)
+        self._environment = passwords.environment() or dict(os.environ)
         self._started = False
 
     async def keep(self, task_status: trio.TaskStatus[None]) -> None:
@@ -132,8 +133,8 @@ class _Host:
         ours, theirs = socket.socketpair()
         with ours, theirs, contextlib.ExitStack() as stack:
             log = open_log(self._address, stack)
-            process = _launch.python(
-                "supervisor._server.guest", theirs.fileno(), fds=[theirs.fileno()],
+            process = launch.python(
+                "supervisor._main.embedded", theirs.fileno(), fds=[theirs.fileno()],
                 env=self._environment, stdout=log, stderr=log, cwd="/", start_new_session=True,
             )  # fmt: skip
             return process, Link(Channel(ours.detach(), Report))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Self
 
-from actors._text import inert, one_line
-from actors._wire.messages import Notice
+from actors._common.text import inert, one_line
+from actors._protocol.messages import Notice
 
 if TYPE_CHECKING:
     from rich.live import Live

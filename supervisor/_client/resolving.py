@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from actors import _codec as codec
 from actors import _values as values
-from actors._errors import UsageError
-from actors._journal import commands as c
-from actors._text import check_name
-from supervisor._client.verbs import MISSING, Verb, _ask
+from actors._common import codec
+from actors._common.errors import UsageError
+from actors._common.text import check_name
+from actors._journal.core import commands as c
+from supervisor._client.commands import MISSING, Verb, _ask
 
 
 def resolve(

@@ -16,14 +16,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import NamedTuple
 
-from actors._errors import StoreError, UsageError
-from actors._journal.commands import Submit
-from actors._journal.records import App
-from actors._journal.rules import backoff_s
+from actors._common.errors import StoreError, UsageError
+from actors._journal.core.commands import Submit
+from actors._journal.core.events import App
+from actors._journal.core.rules import backoff_s
+from actors._protocol.messages import Notice
 from actors._wire.channel import Channel, Closed
-from actors._wire.messages import Notice
-from supervisor import _protocol as p
-from supervisor._client.dial import Dialer
+from supervisor._control import protocol as p
+from supervisor._control.connect import Dialer
 
 OnNotice = Callable[[Notice], None]
 

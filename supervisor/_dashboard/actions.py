@@ -10,16 +10,17 @@ from typing import Literal
 
 import msgspec
 
-from actors._caps import CAPS, caps_of
-from actors._errors import StoreError, UsageError
-from actors._journal import commands as c
-from actors._journal.address import Address
-from supervisor import _protocol as p
-from supervisor._client import forking, resolving
+from actors._common.errors import StoreError, UsageError
+from actors._common.units import CAPS, caps_of
+from actors._journal.core import commands as c
+from actors._journal.stores.address import Address
+from supervisor._client import fork as forking
+from supervisor._client import resolving
 from supervisor._client.client import Client
-from supervisor._client.verbs import MISSING, Verb
-from supervisor._client.views import View
+from supervisor._client.commands import MISSING, Verb
+from supervisor._control import protocol as p
 from supervisor._dashboard.queries import Seq
+from supervisor._views.shapes import View
 
 _ANSWER_S = 150.0
 _WAITS = 64

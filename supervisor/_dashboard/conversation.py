@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 
-from actors._journal.address import Address
-from actors._journal.records import Event
+from actors._journal.core.events import Event
+from actors._journal.stores.address import Address
 from actors.agent._content import Block
 from actors.agent._conversation import TURN, Conversation, Setup, last_conversation
-from supervisor._client.reader import Reader
-from supervisor._client.views import View
 from supervisor._dashboard import text
 from supervisor._dashboard.queries import Place
+from supervisor._views.reader import Reader
+from supervisor._views.shapes import View
 
 _MESSAGES = 40
 _EVENTS = 50_000

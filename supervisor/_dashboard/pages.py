@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import time
 
-from actors._caps import CAPS, parse_duration
-from actors._journal import approvals, metering
-from actors._journal.address import Address
-from actors._journal.records import Run
-from actors._journal.rules import error_of
-from actors._journal.shared import SharedStore
-from actors._journal.store import Filter, Store
-from supervisor._client import forking, views
-from supervisor._client.reader import Reader
-from supervisor._client.views import View
+from actors._common.units import CAPS, parse_duration
+from actors._journal.core import budget
+from actors._journal.core.events import Run
+from actors._journal.core.rules import error_of
+from actors._journal.handlers import approvals
+from actors._journal.stores.address import Address
+from actors._journal.stores.shared import SharedStore
+from actors._journal.stores.store import Filter, Store
+from supervisor._client import fork
 from supervisor._dashboard import text
 from supervisor._dashboard.queries import Listing, Place
+from supervisor._views import shapes
+from supervisor._views.reader import Reader
+from supervisor._views.shapes import View
 
 _RUNS = 50
 _CARDS = 20
@@ -40,7 +42,7 @@ def counts(address: Address, query: Listing) -> View:
 
 def _users_of_orphans(store: Store) -> list[str]:
     """One for each run that is stored as running, and whose supervisor or host is gone."""
-    users = [run.user for run in store.held() if views.status_of(store, run) != run.status]
+    users = [run.user for run in store.held() if shapes.status_of(store, run) != run.status]
     if isinstance(store, SharedStore):
         sql = "SELECT tenant FROM runs WHERE status = 'running' AND holder <> ALL(?)"
         users += [user for (user,) in store.execute(sql, [[store.host, *store.leases()]])]
@@ -80,7 +82,7 @@ def run(address: Address, place: Place) -> View:
     view = reader.show(place.id)
     with reader.reading_run(place.id) as (store, found):
         card, spent = _card(store, found), _spent(store, found)
-        source = views.source_of(store, found)
+        source = shapes.source_of(store, found)
     kept = ("why", "next", "crashes", "stalled", "target", "traceback", "output", "events", "queue")
     return {key: view[key] for key in (*kept, "blocked_by", "wake_at", "pid", "host")} | {
         "card": card,
@@ -95,7 +97,7 @@ def run(address: Address, place: Place) -> View:
 
 
 def repeats(address: Address, place: Place) -> View:
-    found = forking.repeats(Reader(address, place.user), place.id, place.at)
+    found = fork.repeats(Reader(address, place.user), place.id, place.at)
     shown = [
         each | {"arguments": text.spell(each["arguments"], text.BRIEF)} for each in found[:200]
     ]
@@ -112,11 +114,11 @@ def _row(store: Store, run: Run) -> View:
         "id": run.id,
         "user": run.user,
         "actor": run.actor,
-        "status": views.status_of(store, run),
+        "status": shapes.status_of(store, run),
         "reason": run.reason,
         "attempt": run.attempt,
-        "parent": views.parent_of(store, run) or "",
-        "usage": metering.report(run),
+        "parent": shapes.parent_of(store, run) or "",
+        "usage": budget.report(run),
         "budget": run.caps,
         "created": run.created,
         "updated": run.updated,
@@ -159,7 +161,7 @@ def _last_success(store: Store, run: Run) -> int:
 
 def _spent(store: Store, run: Run) -> View:
     """By the name of the cap that each amount counts against."""
-    usage = metering.report(run)
-    live_s = time.time() - run.running_since if views.status_of(store, run) == "running" else 0
+    usage = budget.report(run)
+    live_s = time.time() - run.running_since if shapes.status_of(store, run) == "running" else 0
     amounts = (usage["tokens"], usage["cost_usd"], round(run.running_s + live_s, 1))
     return dict(zip(CAPS, amounts, strict=True))

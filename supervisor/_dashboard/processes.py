@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import psutil
 
-from actors._journal.address import Address
-from supervisor._client.reader import Reader
-from supervisor._client.views import View
+from actors._journal.stores.address import Address
+from supervisor._views.reader import Reader
+from supervisor._views.shapes import View
 
 _ROWS = 2000
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from actors._journal.records import Status
+from actors._journal.core.events import Status
 
 Seq = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 

@@ -14,14 +14,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from actors import _limits as limits
-from actors._errors import PerdureError, UsageError
-from actors._journal.address import Address
-from actors._text import inert
-from supervisor._client.views import View
+from actors._common import limits
+from actors._common.errors import PerdureError, UsageError
+from actors._common.text import inert
+from actors._journal.stores.address import Address
 from supervisor._dashboard import conversation, pages, processes, timeline
 from supervisor._dashboard.actions import Action, Desk
 from supervisor._dashboard.queries import Listing, Place
+from supervisor._views.shapes import View
 
 _BODY_BYTES = limits.MIB
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}

@@ -13,8 +13,8 @@ from typing import Any
 from hypercorn.asyncio import serve as run_hypercorn
 from hypercorn.config import Config
 
-from actors._errors import UsageError
-from actors._journal.address import Address
+from actors._common.errors import UsageError
+from actors._journal.stores.address import Address
 from supervisor._dashboard import routes
 from supervisor._dashboard.actions import Desk
 from supervisor._dashboard.guard import Guard

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from supervisor._client import views
+from supervisor._views import shapes
 
 BRIEF = 4000
 FULL = 100_000
@@ -25,4 +25,4 @@ def spell(value: object, limit: int) -> str:
 def stored(data: bytes | None, limit: int) -> str:
     if data and len(data) > 10 * FULL:
         return f"[a value of {len(data):,} bytes; 'perdure log --json' has it]"
-    return "" if data is None else spell(views.value(data), limit)
+    return "" if data is None else spell(shapes.value(data), limit)

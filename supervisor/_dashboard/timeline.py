@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from actors._journal.address import Address
-from actors._journal.records import Event
-from supervisor._client.reader import Reader
-from supervisor._client.views import View
+from actors._journal.core.events import Event
+from actors._journal.stores.address import Address
 from supervisor._dashboard import text
 from supervisor._dashboard.queries import Place
+from supervisor._views.reader import Reader
+from supervisor._views.shapes import View
 
 _EVENTS = 100
 _TELLING = ("text", "type", "message", "detail", "cause", "answer", "source")

@@ -13,11 +13,11 @@ from typing import Any
 
 import msgspec
 
-from actors import _codec as codec
-from actors._journal.records import Run
-from actors._journal.store import Store
-from supervisor import _outline
+from actors._common import codec
+from actors._journal.core.events import Run
+from actors._journal.stores.store import Store
 from supervisor._telemetry.spans import Place, Span, Tracer
+from supervisor._views import outline
 
 _BLOCK = 64
 _EVENTS = 512  # In a batch.
@@ -105,7 +105,7 @@ def _read_run(store: Store, number: int, place: Place, room: int, batch: Batch) 
     if (run := store.run(number)) is None:  # It was pruned.
         batch.moves[number] = None
         return 0
-    events = _outline.read(store, number, place.seq, place.seq + room)
+    events = outline.read(store, number, place.seq, place.seq + room)
     if events:
         parent = store.run(run.ancestors[-1]) if run.ancestors else None
         tracer = Tracer(run, parent, place, functools.partial(_reply, store, number))

@@ -6,7 +6,7 @@ import importlib.util
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from actors._errors import UsageError
+from actors._common.errors import UsageError
 
 _NEEDED = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http")
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from actors._journal import metering
-from actors._journal.records import OUTCOMES, TERMINAL, Event, Meter, Run
+from actors._journal.core import budget
+from actors._journal.core.events import OUTCOMES, TERMINAL, Event, Meter, Run
 
 Attributes = dict[str, Any]
 
@@ -185,7 +185,7 @@ class Tracer:
 
 def _usage(meter: Meter) -> Attributes:
     """By the conventions, input includes what was read from the cache and written to it."""
-    usage = metering.present(meter)
+    usage = budget.present(meter)
     read, written = usage["cache_read_tokens"], usage["cache_write_tokens"]
     found = {
         "gen_ai.usage.input_tokens": usage["input_tokens"] + read + written,

@@ -3,15 +3,15 @@
 import pytest
 
 from actors import RunFailed, tool
-from tests.cases.rig import rig, shared_rig
+from tests.support.project import project, shared_project
 
-__all__ = ["rig", "shared_rig"]
+__all__ = ["project", "shared_project"]
 
 APP = r"""
 import asyncio, subprocess, threading
-from actors import _limits
+from actors._common import limits
 
-_limits.TOOL_THREADS = 2
+limits.TOOL_THREADS = 2
 
 def ledger():
     return (HERE / "ledger").read_text().splitlines() if (HERE / "ledger").exists() else []
@@ -148,50 +148,50 @@ KINDS = {
 }
 
 
-def test_a_sibling_cannot_change_the_arguments_that_a_hook_is_asked_about(rig):
-    assert rig.run("sharing") == ["found", None]
-    assert rig.ledger() == ["['ada']"]
+def test_a_sibling_cannot_change_the_arguments_that_a_hook_is_asked_about(project):
+    assert project.run("sharing") == ["found", None]
+    assert project.ledger() == ["['ada']"]
 
 
-def test_a_call_that_was_cut_off_keeps_its_key_through_a_patch(rig):
+def test_a_call_that_was_cut_off_keeps_its_key_through_a_patch(project):
     sources, runs = {}, {}
     for kind, (define, on_asyncio, pause) in KINDS.items():
         source = KEYED.replace("DEF", define).replace("ASYNCIO", on_asyncio)
         sources[kind] = source.replace("PAUSE", pause)
-        rig.app(sources[kind], f"keyed_{kind}.py")
-        runs[kind] = rig.begin("main", f"keyed_{kind}.py")
+        project.app(sources[kind], f"keyed_{kind}.py")
+        runs[kind] = project.begin("main", f"keyed_{kind}.py")
     for run in runs.values():
         run.parked()
-    keys = rig.ledger()
-    rig.open("gate")
+    keys = project.ledger()
+    project.open("gate")
     patch = 'if await ctx.patched("screen"): await ctx.call(effect, "screen")'
     for kind, run in runs.items():
-        rig.app(sources[kind].replace("# NEW", patch), f"keyed_{kind}.py")
-        rig.api.resolve(run.id, done=None)
+        project.app(sources[kind].replace("# NEW", patch), f"keyed_{kind}.py")
+        project.api.resolve(run.id, done=None)
         run.resume().result()
     assert len(keys) == len(KINDS)
-    assert sorted(rig.ledger()) == sorted(keys * 2)
+    assert sorted(project.ledger()) == sorted(keys * 2)
 
 
 @pytest.mark.parametrize("how", ["thread", "task", "process", "nothing"])
-def test_a_hook_is_asked_in_a_new_process_if_the_try_left_work_running(rig, how):
-    run = rig.begin("charging", how=how)
+def test_a_hook_is_asked_in_a_new_process_if_the_try_left_work_running(project, how):
+    run = project.begin("charging", how=how)
     assert run.result() == "found"
-    tried, asked = (line.split()[-1] for line in rig.ledger())
+    tried, asked = (line.split()[-1] for line in project.ledger())
     assert (tried == asked) == (how == "nothing")
     assert run.show()["crashes"] == []
 
 
-def test_a_call_that_waits_for_a_thread_has_not_begun(rig):
-    run = rig.begin("crowding")
-    rig.noted("in", 2)
+def test_a_call_that_waits_for_a_thread_has_not_begun(project):
+    run = project.begin("crowding")
+    project.noted("in", 2)
     assert len(run.events("step_started")) == 2
-    rig.open("gate")
+    project.open("gate")
     assert run.result() == [0, 1, 2]
 
 
-def test_a_tool_on_a_method_binds_and_so_does_its_hook(rig):
-    assert rig.run("shopping") == [6, 10, "Shop open", -5]
+def test_a_tool_on_a_method_binds_and_so_does_its_hook(project):
+    assert project.run("shopping") == [6, 10, "Shop open", -5]
 
 
 def test_a_tool_that_is_only_kept_in_a_class_does_not_bind():
@@ -209,14 +209,14 @@ def test_a_tool_that_is_only_kept_in_a_class_does_not_bind():
     assert (Kit().kept(2), Kit().triple(2)) == (4, 6)
 
 
-def test_a_forgotten_await_fails_the_run_at_its_line_before_the_next_step(rig):
+def test_a_forgotten_await_fails_the_run_at_its_line_before_the_next_step(project):
     with pytest.raises(RunFailed, match=r"ctx\.call.*never awaited") as raised:
-        rig.run("forgetful")
-    assert f"line {rig.place('# forgotten')}" in str(raised.value)
-    assert rig.ledger() == []
+        project.run("forgetful")
+    assert f"line {project.place('# forgotten')}" in str(raised.value)
+    assert project.ledger() == []
 
 
-def test_a_step_that_an_exception_discards_is_only_warned_of(rig):
-    run = rig.begin("planning")
+def test_a_step_that_an_exception_discards_is_only_warned_of(project):
+    run = project.begin("planning")
     assert run.result() == "went on"
     assert "never awaited" in run.events("log")[0]["info"]["text"]

@@ -3,10 +3,10 @@
 import pytest
 
 from actors import RunCancelled, RunFailed, RunParked
-from tests.cases.rig import kill, rig, shared_rig
-from tests.lab import until
+from tests.support.project import kill, project, shared_project
+from tests.support.sandbox import until
 
-__all__ = ["rig", "shared_rig"]
+__all__ = ["project", "shared_project"]
 
 APP = """
 from dataclasses import dataclass
@@ -78,81 +78,81 @@ async def chain(ctx: Context, depth: int, end: str) -> str:
 """
 
 
-def test_each_child_is_a_run_in_its_own_process_with_a_typed_result(rig):
-    run = rig.begin("family")
+def test_each_child_is_a_run_in_its_own_process_with_a_typed_result(project):
+    run = project.begin("family")
     ids, results, types = run.result()
     assert ids == [id for id, _ in results] == [f"{run.id}/1", "named"]
     assert len({pid for _, pid in results}) == 2
     assert types == ["tuple", "tuple"]
-    assert [rig.show(id)["parent"] for id in ids] == [run.id, run.id]
+    assert [project.show(id)["parent"] for id in ids] == [run.id, run.id]
     assert (run.show()["parent"], run.show()["children"]) == (None, [])
 
 
-def test_a_childs_failure_or_cancellation_is_an_error_that_its_parent_can_catch(rig):
-    failure = rig.run("guardian", word="raise")
+def test_a_childs_failure_or_cancellation_is_an_error_that_its_parent_can_catch(project):
+    failure = project.run("guardian", word="raise")
     assert failure.startswith("RunFailed") and "no good" in failure
 
-    run = rig.begin("guardian", word="gate")
-    rig.noted("at gate")
+    run = project.begin("guardian", word="gate")
+    project.noted("at gate")
     (child,) = run.show()["children"]
-    rig.api.cancel(child)
+    project.api.cancel(child)
     assert run.result().startswith("RunCancelled")
 
 
-def test_a_spawn_cannot_take_over_the_id_of_a_different_run(rig):
-    other = rig.begin("leaf", word="mine")
+def test_a_spawn_cannot_take_over_the_id_of_a_different_run(project):
+    other = project.begin("leaf", word="mine")
     other.result()
     with pytest.raises(RunFailed, match=other.id):
-        rig.run("guardian", word="yours", id=other.id)
-    assert rig.ledger() == ["mine"]
+        project.run("guardian", word="yours", id=other.id)
+    assert project.ledger() == ["mine"]
 
 
-def test_handles_survive_checkpoints_and_kills_in_the_state_of_iterate(rig):
-    run = rig.begin("pooled")
+def test_handles_survive_checkpoints_and_kills_in_the_state_of_iterate(project):
+    run = project.begin("pooled")
     assert run.result() == ["word 0", "word 1", "word 2"]
-    assert sorted(rig.ledger()) == run.result()
+    assert sorted(project.ledger()) == run.result()
     assert run.show()["attempt"] >= 4
 
 
-def test_monitor_reports_an_end_that_is_past_or_wakes_for_one_to_come(rig):
-    failed = rig.begin("leaf", word="raise")
+def test_monitor_reports_an_end_that_is_past_or_wakes_for_one_to_come(project):
+    failed = project.begin("leaf", word="raise")
     failed.end()
-    id, status, result, error = rig.run("watcher", id=failed.id)
+    id, status, result, error = project.run("watcher", id=failed.id)
     assert (id, status, result) == (failed.id, "failed", None) and "no good" in error
 
-    slow = rig.begin("leaf", word="gate")
-    rig.noted("at gate")
-    watcher = rig.begin("watcher", id=slow.id)
-    until(lambda: (rig.show(watcher.id) or {}).get("status") == "waiting")
-    rig.open("gate")
+    slow = project.begin("leaf", word="gate")
+    project.noted("at gate")
+    watcher = project.begin("watcher", id=slow.id)
+    until(lambda: (project.show(watcher.id) or {}).get("status") == "waiting")
+    project.open("gate")
     assert watcher.result() == [slow.id, "completed", "gate", None]
 
 
-def test_monitoring_an_unknown_run_is_an_error_and_not_an_endless_wait(rig):
+def test_monitoring_an_unknown_run_is_an_error_and_not_an_endless_wait(project):
     with pytest.raises(RunFailed, match="nobody"):
-        rig.run("watcher", id="nobody")
+        project.run("watcher", id="nobody")
 
 
-def test_a_cancel_reaches_every_descendant_though_the_supervisor_is_killed(rig):
-    run = rig.begin("chain", depth=2, end="listen")
-    rig.noted("listening")
-    (supervisor,) = rig.pids("supervisor")
-    rig.api.cancel(run.id)
+def test_a_cancel_reaches_every_descendant_though_the_supervisor_is_killed(project):
+    run = project.begin("chain", depth=2, end="listen")
+    project.noted("listening")
+    (supervisor,) = project.pids("supervisor")
+    project.api.cancel(run.id)
     kill(supervisor)
     with pytest.raises(RunCancelled):
         run.result()
     ids = [f"{run.id}+", f"{run.id}++"]
-    until(lambda: all(rig.show(id)["status"] == "cancelled" for id in ids))
-    until(lambda: not rig.pids("actor"))
+    until(lambda: all(project.show(id)["status"] == "cancelled" for id in ids))
+    until(lambda: not project.pids("actor"))
 
 
-def test_d2_a_parked_descendant_ends_the_wait_and_resuming_the_root_goes_on(rig):
-    run = rig.begin("chain", depth=2, end="doubt")
+def test_d2_a_parked_descendant_ends_the_wait_and_resuming_the_root_goes_on(project):
+    run = project.begin("chain", depth=2, end="doubt")
     with pytest.raises(RunParked) as raised:
         run.result()
     assert (raised.value.id, raised.value.reason) == (f"{run.id}++", "in_doubt")
-    assert f"resolve {run.id}++" in rig.cli("wait", run.id, code=3).stderr
+    assert f"resolve {run.id}++" in project.cli("wait", run.id, code=3).stderr
 
-    rig.api.resolve(raised.value.id, done="it happened")
+    project.api.resolve(raised.value.id, done="it happened")
     assert run.resume().result() == "it happened"
-    assert rig.ledger() == ["doubtful"]
+    assert project.ledger() == ["doubtful"]

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors import UsageError
-from actors import _codec as codec
+from actors._common import codec
 from actors._values import load
 
 text = st.text(st.characters(exclude_categories=()))

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from actors import RunFailed, UsageError, tool
-from tests.cases.rig import rig, shared_rig
-from tests.lab import alive, until
+from tests.support.project import project, shared_project
+from tests.support.sandbox import alive, until
 
-__all__ = ["rig", "shared_rig"]
+__all__ = ["project", "shared_project"]
 
 APP = r'''
 import asyncio, dataclasses, datetime, decimal, enum, uuid
@@ -315,114 +315,114 @@ def test_retries_are_refused_for_a_tool_that_may_not_be_repeated():
 
 
 @pytest.mark.parametrize(("failures", "result"), [(2, 3), (3, "ConnectionError: try 3")])
-def test_retries_are_bounded_and_share_one_idempotency_key(rig, failures, result):
-    run = rig.begin("retrying", failures=failures)
+def test_retries_are_bounded_and_share_one_idempotency_key(project, failures, result):
+    run = project.begin("retrying", failures=failures)
     assert run.result() == result
-    assert rig.ledger() == rig.ledger()[:1] * 3
+    assert project.ledger() == project.ledger()[:1] * 3
     assert run.names("step_retrying") == ["flaky", "flaky"]
 
 
-def test_options_apply_to_one_call(rig):
-    assert rig.run("overriding") == ["ConnectionError: try 1", 2]
+def test_options_apply_to_one_call(project):
+    assert project.run("overriding") == ["ConnectionError: try 1", 2]
 
 
-def test_an_idempotency_key_survives_a_kill_and_belongs_to_one_call(rig):
-    first, second = rig.run("keys")
-    assert rig.ledger() == [first, first, second]
-    assert len({first, second, *rig.run("keys")}) == 4
+def test_an_idempotency_key_survives_a_kill_and_belongs_to_one_call(project):
+    first, second = project.run("keys")
+    assert project.ledger() == [first, first, second]
+    assert len({first, second, *project.run("keys")}) == 4
 
 
-def test_an_exception_is_recorded_and_replayed_as_a_tool_error(rig):
-    type_name, message, traceback = rig.run("catching").split("|")
+def test_an_exception_is_recorded_and_replayed_as_a_tool_error(project):
+    type_name, message, traceback = project.run("catching").split("|")
     assert (type_name, message) == ("KeyError", "'boom'")
-    assert f'app.py", line {rig.place("the fuse")}' in traceback
-    assert rig.ledger() == ["explode"]
+    assert f'app.py", line {project.place("the fuse")}' in traceback
+    assert project.ledger() == ["explode"]
 
 
 @pytest.mark.parametrize("fault", ["killed", "unknown", "error"])
 @pytest.mark.parametrize(("verdict", "result", "again"), [("done", "found", 0), ("no", "paid", 1)])
-def test_reconcile_decides_whether_a_tool_runs_again(rig, fault, verdict, result, again):
-    assert rig.run("paying", fault=fault, verdict=verdict) == result
-    assert rig.ledger() == ["pay", "reconcile"] + ["pay"] * again
+def test_reconcile_decides_whether_a_tool_runs_again(project, fault, verdict, result, again):
+    assert project.run("paying", fault=fault, verdict=verdict) == result
+    assert project.ledger() == ["pay", "reconcile"] + ["pay"] * again
 
 
-def test_a_reconcile_hook_that_raises_parks_the_run(rig):
-    shown = rig.begin("paying", fault="killed", verdict="raises").parked()
+def test_a_reconcile_hook_that_raises_parks_the_run(project):
+    shown = project.begin("paying", fault="killed", verdict="raises").parked()
     assert shown["reason"] == "in_doubt"
     assert "the bank is down" in shown["detail"]
-    assert rig.ledger() == ["pay", "reconcile"]
+    assert project.ledger() == ["pay", "reconcile"]
 
 
 @pytest.mark.parametrize(
     ("answer", "result", "tries"),
     [({"done": 7}, "7", 1), ({"retry": True}, "2", 2), ({"fail": "refused"}, "refused", 1)],
 )
-def test_an_unknown_outcome_waits_for_a_person(rig, answer, result, tries):
-    run = rig.begin("doubting")
+def test_an_unknown_outcome_waits_for_a_person(project, answer, result, tries):
+    run = project.begin("doubting")
     assert "the line went dead" in run.parked()["detail"]
     assert run.resume().parked()["reason"] == "in_doubt"
 
-    rig.api.resolve(run.id, **answer)
+    project.api.resolve(run.id, **answer)
     assert str(run.resume().result()).endswith(result)
-    assert len(rig.ledger()) == tries
+    assert len(project.ledger()) == tries
 
 
 @pytest.mark.parametrize("kind", ["trio", "asyncio", "sync"])
-def test_a_timeout_is_an_error_if_the_tool_is_idempotent_and_otherwise_a_doubt(rig, kind):
-    repeatable = rig.begin("overdue", kind=kind, options={"idempotent": True, "retries": 1})
-    at_most_once = rig.begin("overdue", kind=kind, options={})
+def test_a_timeout_is_an_error_if_the_tool_is_idempotent_and_otherwise_a_doubt(project, kind):
+    repeatable = project.begin("overdue", kind=kind, options={"idempotent": True, "retries": 1})
+    at_most_once = project.begin("overdue", kind=kind, options={})
 
     assert repeatable.result().startswith("TimeoutError: ")
     assert at_most_once.parked()["reason"] == "in_doubt"
-    assert rig.ledger() == ["try"] * 3
+    assert project.ledger() == ["try"] * 3
 
 
-def test_asyncio_tools_get_a_loop_and_a_key(rig):
-    (two, first_key), (three, second_key) = rig.run("bridging")
+def test_asyncio_tools_get_a_loop_and_a_key(project):
+    (two, first_key), (three, second_key) = project.run("bridging")
     assert (two, three) == ([0, 1], [0, 1, 4])
     assert first_key != second_key
 
 
 @pytest.mark.parametrize("name", ["bytes", "naive_time", "set", "dataclass", "pydantic"])
-def test_a_value_comes_back_from_the_journal_as_its_declared_type(rig, name):
-    rig.run("round_trip", name=name)
-    assert rig.ledger() == ["equal=True copy=True type=True"] * 2
+def test_a_value_comes_back_from_the_journal_as_its_declared_type(project, name):
+    project.run("round_trip", name=name)
+    assert project.ledger() == ["equal=True copy=True type=True"] * 2
 
 
-def test_a_tool_cannot_change_the_actors_values(rig):
-    assert rig.run("lending") == "[3, 1, 2]"
+def test_a_tool_cannot_change_the_actors_values(project):
+    assert project.run("lending") == "[3, 1, 2]"
 
 
-def test_input_binds_to_typed_parameters(rig):
-    run = rig.begin("binding", invoice={"id": "0" * 32, "total": "1.10", "due": "2026-03-04"})
+def test_input_binds_to_typed_parameters(project):
+    run = project.begin("binding", invoice={"id": "0" * 32, "total": "1.10", "due": "2026-03-04"})
     assert run.result() == f"2.20 by 04 03 for {run.id}"
 
 
-def test_map_keeps_to_its_limit_and_returns_results_in_order(rig):
-    run = rig.begin("mapping")
+def test_map_keeps_to_its_limit_and_returns_results_in_order(project):
+    run = project.begin("mapping")
     for started, gate in [(2, 1), (3, 2), (4, 3)]:
-        rig.noted("in", started)
-        rig.open(f"gate-{gate}")
-    rig.noted("out", 3)
-    rig.open("gate-0")
+        project.noted("in", started)
+        project.open(f"gate-{gate}")
+    project.noted("out", 3)
+    project.open("gate-0")
 
     assert run.result() == [[0, 10, 20, 30], []]
-    assert rig.ledger() == ["in", "in", "out", "in", "out", "in", "out", "out"]
+    assert project.ledger() == ["in", "in", "out", "in", "out", "in", "out", "out"]
 
 
 @pytest.mark.parametrize("actor", ["failing_map", "failing_gather"])
-def test_every_branch_settles_and_the_error_of_lowest_index_is_raised(rig, actor):
-    assert rig.run(actor) == "ValueError: item 1"
-    assert rig.ledger() == ["2", "1", "0"]
+def test_every_branch_settles_and_the_error_of_lowest_index_is_raised(project, actor):
+    assert project.run(actor) == "ValueError: item 1"
+    assert project.ledger() == ["2", "1", "0"]
 
 
-def test_a_race_abandons_an_idempotent_loser_for_good(rig):
-    assert rig.run("deadline") == "gave up"
-    assert rig.ledger().count("at gate") <= 1
+def test_a_race_abandons_an_idempotent_loser_for_good(project):
+    assert project.run("deadline") == "gave up"
+    assert project.ledger().count("at gate") <= 1
 
 
-def test_iterate_resumes_from_its_last_checkpoint_with_typed_state(rig):
-    run = rig.begin("counting")
+def test_iterate_resumes_from_its_last_checkpoint_with_typed_state(project):
+    run = project.begin("counting")
     states = [
         "Tally(n=0, last=(0, b''))",
         "Tally(n=1, last=(0, b'x'))",
@@ -430,8 +430,8 @@ def test_iterate_resumes_from_its_last_checkpoint_with_typed_state(rig):
     ]
 
     assert run.result() == states[2]
-    assert rig.ledger() == [*states, states[2]]
-    points = rig.api.checkpoints(run.id)
+    assert project.ledger() == [*states, states[2]]
+    points = project.api.checkpoints(run.id)
     assert [(point["state"]["n"], point["done"]) for point in points] == [
         (1, False),
         (2, False),
@@ -439,41 +439,41 @@ def test_iterate_resumes_from_its_last_checkpoint_with_typed_state(rig):
     ]
 
 
-def test_time_chance_and_log_lines_replay_and_differ_between_branches_and_runs(rig):
+def test_time_chance_and_log_lines_replay_and_differ_between_branches_and_runs(project):
     before = time.time()
-    run = rig.begin("chancy")
+    run = project.begin("chancy")
     assert before - 1 <= run.result() <= time.time()
-    live, _, replayed = rig.ledger()
+    live, _, replayed = project.ledger()
     assert live == replayed
     assert [event["info"]["text"] for event in run.events("log")] == ["drawn", "drawn"]
 
-    rig.run("chancy")
-    assert len({*live.split(), *rig.ledger()[3].split()}) == 14
+    project.run("chancy")
+    assert len({*live.split(), *project.ledger()[3].split()}) == 14
 
 
-def test_a_short_sleep_keeps_its_process(rig):
-    run = rig.begin("sleeper", seconds=0.1)
+def test_a_short_sleep_keeps_its_process(project):
+    run = project.begin("sleeper", seconds=0.1)
     assert run.result() >= 0.1
     assert run.show()["attempt"] == 1
 
 
-def test_a_long_sleep_gives_up_its_process_without_running_finally_blocks(rig):
-    run = rig.begin("sleeper", seconds=4)
+def test_a_long_sleep_gives_up_its_process_without_running_finally_blocks(project):
+    run = project.begin("sleeper", seconds=4)
     assert run.result() >= 4
 
-    first, second, last = rig.ledger()
+    first, second, last = project.ledger()
     assert first != second
     assert last == "finally"
     assert len(run.events("run_suspended")) == len(run.events("timer_started")) == 1
 
 
-def test_a_sleeping_run_has_no_process_and_can_be_cancelled(rig):
-    run = rig.begin("sleeper", seconds=3600)
-    pid = int(until(rig.ledger)[0])
+def test_a_sleeping_run_has_no_process_and_can_be_cancelled(project):
+    run = project.begin("sleeper", seconds=3600)
+    pid = int(until(project.ledger)[0])
     until(lambda: run.show()["status"] == "waiting" and not alive(pid))
     assert run.show()["pid"] is None
 
-    rig.api.cancel(run.id)
+    project.api.cancel(run.id)
     assert run.end() == "cancelled"
 
 
@@ -491,12 +491,12 @@ def test_a_sleeping_run_has_no_process_and_can_be_cancelled(rig):
         ("plain_bug", "ZeroDivisionError"),
     ],
 )
-def test_a_mistake_gets_a_short_error_that_points_at_the_users_line(rig, actor, advice):
+def test_a_mistake_gets_a_short_error_that_points_at_the_users_line(project, actor, advice):
     with pytest.raises(RunFailed) as raised:
-        rig.run(actor)
+        project.run(actor)
 
     text = str(raised.value)
-    assert f'app.py", line {rig.place(f"# in {actor}")}' in text
+    assert f'app.py", line {project.place(f"# in {actor}")}' in text
     assert advice in text.splitlines()[0]
     assert len(text.splitlines()) <= 15
-    assert "x" not in rig.ledger()
+    assert "x" not in project.ledger()

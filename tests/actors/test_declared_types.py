@@ -22,9 +22,9 @@ import pydantic
 import pytest
 
 from actors import UsageError
-from actors import _codec as codec
 from actors import _values as values
-from actors._types import hints
+from actors._common import codec
+from actors._common.types import hints
 
 if t.TYPE_CHECKING:
     from email.headerregistry import Address

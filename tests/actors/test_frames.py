@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors._wire.frames import BadFrame, Splitter, frame
-from tests.fuzz import fuzz
+from tests.support.fuzz import fuzz
 
 
 @given(st.lists(st.binary()), st.lists(st.integers(0, 200)), st.binary(min_size=1))

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from actors import RunParked, UsageError
-from actors._journal.records import App
+from actors._journal.core.events import App
 from actors._release import VERSION
-from supervisor._client.replayer import Replayer, Unchecked
-from tests.lab import alive, until
+from supervisor._client.dry_spawner import Replayer, Unchecked
+from tests.support.sandbox import alive, until
 
 LEAVE_SOMETHING = [
     "import socket; x = socket.socket()",
@@ -70,8 +70,8 @@ LEAVE_NOTHING = [
 JUDGE = """
 import json, os, sys
 from pathlib import Path
-from actors._journal.records import App
-from actors._runtime import residue, sharing
+from actors._journal.core.events import App
+from actors._engine import residue, sharing
 
 for number, source in enumerate(json.loads(sys.argv[1])):
     Path(file := os.path.abspath(f"case{number}.py")).write_text(source)
@@ -87,28 +87,28 @@ for number, source in enumerate(json.loads(sys.argv[1])):
 """
 
 
-def test_what_an_import_leaves_is_found_and_cleared_away(lab):
-    (lab.folder / "scratch").mkdir()
+def test_what_an_import_leaves_is_found_and_cleared_away(sandbox):
+    (sandbox.folder / "scratch").mkdir()
     cases = LEAVE_SOMETHING + LEAVE_NOTHING
-    lines = lab.finish(lab.python("-c", JUDGE, json.dumps(cases))).stdout.splitlines()
+    lines = sandbox.finish(sandbox.python("-c", JUDGE, json.dumps(cases))).stdout.splitlines()
     found = dict(zip(cases, map(json.loads, lines), strict=True))
     assert [case for case in LEAVE_SOMETHING if not found[case]] == []
     assert {case: found[case] for case in LEAVE_NOTHING if found[case]} == {}
-    assert not list((lab.folder / "scratch").iterdir())
-    assert not lab.processes()
+    assert not list((sandbox.folder / "scratch").iterdir())
+    assert not sandbox.processes()
 
 
-def install(lab, monkeypatch, **modules):
-    folder = lab.folder / "site-packages"
+def install(sandbox, monkeypatch, **modules):
+    folder = sandbox.folder / "site-packages"
     folder.mkdir()
     for name, source in modules.items():
         (folder / f"{name}.py").write_text(textwrap.dedent(source))
     monkeypatch.syspath_prepend(folder)
 
 
-def test_attempts_import_for_themselves_all_but_the_clean_libraries(lab, monkeypatch):
+def test_attempts_import_for_themselves_all_but_the_clean_libraries(sandbox, monkeypatch):
     install(
-        lab,
+        sandbox,
         monkeypatch,
         plain="import os; PID = os.getpid()",
         pooled="""
@@ -119,7 +119,7 @@ def test_attempts_import_for_themselves_all_but_the_clean_libraries(lab, monkeyp
         """,
         configured="import os; MODE = os.environ.get('MODE')",
     )
-    app = lab.app("""
+    app = sandbox.app("""
         import random, subprocess, tempfile, uuid
         import pooled, plain
         os.environ["MODE"] = "set by the app"
@@ -143,7 +143,7 @@ def test_attempts_import_for_themselves_all_but_the_clean_libraries(lab, monkeyp
             return await ctx.receive() if wait else seen
     """)
     target = f"{app}:main"
-    with lab.client() as client:
+    with sandbox.client() as client:
         first, second = client.run(target), client.run(target)
         same = [random.Random(7).random(), 9, "set by the app", True, "first edition"]
         assert first["same"] == second["same"] == same
@@ -151,26 +151,26 @@ def test_attempts_import_for_themselves_all_but_the_clean_libraries(lab, monkeyp
         with pytest.raises(UsageError, match="unknown input key 'wat'"):
             client.run(target, {"wat": 1})
 
-        lab.open("broken")
+        sandbox.open("broken")
         with pytest.raises(RunParked, match="the database is down"):
             client.run(target, id="unlucky")
         assert client.show("unlucky")["reason"] == "blocked"
         assert "the database is down" in client.check()["problems"][0]["detail"]
-        (lab.folder / "broken").unlink()
+        (sandbox.folder / "broken").unlink()
         assert client.check() == {"ok": True, "runs": 1, "problems": []}
 
         app.write_text(app.read_text().replace("first edition", "second edition"))
         assert client.run(target)["same"][-1] == "second edition"
-    assert not any(alive(int(pid)) for pid in lab.ledger())
-    assert not list(lab.folder.glob("scratch*"))
+    assert not any(alive(int(pid)) for pid in sandbox.ledger())
+    assert not list(sandbox.folder.glob("scratch*"))
 
 
-def test_a_clean_import_is_shared_and_its_attempts_exit_as_an_interpreter_does(lab):
-    app = lab.app("""
+def test_a_clean_import_is_shared_and_its_attempts_exit_as_an_interpreter_does(sandbox):
+    app = sandbox.app("""
         import atexit, gzip, logging.handlers, threading
         import numpy.random
-        from actors import _limits
-        _limits.EXIT_S = 1.0
+        from actors._common import limits
+        limits.EXIT_S = 1.0
         note("imported")
         kept, log = [], logging.getLogger("app")
         file = logging.FileHandler(HERE / "log", delay=True)
@@ -193,16 +193,18 @@ def test_a_clean_import_is_shared_and_its_attempts_exit_as_an_interpreter_does(l
             return await ctx.call(work, name)
     """)
     names = ["quick", "stuck"]
-    with lab.client() as client:
+    with sandbox.client() as client:
         assert len({client.run(f"{app}:main", {"name": name}) for name in names}) == 2
-    assert sorted((lab.folder / "log").read_text().split()) == names
-    assert [gzip.decompress((lab.folder / f"{x}.gz").read_bytes()).decode() for x in names] == names
+    assert sorted((sandbox.folder / "log").read_text().split()) == names
+    assert [
+        gzip.decompress((sandbox.folder / f"{x}.gz").read_bytes()).decode() for x in names
+    ] == names
     hooks, threads = [f"hook {x} None" for x in names], [f"thread {x}" for x in names]
-    assert sorted(lab.ledger()) == [*hooks, "imported", *threads]
+    assert sorted(sandbox.ledger()) == [*hooks, "imported", *threads]
 
 
-def test_an_import_that_hangs_in_an_attempt_parks_the_run(lab):
-    app = lab.app("""
+def test_an_import_that_hangs_in_an_attempt_parks_the_run(sandbox):
+    app = sandbox.app("""
         held = open(__file__)
         if "." in os.environ["PERDURE_TAG"]:  # Only an attempt's tag has a dot.
             time.sleep(999)
@@ -211,18 +213,20 @@ def test_an_import_that_hangs_in_an_attempt_parks_the_run(lab):
         async def main(ctx): ...
     """)
     # The limit must be lowered in the spawner, before the attempt's import begins.
-    (lab.folder / "sitecustomize.py").write_text(
-        "import sys\nif 'actors._runtime.spawner' in str(sys.orig_argv):\n"
-        "    from actors import _limits; _limits.IMPORT_S = 1.0\n"
+    (sandbox.folder / "sitecustomize.py").write_text(
+        "import sys\nif 'actors._spawner.spawner' in str(sys.orig_argv):\n"
+        "    from actors._common import limits; limits.IMPORT_S = 1.0\n"
     )
-    lab.cli("run", f"{app}:main", "--id", "a", env={"PYTHONPATH": str(lab.folder)}, code=None)
-    shown = lab.show("a")
+    sandbox.cli(
+        "run", f"{app}:main", "--id", "a", env={"PYTHONPATH": str(sandbox.folder)}, code=None
+    )
+    shown = sandbox.show("a")
     assert (shown["status"], shown["reason"]) == ("parked", "blocked")
     assert "importing it took more than 1 s" in shown["detail"]
 
 
-def test_sigterm_drains_an_actor_and_spares_its_spawner_but_not_its_children(lab):
-    app = lab.app("""
+def test_sigterm_drains_an_actor_and_spares_its_spawner_but_not_its_children(sandbox):
+    app = sandbox.app("""
         import multiprocessing, subprocess
 
         @tool
@@ -242,36 +246,36 @@ def test_sigterm_drains_an_actor_and_spares_its_spawner_but_not_its_children(lab
         async def main(ctx):
             return await ctx.call(call), await ctx.call(where)
     """)
-    run = lab.start("run", f"{app}:main")
-    actor, spawner = map(int, until(lab.ledger)[0].split())
+    run = sandbox.start("run", f"{app}:main")
+    actor, spawner = map(int, until(sandbox.ledger)[0].split())
     for pid in (spawner, actor):
         os.kill(pid, signal.SIGTERM)
-    lab.open("gate")
-    codes, (next_actor, next_spawner) = json.loads(lab.finish(run).stdout)
-    assert codes == [-signal.SIGTERM] * 2 and len(lab.ledger()) == 1
+    sandbox.open("gate")
+    codes, (next_actor, next_spawner) = json.loads(sandbox.finish(run).stdout)
+    assert codes == [-signal.SIGTERM] * 2 and len(sandbox.ledger()) == 1
     assert next_actor != actor and next_spawner == spawner
 
 
-def test_a_file_target_in_a_package_imports_its_neighbours(lab):
-    (lab.folder / "shop/jobs").mkdir(parents=True)
-    (lab.folder / "shop/__init__.py").write_text("TEA = 3")
+def test_a_file_target_in_a_package_imports_its_neighbours(sandbox):
+    (sandbox.folder / "shop/jobs").mkdir(parents=True)
+    (sandbox.folder / "shop/__init__.py").write_text("TEA = 3")
     body = "\n@actor\nasync def main(ctx): return TEA"
-    relative = lab.app("from .. import TEA" + body, "shop/jobs/app.py")
-    absolute = lab.app("from shop import TEA" + body, "shop/app.py")
-    with lab.client() as client:
+    relative = sandbox.app("from .. import TEA" + body, "shop/jobs/app.py")
+    absolute = sandbox.app("from shop import TEA" + body, "shop/app.py")
+    with sandbox.client() as client:
         assert [client.run(f"{app}:main") for app in (relative, absolute)] == [3, 3]
 
 
-def test_an_interpreter_with_another_release_is_named_with_both_versions(lab):
-    other = lab.folder / "other"  # Like the first release, but without even our entry point.
+def test_an_interpreter_with_another_release_is_named_with_both_versions(sandbox):
+    other = sandbox.folder / "other"  # Like the first release, but without even our entry point.
     (other / "actors").mkdir(parents=True)
     (other / "actors/__init__.py").touch()
     (other / "perdure-0.0.7.dist-info").mkdir()
     (other / "perdure-0.0.7.dist-info/METADATA").write_text("Name: perdure\nVersion: 0.0.7\n")
-    python = lab.folder / "python"
+    python = sandbox.folder / "python"
     python.write_text(f'#!/bin/sh\nPYTHONPATH="{other}" exec "{sys.executable}" "$@"\n')
     python.chmod(0o755)
-    replayer = Replayer(App(str(python), (), str(lab.folder), "app"))
+    replayer = Replayer(App(str(python), (), str(sandbox.folder), "app"))
     with pytest.raises(Unchecked, match=f"has Perdure 0.0.7, and the supervisor has {VERSION}"):
         replayer.name_of("main")
 

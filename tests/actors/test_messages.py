@@ -3,10 +3,10 @@
 import pytest
 
 from actors import PerdureError, RunFailed
-from tests.cases.rig import rig, shared_rig
-from tests.lab import until
+from tests.support.project import project, shared_project
+from tests.support.sandbox import until
 
-__all__ = ["rig", "shared_rig"]
+__all__ = ["project", "shared_project"]
 
 APP = """
 from dataclasses import dataclass
@@ -89,115 +89,115 @@ async def tally(ctx: Context) -> list[int]:
 """
 
 
-def begun(rig, actor, **input):
-    run = rig.begin(actor, **input)
-    until(lambda: rig.show(run.id))
+def begun(project, actor, **input):
+    run = project.begin(actor, **input)
+    until(lambda: project.show(run.id))
     return run
 
 
-def test_a_message_is_received_as_the_type_asked_for_and_logged_once(rig):
-    receiver = begun(rig, "typed")
-    assert rig.run("post", to=receiver.id) == "sent"
+def test_a_message_is_received_as_the_type_asked_for_and_logged_once(project):
+    receiver = begun(project, "typed")
+    assert project.run("post", to=receiver.id) == "sent"
     assert receiver.result() == r"Order(item=b'\xff', due=datetime.date(2030, 1, 2))"
     assert len(receiver.events("message")) == 1
 
 
-def test_a_message_of_the_wrong_type_is_an_error_that_says_what_was_expected(rig):
-    receiver = begun(rig, "typed")
-    rig.api.send(receiver.id, "a string")
+def test_a_message_of_the_wrong_type_is_an_error_that_says_what_was_expected(project):
+    receiver = begun(project, "typed")
+    project.api.send(receiver.id, "a string")
     with pytest.raises(RunFailed, match="Order"):
         receiver.result()
 
 
-def test_a_timeout_is_replayed_and_leaves_a_late_message_for_the_next_receive(rig):
-    run = rig.begin("impatient")
-    rig.noted("at gate")
-    rig.api.send(run.id, "hello")
+def test_a_timeout_is_replayed_and_leaves_a_late_message_for_the_next_receive(project):
+    run = project.begin("impatient")
+    project.noted("at gate")
+    project.api.send(run.id, "hello")
     assert run.show()["unread"] == 1
     run.kill()
-    rig.open("gate")
+    project.open("gate")
     assert run.result() == ["late", "hello"]
     assert run.show()["unread"] == 0
 
 
-def test_receive_inside_a_race_is_an_error_that_points_to_its_timeout(rig):
+def test_receive_inside_a_race_is_an_error_that_points_to_its_timeout(project):
     with pytest.raises(RunFailed, match=r"race(?s:.*)timeout"):
-        rig.run("racing")
+        project.run("racing")
 
 
-def test_each_ask_gets_its_own_reply_across_kills_and_leaves_the_mailbox_alone(rig):
-    server = begun(rig, "doubler", count=2)
-    asker = rig.begin("asker", to=server.id, stay=True)
-    rig.noted("at gate")
-    rig.api.send(asker.id, "mail")
+def test_each_ask_gets_its_own_reply_across_kills_and_leaves_the_mailbox_alone(project):
+    server = begun(project, "doubler", count=2)
+    asker = project.begin("asker", to=server.id, stay=True)
+    project.noted("at gate")
+    project.api.send(asker.id, "mail")
     asker.kill()
     server.kill()
-    rig.open("gate-asker")
-    rig.open("gate")
+    project.open("gate-asker")
+    project.open("gate")
     assert asker.result() == [2, 4, "mail"]
     assert server.result() == ["Request", "Request"]
     assert len(server.events("message")) == 2
 
 
-def test_an_ask_fails_when_its_recipient_ends_without_replying(rig):
-    asker = begun(rig, "asker", to=begun(rig, "deaf").id)
-    rig.api.send(asker.id, "mail")
+def test_an_ask_fails_when_its_recipient_ends_without_replying(project):
+    asker = begun(project, "asker", to=begun(project, "deaf").id)
+    project.api.send(asker.id, "mail")
     assert asker.result() == ["DeliveryError", "DeliveryError", "mail"]
 
 
-def test_a_reply_that_comes_after_the_timeout_is_not_taken_for_mail(rig):
-    server = begun(rig, "doubler", count=2)
-    asker = rig.begin("asker", to=server.id, timeout=0.05)
-    rig.noted("at gate")
+def test_a_reply_that_comes_after_the_timeout_is_not_taken_for_mail(project):
+    server = begun(project, "doubler", count=2)
+    asker = project.begin("asker", to=server.id, timeout=0.05)
+    project.noted("at gate")
     until(lambda: asker.show()["status"] == "waiting")
-    rig.open("gate")
+    project.open("gate")
     server.result()
-    rig.api.send(asker.id, "mail")
+    project.api.send(asker.id, "mail")
     assert asker.result() == ["TimeoutError", "TimeoutError", "mail"]
 
 
-def test_a_send_to_an_unknown_run_stays_refused_in_replay_once_that_run_exists(rig):
-    run = rig.begin("post", to="not-yet")
-    rig.noted("at gate")
-    rig.api.start(f"{rig.folder}/app.py:collect", {"count": 1}, id="not-yet")
+def test_a_send_to_an_unknown_run_stays_refused_in_replay_once_that_run_exists(project):
+    run = project.begin("post", to="not-yet")
+    project.noted("at gate")
+    project.api.start(f"{project.folder}/app.py:collect", {"count": 1}, id="not-yet")
     run.kill()
-    rig.open("gate")
+    project.open("gate")
     assert "not-yet" in run.result()
-    assert (rig.show("not-yet")["unread"], rig.ledger().count("refused")) == (0, 1)
+    assert (project.show("not-yet")["unread"], project.ledger().count("refused")) == (0, 1)
 
 
-def test_a_finished_or_unknown_recipient_is_an_error_that_names_it(rig):
-    finished = rig.begin("collect", count=0)
+def test_a_finished_or_unknown_recipient_is_an_error_that_names_it(project):
+    finished = project.begin("collect", count=0)
     finished.result()
-    rig.open("gate")
-    assert finished.id in rig.run("post", to=finished.id)
+    project.open("gate")
+    assert finished.id in project.run("post", to=finished.id)
     with pytest.raises(PerdureError, match=finished.id):
-        rig.api.send(finished.id, 1)
-    assert "nobody" in rig.cli("send", "nobody", "1", code=2).stderr
+        project.api.send(finished.id, 1)
+    assert "nobody" in project.cli("send", "nobody", "1", code=2).stderr
     assert finished.events("message") == []
 
 
-def test_a_keyed_send_is_delivered_once_however_often_it_is_retried(rig):
-    run = begun(rig, "collect", count=4)
-    rig.cli("send", run.id, '{"n": 1}', "--key", "first")
-    rig.api.send(run.id, {"n": 1}, key="first")
-    rig.api.send(run.id, "again")
-    rig.api.send(run.id, "again")
-    rig.api.send(run.id, "last", key="second")
+def test_a_keyed_send_is_delivered_once_however_often_it_is_retried(project):
+    run = begun(project, "collect", count=4)
+    project.cli("send", run.id, '{"n": 1}', "--key", "first")
+    project.api.send(run.id, {"n": 1}, key="first")
+    project.api.send(run.id, "again")
+    project.api.send(run.id, "again")
+    project.api.send(run.id, "last", key="second")
     assert run.result() == [{"n": 1}, "again", "again", "last"]
-    rig.api.send(run.id, "last", key="second")  # The first try ended the run: still no error.
+    project.api.send(run.id, "last", key="second")  # The first try ended the run: still no error.
     assert len(run.events("message")) == 4
 
 
-def test_a_suspended_actor_wakes_at_its_last_checkpoint(rig):
-    run = begun(rig, "tally")
+def test_a_suspended_actor_wakes_at_its_last_checkpoint(project):
+    run = begun(project, "tally")
     for number in range(1, 21):
-        rig.api.send(run.id, number)
-    rig.noted("turn 19")
-    until(lambda: run.show()["status"] == "waiting" and not rig.pids("actor"))
+        project.api.send(run.id, number)
+    project.noted("turn 19")
+    until(lambda: run.show()["status"] == "waiting" and not project.pids("actor"))
     attempt = run.show()["attempt"]
-    rig.api.send(run.id, 21)
-    rig.api.send(run.id, 0)
+    project.api.send(run.id, 21)
+    project.api.send(run.id, 0)
     assert run.result() == list(range(1, 22))
     assert run.show()["attempt"] == attempt + 1
-    assert rig.ledger() == [f"turn {turn}" for turn in range(22)]
+    assert project.ledger() == [f"turn {turn}" for turn in range(22)]

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from tests.cases.rig import rig, shared_rig
-from tests.lab import until
+from tests.support.project import project, shared_project
+from tests.support.sandbox import until
 
-__all__ = ["rig", "shared_rig"]
+__all__ = ["project", "shared_project"]
 
 APP = r"""
 import contextlib
@@ -105,46 +105,46 @@ async def cleaning(ctx: Context, how: str) -> None:
 
 
 @pytest.mark.parametrize("rival", ["timer", "timer second", "timer and steps", "child"])
-def test_what_came_before_a_late_approval_wins_and_the_call_is_not_made(rig, rival):
-    run = rig.begin("late_approval", rival=rival)
+def test_what_came_before_a_late_approval_wins_and_the_call_is_not_made(project, rival):
+    run = project.begin("late_approval", rival=rival)
     assert run.parked()["reason"] == "approval"
     if rival == "child":
-        rig.api.send(f"{run.id}-child", "done")
-        rig.api.wait(f"{run.id}-child")
+        project.api.send(f"{run.id}-child", "done")
+        project.api.wait(f"{run.id}-child")
     else:
         (timer,) = run.events("timer_started")
         until(lambda: time.time() > timer["info"]["deadline"])
-    rig.api.approve(run.id)
+    project.api.approve(run.id)
     assert run.resume().result() == "gave up"
-    assert "refund" not in rig.ledger()
+    assert "refund" not in project.ledger()
 
 
-def test_an_approval_in_time_wins_against_a_timer(rig):
-    run = rig.begin("timely_approval")
+def test_an_approval_in_time_wins_against_a_timer(project):
+    run = project.begin("timely_approval")
     run.parked()
-    rig.api.approve(run.id)
+    project.api.approve(run.id)
     assert run.resume().result() == "refund"
 
 
-def test_a_call_starts_before_a_later_sibling_parks_the_run(rig):
-    rig.begin("call_then_approval").parked()
-    assert rig.ledger() == ["first"]
+def test_a_call_starts_before_a_later_sibling_parks_the_run(project):
+    project.begin("call_then_approval").parked()
+    assert project.ledger() == ["first"]
 
 
-def test_losers_unwind_in_their_own_order_however_their_calls_settle(rig):
-    assert rig.run("unwinding") == ["a", "b", "c"]
+def test_losers_unwind_in_their_own_order_however_their_calls_settle(project):
+    assert project.run("unwinding") == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("how", ["sleeps", "swallows"])
-def test_a_loser_takes_steps_to_clean_up_once_and_no_others(rig, how):
-    rig.run("cleaning", how=how)
-    effects = [line for line in rig.ledger() if line != "at gate"]
+def test_a_loser_takes_steps_to_clean_up_once_and_no_others(project, how):
+    project.run("cleaning", how=how)
+    effects = [line for line in project.ledger() if line != "at gate"]
     assert effects == ["lock", "unlock", "unlocked", "after"]
 
 
-def test_a_loser_that_cannot_clean_up_says_so(rig):
-    run = rig.begin("cleaning", how="outside")
+def test_a_loser_that_cannot_clean_up_says_so(project):
+    run = project.begin("cleaning", how="outside")
     run.result()
     (warning,) = run.events("log")
     assert "was not taken" in warning["info"]["text"]
-    assert f"line {rig.place('await ctx.call(unlock)')}" in warning["info"]["text"]
+    assert f"line {project.place('await ctx.call(unlock)')}" in warning["info"]["text"]

@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from actors import _limits as limits
-from actors import _os, _sweep
-from tests.lab import until
+from actors._common import limits, linux
+from actors._journal.process import sweep
+from tests.support.sandbox import until
 
 TAG = "t" * limits.TAG_CHARS
 
@@ -24,12 +24,12 @@ def test_a_descendant_in_the_middle_of_an_exec_is_recognised(start, tmp_path):
     script = tmp_path / "again"
     script.write_text('exec /bin/sh "$0"')
     pid = start("/bin/sh", script, env={limits.TAG: TAG})
-    until(lambda: None in {_os.tag_of(pid) for _ in range(1000)})
+    until(lambda: None in {linux.tag_of(pid) for _ in range(1000)})
     for _ in range(3000):
-        _sweep._tag_after_exec.cache_clear()
-        assert _sweep._tag_of(pid, 0) == TAG
+        sweep._tag_after_exec.cache_clear()
+        assert sweep._tag_of(pid, 0) == TAG
 
 
 def test_a_stranger_with_no_environment_is_not_waited_for(start):
     pid = start("/bin/sleep", "600", env={})
-    until(lambda: _os.tag_of(pid) == "")
+    until(lambda: linux.tag_of(pid) == "")

@@ -12,9 +12,9 @@ import pytest
 from pydantic import AfterValidator, AwareDatetime, Field, PositiveInt, SecretStr, create_model
 
 from actors import UsageError, actor, tool
-from actors import _codec as codec
 from actors import _values as values
-from actors._runtime.arguments import Arguments
+from actors._common import codec
+from actors._engine.arguments import Arguments
 from actors.agent._schemas import Signature
 
 

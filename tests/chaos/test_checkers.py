@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from chaos import _checkers, _checkers_faults, _history, _report
-from chaos._history import Event, Expected, History, Kill, Note, Request, Resolution, Run
+from chaos._checkers import faults, promises
+from chaos._common import history as _history
+from chaos._common.history import Event, Expected, History, Kill, Note, Request, Resolution, Run
+from chaos._report import summary as _report
 
 
 def began(key, pid, guarantee="at_most_once", idempotency_key=None):
@@ -242,14 +244,14 @@ def test_replayed_sends_receives_spawns_and_timers_count_once():
 
 
 def test_no_checker_lacks_a_history_that_breaks_it():
-    assert _checkers.PROMISES.keys() == BROKEN.keys()
-    assert _checkers.check(died_at(1)) == []
+    assert promises.PROMISES.keys() == BROKEN.keys()
+    assert promises.check(died_at(1)) == []
 
 
 def test_one_runs_notes_are_not_held_against_another():
     other = [replace(note, run="s") for note in WITNESS]
     both = replace(GOOD, runs=[RUN, replace(RUN, id="s")], witness=WITNESS + other)
-    assert _checkers.check(both) == []
+    assert promises.check(both) == []
 
 
 @pytest.mark.parametrize(
@@ -275,10 +277,10 @@ def test_a_saved_history_reads_back_the_same(tmp_path):
     assert _history.load(tmp_path / "history.json") == history
 
 
-@pytest.mark.parametrize("module", [_checkers, _checkers_faults, _history])
+@pytest.mark.parametrize("module", [promises, faults, _history])
 def test_the_checkers_share_no_code_with_what_they_judge(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = [x.module for x in nodes if isinstance(x, ast.ImportFrom)]
     imported += [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
     ours = {name for name in imported if name.startswith(("actors", "supervisor", "chaos"))}
-    assert ours <= {"chaos._history", "chaos._checkers_faults"}
+    assert ours <= {"chaos._common.history", "chaos._checkers.faults"}

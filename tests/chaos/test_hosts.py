@@ -6,20 +6,20 @@ import sys
 
 import pytest
 
-from chaos import _checkers
-from chaos._history import Disturbance, Event, Expected, History, Note, Resolution, Run
-from tests.lab import until
+from chaos._checkers import promises
+from chaos._common.history import Disturbance, Event, Expected, History, Note, Resolution, Run
+from tests.support.sandbox import until
 
 RESTART = """
 import pathlib, sys
-from chaos._postgres import Server, programs
+from chaos._common.postgres import Server, programs
 server = Server(pathlib.Path(sys.argv[1]), programs())
 server.crash()
 server.start()
 """
 
 
-def test_three_hosts_survive_faults_and_leave_the_server_as_it_was(postgres, database, lab):
+def test_three_hosts_survive_faults_and_leave_the_server_as_it_was(postgres, database, sandbox):
     import psycopg
 
     def contents():
@@ -30,19 +30,21 @@ def test_three_hosts_survive_faults_and_leave_the_server_as_it_was(postgres, dat
     before = contents()
     restart = shlex.join([sys.executable, "-c", RESTART, str(postgres._folder)])
     flags = ["--hosts", 3, "--fault-count", 7, "--runs", 3, "--workloads", "chain"]
-    process = lab.python("-m", "chaos", *flags, "--store", database, "--restart", restart, "--json")
+    process = sandbox.python(
+        "-m", "chaos", *flags, "--store", database, "--restart", restart, "--json"
+    )
     until(lambda: contents() != before)
     assert postgres.password not in str(
-        [x.cmdline() for x in lab.processes() if x.pid == process.pid]
+        [x.cmdline() for x in sandbox.processes() if x.pid == process.pid]
     )
-    done = lab.finish(process)
+    done = sandbox.finish(process)
     report = json.loads(done.stdout)
     assert (report["verdict"], report["violations"]) == ("pass", [])
     assert sum(report["kills"].values()) + sum(report["faults"].values()) == 7
     assert {"host_freeze", "partition", "database_restart"} <= report["faults"].keys()
     assert postgres.password not in done.stdout + done.stderr
     assert contents() == before
-    assert not lab.processes()
+    assert not sandbox.processes()
 
 
 def taken_over(kind, host, late_at, abandoned):
@@ -85,12 +87,12 @@ UNEXPLAINED = {*P5, "no_collateral_death", "doubt_matches_a_fault"}
 )
 def test_only_a_frozen_host_is_excused_a_late_effect(kind, host, late_at, abandoned, broken):
     history = taken_over(kind, host, late_at, abandoned)
-    assert {violation.check for violation in _checkers.check(history)} == broken
+    assert {violation.check for violation in promises.check(history)} == broken
 
 
 def test_a_silent_actor_must_not_outlive_a_partition():
     history = taken_over("partition", "a", 0.7, True)
     history.witness = [note for note in history.witness if note.pid == 1]
-    assert _checkers.check(history) == []
+    assert promises.check(history) == []
     history.faults = [Disturbance(1, 5, "partition", host="a", alive=(1,))]
-    assert [violation.check for violation in _checkers.check(history)] == ["one_live_process"]
+    assert [violation.check for violation in promises.check(history)] == ["one_live_process"]

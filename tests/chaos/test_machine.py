@@ -1,8 +1,8 @@
 import random
 import time
 
-from chaos._machine import _surviving, open_machine
-from tests.lab import until
+from chaos._faults.machine import _surviving, open_machine
+from tests.support.sandbox import until
 
 APP = """
 @tool(idempotent=True)
@@ -17,16 +17,16 @@ async def main(ctx) -> float:
 """
 
 
-def test_a_run_waits_out_each_disk_fault_and_sees_the_clock_jump(lab):
-    app = lab.app(APP)
-    store = lab.folder / "journal.db"
+def test_a_run_waits_out_each_disk_fault_and_sees_the_clock_jump(sandbox):
+    app = sandbox.app(APP)
+    store = sandbox.folder / "journal.db"
     with (
-        open_machine(lab.folder / "machine", store, power_loss=True) as machine,
-        lab.client() as client,
+        open_machine(sandbox.folder / "machine", store, power_loss=True) as machine,
+        sandbox.client() as client,
     ):
         client.start(f"{app}:main", id="run")
         waiting = client._ask(next(client._verbs.wait("run")))
-        until(lab.ledger)
+        until(sandbox.ledger)
         machine.jump_clock(86_400)
         for state, word in (
             ("full", "is full"),
@@ -35,12 +35,12 @@ def test_a_run_waits_out_each_disk_fault_and_sees_the_clock_jump(lab):
             ("sync_error", "I/O"),
         ):
             machine.set_disk(state)
-            lab.open("gate")
+            sandbox.open("gate")
             until(lambda word=word: word in (client.show("run")["stalled"] or ""))
         assert machine.attached and not waiting.done()
         machine.set_disk("well")
         assert client.wait("run") > time.time() + 80_000
-    assert lab.ledger() == ["gate"]
+    assert sandbox.ledger() == ["gate"]
 
 
 def test_a_power_cut_keeps_what_was_synced_and_any_part_of_the_rest():

@@ -9,8 +9,8 @@ import httpx2
 import pytest
 
 from chaos.mock import Fault, MockAnthropic, Reply, thinking, tool_use
-from tests.cases.rig import in_background
-from tests.lab import until
+from tests.support.project import in_background
+from tests.support.sandbox import until
 
 ASK = {"role": "user", "content": "question"}
 BASE = {"model": "model", "max_tokens": 100, "messages": [ASK]}

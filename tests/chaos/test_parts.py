@@ -10,12 +10,14 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from chaos import _model, _plan, _witness
-from chaos._history import Note
-from chaos._logs import store_problems
-from chaos._scene import Trial
-from chaos._tree import Member, open_tree
-from tests.lab import alive, until
+from chaos._common import plan as _plan
+from chaos._common import witness as _witness
+from chaos._common.history import Note
+from chaos._common.processes import Member, open_tree
+from chaos._trial.logs import store_problems
+from chaos._trial.scene import Trial
+from chaos._workloads import model as _model
+from tests.support.sandbox import alive, until
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaos import _checkers
+from chaos._checkers import promises
 from tests.chaos.planted import bugs, scenes
 from tests.chaos.planted.scenes import AGENT, ERRAND, MEMO, kill_at, play
 
@@ -56,13 +56,13 @@ PLANTED = {
 def test_a_planted_bug_is_caught(name, tmp_path):
     bug, scene, check = PLANTED[name]
     history = play(scene, bug, tmp_path)
-    violations = _checkers.check(history)
+    violations = promises.check(history)
     assert check in {violation.check for violation in violations}, violations
-    assert _checkers.verdict(history, violations) == "fail"
+    assert promises.verdict(history, violations) == "fail"
 
 
 @pytest.mark.parametrize("name", ["synchronous=OFF", "no epoch check", "no orphan sweep"])
 def test_the_same_faults_pass_without_the_bug(name, tmp_path):
     history = play(PLANTED[name][1], None, tmp_path)
-    assert _checkers.check(history) == []
-    assert _checkers.verdict(history, []) == "pass"
+    assert promises.check(history) == []
+    assert promises.verdict(history, []) == "pass"

@@ -21,13 +21,14 @@ from pathlib import Path
 
 import psycopg
 
-from actors import PerdureError, _os
-from actors._journal.records import FORMAT, code_key
-from actors._journal.store import decode_run
-from chaos import _postgres
+from actors import PerdureError
+from actors._common import linux
+from actors._journal.core.events import FORMAT, code_key
+from actors._journal.stores.store import decode_run
+from chaos._common import postgres
 from chaos.mock import MockAnthropic, Reply, tool_use
-from tests.cases.rig import in_background
-from tests.lab import Lab, until
+from tests.support.project import in_background
+from tests.support.sandbox import Sandbox, until
 
 HERE = Path(__file__).parent
 ENGINES = ("sqlite", "postgres")
@@ -47,39 +48,39 @@ def deploy(version, folder):
         shutil.copy(HERE / f"{source}_{version}.py", folder / f"{name}.py")
 
 
-def fill(lab, client):
+def fill(sandbox, client):
     """Leaves a run in every status and parked reason, and two in the middle of a step."""
 
     def run(id, target, **input):
         with contextlib.suppress(PerdureError):
-            client.run(f"{lab.folder}/{target}", input, id=id)
+            client.run(f"{sandbox.folder}/{target}", input, id=id)
 
     def reach(id, status):
-        until(lambda: (lab.show(id) or {}).get("status") == status)
+        until(lambda: (sandbox.show(id) or {}).get("status") == status)
 
     def start(id, target, messages, **input):
-        client.start(f"{lab.folder}/{target}", input, id=id)
+        client.start(f"{sandbox.folder}/{target}", input, id=id)
         for message in messages:
             client.send(id, message)
         in_background(lambda: run(id, target, **input))
 
     run("completed", "app.py:plain", line="completed")
     run("failed", "app.py:failing")
-    client.cancel(client.start(f"{lab.folder}/app.py:sleeping", id="cancelled"))
-    client.start(f"{lab.folder}/app.py:plain", {"line": "queued"}, id="queued")
+    client.cancel(client.start(f"{sandbox.folder}/app.py:sleeping", id="cancelled"))
+    client.start(f"{sandbox.folder}/app.py:plain", {"line": "queued"}, id="queued")
     run("in_doubt", "app.py:mailing")
     run("approval", "app.py:paying")
     run("crash_loop", "app.py:crashing")
     run("diverged", "app.py:changing")
     run("budget", "app.py:agent", prompt="Write a line.")
-    client.start(f"{lab.folder}/gone.py:plain", {"line": "unblocked"}, id="blocked")
-    (lab.folder / "gone.py").unlink()
+    client.start(f"{sandbox.folder}/gone.py:plain", {"line": "unblocked"}, id="blocked")
+    (sandbox.folder / "gone.py").unlink()
     with contextlib.suppress(PerdureError):
         client.wait("blocked")
     start("parent", "app.py:parent", [])
     reach("parent/1", "waiting")
     client.send("parent/1", "first", key="once")
-    until(lambda: lab.show("parent/1")["attempt"] == 2)
+    until(lambda: sandbox.show("parent/1")["attempt"] == 2)
 
     given = goods(FORMAT)
     start("typed", "shop.py:typed", [*given.values()] * 2, **given)
@@ -95,15 +96,15 @@ def fill(lab, client):
     for id in ("parent/1", "parent", "timer", *given, "patching", "supplying", "buyer"):
         reach(id, "waiting")
     client.fork("patching", at=client.log("patching")[-1]["seq"], new_id="fork")
-    until(lambda: "slow" in lab.ledger() and lab.show("running")["output"])
-    until(lambda: cut_off_charge(lab))
+    until(lambda: "slow" in sandbox.ledger() and sandbox.show("running")["output"])
+    until(lambda: cut_off_charge(sandbox))
 
 
-def cut_off_charge(lab):
-    return next((line for line in lab.ledger() if line.startswith("charge ")), None)
+def cut_off_charge(sandbox):
+    return next((line for line in sandbox.ledger() if line.startswith("charge ")), None)
 
 
-def finish(lab, client):
+def finish(sandbox, client):
     """Gives each unfinished run what it waits for. Returns what they then did."""
     ids = sorted(run["id"] for run in client.list() if run["id"] not in ("failed", "cancelled"))
     client.resolve("in_doubt", done="by hand")
@@ -122,7 +123,7 @@ def finish(lab, client):
     del results["budget"]["usage"]  # It follows the wording of the requests, which may change.
     return {
         "results": results,
-        "effects": sorted(lab.ledger()),  # Those of the shop end in their idempotency keys.
+        "effects": sorted(sandbox.ledger()),  # Those of the shop end in their idempotency keys.
         "steps": {id: steps(client, id) for id in ids},
     }
 
@@ -132,12 +133,12 @@ def steps(client, id):
     return sorted(f"{event.step} {event.name} {event.digest}" for event in events)
 
 
-def dump(lab, engine):
+def dump(sandbox, engine):
     """The store as SQL, with placeholders for all that belongs to one machine."""
-    text = _dump_sqlite(lab.store) if engine == "sqlite" else _dump_postgres(lab.store)
+    text = _dump_sqlite(sandbox.store) if engine == "sqlite" else _dump_postgres(sandbox.store)
     text = re.sub(r'"path":\[[^]]*]', '"path":@PATH@', text)
-    text = text.replace(sys.executable, "@PYTHON@").replace(str(lab.folder), "@FOLDER@")
-    text = text.replace(_os.boot_id(), "an earlier boot")
+    text = text.replace(sys.executable, "@PYTHON@").replace(str(sandbox.folder), "@FOLDER@")
+    text = text.replace(linux.boot_id(), "an earlier boot")
     return re.sub(r'File \\"/[^"]*/', r'File \\"', text)
 
 
@@ -149,7 +150,7 @@ def _dump_sqlite(path):
 
 
 def _dump_postgres(url):
-    command = [_postgres.programs() / "pg_dump", "--inserts", "--no-owner", url]
+    command = [postgres.programs() / "pg_dump", "--inserts", "--no-owner", url]
     lines = subprocess.check_output(command, text=True).splitlines(keepends=True)
     # Its settings and psql commands differ from one version of PostgreSQL to the next.
     return "".join(line for line in lines if not line.startswith(("--", "SET ", "\\", "\n")))
@@ -178,30 +179,30 @@ def load(version, folder, url=None):
 
 
 @contextlib.contextmanager
-def _open_lab(url):
+def _open_sandbox(url):
     with tempfile.TemporaryDirectory() as folder, MockAnthropic(SCRIPT) as mock:
         os.environ.update(mock.env, XDG_STATE_HOME=folder, PERDURE_HOST="maker")
-        lab = Lab(Path(folder).resolve())
-        lab.store = url or lab.store
-        os.environ.update(lab.env)
-        with contextlib.chdir(lab.folder), contextlib.closing(lab):
-            yield lab
+        sandbox = Sandbox(Path(folder).resolve())
+        sandbox.store = url or sandbox.store
+        os.environ.update(sandbox.env)
+        with contextlib.chdir(sandbox.folder), contextlib.closing(sandbox):
+            yield sandbox
 
 
 def make(engine, new_database):
-    with _open_lab(new_database()) as lab, lab.client() as client:
-        deploy(FORMAT, lab.folder)
-        lab.open("making")
-        fill(lab, client)
+    with _open_sandbox(new_database()) as sandbox, sandbox.client() as client:
+        deploy(FORMAT, sandbox.folder)
+        sandbox.open("making")
+        fill(sandbox, client)
         # With runs in mid-step, as a power cut would leave them.
-        fixture(FORMAT, engine).write_text(dump(lab, engine), encoding="utf-8")
-        charge = cut_off_charge(lab)
+        fixture(FORMAT, engine).write_text(dump(sandbox, engine), encoding="utf-8")
+        charge = cut_off_charge(sandbox)
         for id in ("running", "charging"):
             client.cancel(id)
-    with _open_lab(url := new_database()) as lab:
-        load(FORMAT, lab.folder, url)
-        with lab.client() as client:
-            done = finish(lab, client)
+    with _open_sandbox(url := new_database()) as sandbox:
+        load(FORMAT, sandbox.folder, url)
+        with sandbox.client() as client:
+            done = finish(sandbox, client)
     assert charge in done["effects"]
     fixture(FORMAT, engine, "json").write_text(json.dumps(done, indent=1) + "\n")
 
@@ -212,7 +213,7 @@ def main():
     for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
         del os.environ[name]
     make("sqlite", lambda: None)
-    with _postgres.open_server() as server:
+    with postgres.open_server() as server:
         make("postgres", server.new_database)
 
 

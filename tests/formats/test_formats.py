@@ -7,7 +7,7 @@ import typing
 import pytest
 
 from actors import RunCancelled, RunFailed
-from actors._journal.records import Status
+from actors._journal.core.events import Status
 from chaos.mock import MockAnthropic
 from tests.formats import make
 
@@ -33,13 +33,13 @@ def test_old_runs_finish_with_the_same_values_steps_digests_and_idempotency_keys
     request, monkeypatch, version, engine
 ):
     url = request.getfixturevalue("database") if engine == "postgres" else None
-    lab = request.getfixturevalue("lab")
-    lab.store = url or lab.store
-    make.load(version, lab.folder, url)
+    sandbox = request.getfixturevalue("sandbox")
+    sandbox.store = url or sandbox.store
+    make.load(version, sandbox.folder, url)
     with MockAnthropic(make.SCRIPT) as mock:
         for name, value in mock.env.items():
             monkeypatch.setenv(name, value)
-        with lab.client() as client:
+        with sandbox.client() as client:
             assert client.verify()["problems"] == []
             with client._reader.reading() as store:
                 runs = store.runs(None)
@@ -50,7 +50,7 @@ def test_old_runs_finish_with_the_same_values_steps_digests_and_idempotency_keys
             with pytest.raises(RunCancelled):
                 client.wait("cancelled")
 
-            done = make.finish(lab, client)
+            done = make.finish(sandbox, client)
             assert {run["status"] for run in client.list()} == {"completed", "failed", "cancelled"}
             assert client.verify()["problems"] == []
     for aspect, expected in json.loads(make.fixture(version, engine, "json").read_text()).items():

@@ -6,19 +6,21 @@ import signal
 import pytest
 
 from actors import StoreError, UsageError
-from actors._journal import address, migrating, retiring
+from actors._journal.process import migrate as migrating
+from actors._journal.stores import address, migrated_mark
 from supervisor.api import connect
-from tests.desk import Desk
+from tests.support.journal import Journal
 
 # Dies at the given commit of a migration's last three: the mark, the copy, the mark again.
 KILLED_MIGRATION = """
 import contextlib, os, signal, sys
-from actors._journal import address, migrating, retiring
+from actors._journal.process import migrate as migrating
+from actors._journal.stores import address, migrated_mark
 
 def die(*_, **__):
     os.kill(os.getpid(), signal.SIGKILL)
 
-def retire(store, destination, *, finished, retire=retiring.retire):
+def retire(store, destination, *, finished, retire=migrated_mark.retire):
     retire(store, destination, finished=finished)
     if sys.argv[2] == ("last mark" if finished else "first mark"):
         die()
@@ -30,20 +32,20 @@ def alone(store, place, *, write, alone=migrating._alone):
         if sys.argv[2] == "copy" and place == destination:
             die()
 
-retiring.retire, migrating._alone, destination = retire, alone, address.parse(sys.argv[1])
+migrated_mark.retire, migrating._alone, destination = retire, alone, address.parse(sys.argv[1])
 migrating.migrate(address.parse(None), destination)
 """
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def source(request):
-    """A lab whose store holds one queued run."""
+    """A sandbox whose store holds one queued run."""
     url = request.getfixturevalue("database") if request.param == "postgres" else None
-    lab = request.getfixturevalue("lab")
-    lab.store = url or lab.store
-    with writer(lab.store) as store:
-        Desk(store).submit("run")
-    return lab
+    sandbox = request.getfixturevalue("sandbox")
+    sandbox.store = url or sandbox.store
+    with writer(sandbox.store) as store:
+        Journal(store).submit("run")
+    return sandbox
 
 
 def writer(store):
@@ -72,7 +74,7 @@ def test_a_migrated_store_is_read_and_backed_up_but_not_written_until_overridden
             lambda: client.cancel("run"),
             lambda: migrate(source.store, source.folder / "another.db"),
         ):
-            with pytest.raises(StoreError, match=rf"migrated to {new}.*{retiring.OVERRIDE}=1"):
+            with pytest.raises(StoreError, match=rf"migrated to {new}.*{migrated_mark.OVERRIDE}=1"):
                 refused()
         assert client.show("run")["status"] == "queued"
         client.backup(backup)
@@ -81,7 +83,7 @@ def test_a_migrated_store_is_read_and_backed_up_but_not_written_until_overridden
     assert served(backup) == served(new) == ["run"]
 
     with monkeypatch.context() as patch, connect(store=source.store) as client:
-        patch.setenv(retiring.OVERRIDE, "1")
+        patch.setenv(migrated_mark.OVERRIDE, "1")
         client.cancel("run")
     assert served(source.store) == ["run"]  # Once is enough.
 

@@ -10,23 +10,24 @@ import psycopg
 import pytest
 
 from actors import StoreError
-from actors._journal import address, migrating, tables, upgrading
-from actors._journal.records import FORMAT
-from actors._journal.store import Unavailable
+from actors._journal.core.events import FORMAT
+from actors._journal.process import migrate
+from actors._journal.stores import address, tables, upgrade
+from actors._journal.stores.store import Unavailable
 from actors._wire.channel import Channel
-from supervisor import _protocol as p
-from supervisor import _seat
-from supervisor._client import dial
+from supervisor._control import connect as dial
+from supervisor._control import daemon_lock
+from supervisor._control import protocol as p
 from supervisor.api import connect
 from tests.formats import make
-from tests.lab import until
+from tests.support.sandbox import until
 
 # Dies with all of the upgrade done, and none of it committed.
 KILLED_UPGRADE = """
 import os, signal
-from actors._journal import address, retiring, upgrading
+from actors._journal.stores import address, migrated_mark, upgrade
 
-for additions in upgrading.ADDITIONS[2].values():
+for additions in upgrade.ADDITIONS[2].values():
     additions.append("CREATE TABLE added (x integer)")
 place = address.parse(None)
 engine = type(place.open(write=False))
@@ -38,13 +39,13 @@ place.open(write=True)
 
 @pytest.fixture(params=make.ENGINES)
 def old(request):
-    """A lab whose store is in format 1."""
+    """A sandbox whose store is in format 1."""
     url = request.getfixturevalue("database") if request.param == "postgres" else None
-    lab = request.getfixturevalue("lab")
-    lab.store = url or lab.store
-    make.load(1, lab.folder, url)
-    address.parse(lab.store).prepare()
-    return lab
+    sandbox = request.getfixturevalue("sandbox")
+    sandbox.store = url or sandbox.store
+    make.load(1, sandbox.folder, url)
+    address.parse(sandbox.store).prepare()
+    return sandbox
 
 
 def opened(store, *, write=False):
@@ -91,9 +92,9 @@ def test_an_upgraded_store_has_the_columns_of_a_new_one(old, request):
 
 
 def test_an_addition_reaches_an_older_store(old, monkeypatch):
-    for engine, additions in upgrading.ADDITIONS[2].items():
+    for engine, additions in upgrade.ADDITIONS[2].items():
         added = [*additions, "CREATE TABLE added (x integer)"]
-        monkeypatch.setitem(upgrading.ADDITIONS[2], engine, added)
+        monkeypatch.setitem(upgrade.ADDITIONS[2], engine, added)
     with opened(old.store, write=True):
         assert ("added", "x") in columns(old.store)
 
@@ -109,7 +110,7 @@ def test_reading_upgrades_nothing_and_a_backup_can_be_restored_and_migrated(old)
     assert contents(old.store) == before
 
     saved, moved = backup.read_bytes(), old.folder / "moved.db"
-    migrating.migrate(address.parse(backup), address.parse(moved))
+    migrate.migrate(address.parse(backup), address.parse(moved))
     assert backup.read_bytes() == saved
     for store in (backup, moved):
         with opened(store, write=True) as writer:
@@ -119,21 +120,21 @@ def test_reading_upgrades_nothing_and_a_backup_can_be_restored_and_migrated(old)
 
 def test_a_migrated_store_takes_the_format_that_an_older_release_refuses(old):
     moved = old.folder / "moved.db"
-    migrating.migrate(address.parse(old.store), address.parse(moved))
+    migrate.migrate(address.parse(old.store), address.parse(moved))
     assert contents(old.store)[0] == contents(moved)[0] == FORMAT
 
 
-def test_a_newer_format_is_refused_to_readers_and_writers(lab):
-    make.load(1, lab.folder)
-    with contextlib.closing(sqlite3.connect(lab.store)) as db:
+def test_a_newer_format_is_refused_to_readers_and_writers(sandbox):
+    make.load(1, sandbox.folder)
+    with contextlib.closing(sqlite3.connect(sandbox.store)) as db:
         db.execute(f"PRAGMA user_version = {FORMAT + 1}")
     for write in (False, True):
         with pytest.raises(StoreError, match=r"newer format.*upgrade Perdure"):
-            opened(lab.store, write=write)
+            opened(sandbox.store, write=write)
 
 
-def test_the_upgrade_waits_for_older_hosts_and_then_refuses_their_writes(database, lab):
-    make.load(1, lab.folder, database)
+def test_the_upgrade_waits_for_older_hosts_and_then_refuses_their_writes(database, sandbox):
+    make.load(1, sandbox.folder, database)
     renew = "INSERT INTO hosts VALUES (%s, extract(epoch FROM now()) + 600, true)"
     with psycopg.connect(database, autocommit=True) as older:  # As a journal of format 1 connects.
         older.execute("SET search_path = perdure; SET perdure.host = 'east/1'")
@@ -174,7 +175,7 @@ def test_a_client_names_an_older_daemon_and_can_still_stop_it(tmp_path):
         listener.settimeout(60)
         (daemon := threading.Thread(target=older_daemon)).start()
         with pytest.MonkeyPatch.context() as patch, connect(store=place.path) as client:
-            patch.setattr(_seat, "is_taken", lambda _: not asked)
+            patch.setattr(daemon_lock, "is_taken", lambda _: not asked)
             for verb in (lambda: client.send("run", "hello"), client.reload):
                 with pytest.raises(StoreError, match=r"older release .*pid 7.*'perdure stop'"):
                     verb()
@@ -183,15 +184,15 @@ def test_a_client_names_an_older_daemon_and_can_still_stop_it(tmp_path):
     assert asked == [p.Halt()]
 
 
-def test_a_daemon_tells_an_older_client_to_upgrade_and_does_nothing_for_it(lab):
-    app = lab.app("@actor\nasync def idle(ctx: Context) -> None:\n    await ctx.receive()")
-    daemon = lab.start("serve")
-    until(lambda: lab.pids("supervisor"))
-    with lab.client() as client:
+def test_a_daemon_tells_an_older_client_to_upgrade_and_does_nothing_for_it(sandbox):
+    app = sandbox.app("@actor\nasync def idle(ctx: Context) -> None:\n    await ctx.receive()")
+    daemon = sandbox.start("serve")
+    until(lambda: sandbox.pids("supervisor"))
+    with sandbox.client() as client:
         client.start(f"{app}:idle", id="run")
-        with contextlib.closing(dial.connect(address.parse(lab.store))) as older:
+        with contextlib.closing(dial.connect(address.parse(sandbox.store))) as older:
             assert not older.receive(60).error
             older.post(p.Ask(1, p.Wait("", "run", {})))
             assert "upgrade Perdure for this program" in older.receive(60).error
         assert client.stop()
-    lab.finish(daemon)
+    sandbox.finish(daemon)

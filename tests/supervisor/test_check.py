@@ -6,8 +6,8 @@ import pytest
 
 from actors import RunParked
 from chaos.mock import MockAnthropic, tool_use
-from supervisor._client import replayer
-from tests.lab import until
+from supervisor._client import dry_spawner
+from tests.support.sandbox import until
 
 APP = """
 note("import")
@@ -49,11 +49,11 @@ sums = Agent(model="m", tools=[add], price=Price(10, 50), budget=Budget(max_toke
 """
 
 
-def test_check_names_each_first_difference_and_does_nothing(lab, monkeypatch):
-    app = lab.app(APP)
-    daemon = lab.start("serve")
-    until(lambda: lab.pids("journal"))
-    with lab.client() as client, lab.client(user="eve") as eve:
+def test_check_names_each_first_difference_and_does_nothing(sandbox, monkeypatch):
+    app = sandbox.app(APP)
+    daemon = sandbox.start("serve")
+    until(lambda: sandbox.pids("journal"))
+    with sandbox.client() as client, sandbox.client(user="eve") as eve:
         client.start(f"{app}:letters", {"to": "bob"}, id="waits")
         eve.start(f"{app}:loop", id="loops")
         with pytest.raises(RunParked):
@@ -62,49 +62,51 @@ def test_check_names_each_first_difference_and_does_nothing(lab, monkeypatch):
         until(lambda: [e["kind"] for e in client.log("waits")].count("step_completed") == 3)
         assert client.check() == {"ok": True, "runs": 3, "problems": []}
         client.stop()
-    lab.finish(daemon)
-    with lab.client() as client:
+    sandbox.finish(daemon)
+    with sandbox.client() as client:
         client.start(f"{app}:letters", {"to": "cy"}, id="new")
-    until(lambda: not lab.processes())
-    stored, ledger = Path(lab.store).read_bytes(), lab.ledger()
+    until(lambda: not sandbox.processes())
+    stored, ledger = Path(sandbox.store).read_bytes(), sandbox.ledger()
 
     def found(source, name="app.py", target=None):
-        lab.app(source, name)
-        with lab.client() as client:
+        sandbox.app(source, name)
+        with sandbox.client() as client:
             problems = client.check(target=target)["problems"]
         return {each["id"]: (each["reason"], each["step"]) for each in problems}
 
     edited = APP.replace("mail, to)", "mail, to.upper())").replace("count: int", "count: list")
-    lab.app(edited)
-    said = lab.cli("check", code=1).stdout
+    sandbox.app(edited)
+    said = sandbox.cli("check", code=1).stdout
     assert "run 'waits' (diverged): mail (step 2.0.1) was recorded with other arguments" in said
     assert "run 'doubts' (diverged): mail (step 2.0.1)" in said
     assert "run 'loops' of user 'eve' (diverged): checkpoint 2 of step 1 no longer fits" in said
     assert "3 of 4 unfinished runs would not go on" in said
-    assert lab.ledger() == [*ledger, "import"]
-    assert found(APP, "next.py", f"{lab.folder}/next.py:letters") == {}
+    assert sandbox.ledger() == [*ledger, "import"]
+    assert found(APP, "next.py", f"{sandbox.folder}/next.py:letters") == {}
     broken = APP.replace('await ctx.call(mail, "ann")', "1 / 0")
     assert found(broken.replace("return await ctx.iterate(turn, 0)", "os._exit(3)")) == {
         "waits": ("diverged", "1"), "doubts": ("diverged", "1"),
         "new": ("failed", None), "loops": ("blocked", None),
     }  # fmt: skip
-    lab.app("import no_such_module")
-    with lab.client() as client:
+    sandbox.app("import no_such_module")
+    with sandbox.client() as client:
         report = client.check()
     assert ["no_such_module" in each["detail"] for each in report["problems"]] == [True] * 4
 
-    monkeypatch.setattr(replayer, "REPLAY_S", 0.3)
-    lab.app(APP.replace("return await ctx.iterate(turn, 0)", "hold('never')"))
-    with lab.client(user="eve") as eve:
+    monkeypatch.setattr(dry_spawner, "REPLAY_S", 0.3)
+    sandbox.app(APP.replace("return await ctx.iterate(turn, 0)", "hold('never')"))
+    with sandbox.client(user="eve") as eve:
         assert "did not end within 0.3 s" in eve.check()["problems"][0]["detail"]
-    assert set(lab.ledger()[len(ledger) :]) == {"import"}
-    assert Path(lab.store).read_bytes() == stored
-    assert not Path(f"{lab.store}-wal").exists() or not Path(f"{lab.store}-wal").stat().st_size
+    assert set(sandbox.ledger()[len(ledger) :]) == {"import"}
+    assert Path(sandbox.store).read_bytes() == stored
+    assert (
+        not Path(f"{sandbox.store}-wal").exists() or not Path(f"{sandbox.store}-wal").stat().st_size
+    )
 
 
-def test_forked_agent_checks_without_a_call_and_pays_only_for_new_turns(lab, monkeypatch):
-    app = lab.app(AGENT)
-    with MockAnthropic([tool_use("add", a=1), "two", "three"]) as mock, lab.client() as client:
+def test_forked_agent_checks_without_a_call_and_pays_only_for_new_turns(sandbox, monkeypatch):
+    app = sandbox.app(AGENT)
+    with MockAnthropic([tool_use("add", a=1), "two", "three"]) as mock, sandbox.client() as client:
         for name, value in mock.env.items():
             monkeypatch.setenv(name, value)
         client.run(f"{app}:sums", {"prompt": "count"}, id="a")
@@ -124,5 +126,5 @@ def test_forked_agent_checks_without_a_call_and_pays_only_for_new_turns(lab, mon
         assert (result["output"], result["usage"]["tokens"]) == ("two", mock.requests[3].tokens)
         assert mock.requests[3].messages == mock.requests[1].messages
         assert client.wait("d")["output"] == "three"
-        assert (len(mock.requests), lab.ledger()) == (4, ["add"])
+        assert (len(mock.requests), sandbox.ledger()) == (4, ["add"])
         assert client.verify()["problems"] == []

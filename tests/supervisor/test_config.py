@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from actors import UsageError
-from supervisor import _config
+from supervisor._config import settings
 from supervisor.tree import ActorChild, Program, Queue, Schedule, Supervisor
 
 WHOLE = """\
@@ -54,13 +54,13 @@ def file(tmp_path):
 
 
 def test_paths_are_relative_to_the_file_and_the_result_survives_json(file):
-    config = _config.load(file)
+    config = settings.load(file)
     cache, workers = config.tree.children
     assert (config.max_actors, config.drain_s, config.queues["mail"].period_s) == (8, 60, 60)
     assert (config.env_file, cache.cwd) == (str(file.parent / ".env"), str(file.parent / "data"))
     app = workers.children[0].job.code.app
     assert (app.file, app.cwd) == (str(file.parent / "app.py"), str(file.parent))
-    assert msgspec.json.decode(msgspec.json.encode(config), type=_config.Config) == config
+    assert msgspec.json.decode(msgspec.json.encode(config), type=settings.Config) == config
 
 
 def test_python_declares_the_same_as_toml(file, monkeypatch):
@@ -73,7 +73,7 @@ def test_python_declares_the_same_as_toml(file, monkeypatch):
         "30 7 * * mon-fri", "app.py:digest", {"topic": "café"},
         timezone="Europe/Paris", queue="mail", deadline=dt.timedelta(hours=2),
     )  # fmt: skip
-    config = _config.from_python(
+    config = settings.from_python(
         tree=Supervisor(
             "root", [cache, Supervisor("workers", [inbox], intensity=0)], strategy="rest_for_one"
         ),
@@ -83,12 +83,12 @@ def test_python_declares_the_same_as_toml(file, monkeypatch):
     )
     assert msgspec.structs.replace(
         config, drain_s=60, env_file=str(file.parent / ".env")
-    ) == _config.load(file)
+    ) == settings.load(file)
 
 
 def test_python_adds_to_a_file(file):
     extra = Schedule("@daily", f"{file.parent}/app.py:other", queue="mail")
-    config = _config.from_python(config=file, max_actors=2, schedules={"extra": extra})
+    config = settings.from_python(config=file, max_actors=2, schedules={"extra": extra})
     assert (config.max_actors, config.drain_s) == (2, 60)
     assert list(config.schedules) == ["digest", "extra"] and config.tree.name == "root"
 
@@ -128,16 +128,16 @@ def test_python_adds_to_a_file(file):
 def test_a_mistake_is_refused_with_its_file_and_key(file, right, wrong, message):
     file.write_text(WHOLE.replace(right, wrong), encoding="utf-8")
     with pytest.raises(UsageError) as refusal:
-        _config.load(file)
+        settings.load(file)
     assert message in str(refusal.value) and str(file) in str(refusal.value)
 
 
 def test_retention_is_one_age_or_one_for_each_status_and_needs_a_unit(file):
     def load(value):
         file.write_text(f"retention = {value}")
-        return _config.from_python(config=file).retention_s
+        return settings.from_python(config=file).retention_s
 
-    assert _config.load(file).retention_s == {}
+    assert settings.load(file).retention_s == {}
     assert load('"1h"') == {"completed": 3600, "failed": 3600, "cancelled": 3600}
     assert load('{ failed = "2d" }') == {"failed": 172_800}
     for value, message in {
@@ -153,42 +153,42 @@ def test_retention_is_one_age_or_one_for_each_status_and_needs_a_unit(file):
 
 def test_a_mistake_in_python_is_refused_in_the_same_words():
     with pytest.raises(UsageError, match=r"tree.children\[0\].restart: .*mean 'permanent'"):
-        _config.from_python(tree=Supervisor("root", [Program("a", ["a"], restart="permanant")]))
+        settings.from_python(tree=Supervisor("root", [Program("a", ["a"], restart="permanant")]))
 
 
 @pytest.mark.parametrize(
     ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
 )
 def test_a_file_means_the_same_however_an_editor_saved_it(file, encoding, newline):
-    plain = _config.load(file)
+    plain = settings.load(file)
     file.write_text(WHOLE, encoding=encoding, newline=newline)
-    assert _config.load(file) == plain
+    assert settings.load(file) == plain
 
 
 def test_an_encoding_is_never_guessed(file):
     file.write_text(WHOLE, encoding="cp1252")
     with pytest.raises(UsageError, match="line 14: it is not UTF-8"):
-        _config.load(file)
+        settings.load(file)
 
 
 def test_the_env_file_overrides_the_environment_and_its_errors_quote_no_secret(file):
-    config, env = _config.load(file), file.parent / ".env"
+    config, env = settings.load(file), file.parent / ".env"
     with pytest.raises(UsageError, match=r"cannot read .*\.env"):
-        _config.environment(config, {})
+        settings.environment(config, {})
     env.write_text('export A="1 2" # why\r\nB=${A}3\r\n', encoding="utf-8-sig")
-    found = _config.environment(config, {b"A": b"0", b"C": b"4"})
+    found = settings.environment(config, {b"A": b"0", b"C": b"4"})
     assert found == {b"A": b"1 2", b"B": b"1 23", b"C": b"4"}
     env.write_text('A=1\n\nKEY="secret\n')
     with pytest.raises(UsageError, match=r"\.env, line 3: expected NAME=value$"):
-        _config.environment(config, {})
+        settings.environment(config, {})
 
 
 def test_an_env_file_line_that_cannot_be_passed_on_is_named(file, monkeypatch):
-    config, env = _config.load(file), file.parent / ".env"
+    config, env = settings.load(file), file.parent / ".env"
     env.write_text("A=1\n\nTOKEN:secret\n")
     with pytest.raises(UsageError, match=r"line 3: expected NAME=value$"):
-        _config.environment(config, {})
+        settings.environment(config, {})
     env.write_text("A=1\nTITLE=Café\n", encoding="utf-8")
     monkeypatch.setattr("os.fsencode", lambda text: text.encode("ascii"))
     with pytest.raises(UsageError, match="line 2: the locale's encoding, ascii"):
-        _config.environment(config, {})
+        settings.environment(config, {})

@@ -15,7 +15,7 @@ import trio
 from actors import PerdureError, UsageError
 from supervisor.api import AsyncClient, Client, RunCancelled, connect_async, open_supervisor
 from supervisor.tree import Program, Supervisor
-from tests.lab import alive, until
+from tests.support.sandbox import alive, until
 
 APP = """
 @tool
@@ -45,14 +45,14 @@ def test_the_async_client_has_every_verb_of_the_blocking_one():
     assert verbs(AsyncClient) == verbs(Client)
 
 
-def test_importing_the_api_loads_no_event_loop(lab):
+def test_importing_the_api_loads_no_event_loop(sandbox):
     code = "import sys, supervisor.api; print({'trio', 'asyncio'} & set(sys.modules))"
-    assert lab.finish(lab.python("-c", code)).stdout == "set()\n"
+    assert sandbox.finish(sandbox.python("-c", code)).stdout == "set()\n"
 
 
 @pytest.mark.parametrize("run", [lambda main: asyncio.run(main()), trio.run], ids=["aio", "trio"])
-def test_waiting_calls_take_no_thread_and_can_be_cancelled(lab, run):
-    echo, results = f"{lab.app(APP)}:echo", []
+def test_waiting_calls_take_no_thread_and_can_be_cancelled(sandbox, run):
+    echo, results = f"{sandbox.app(APP)}:echo", []
 
     async def main():
         async def wait():
@@ -61,7 +61,7 @@ def test_waiting_calls_take_no_thread_and_can_be_cancelled(lab, run):
         async def follow():
             results.append([event["kind"] async for event in client.follow("r")][-1])
 
-        async with connect_async(lab.store) as client, anyio.create_task_group() as tasks:
+        async with connect_async(sandbox.store) as client, anyio.create_task_group() as tasks:
             await client.start(echo, id="r")
             threads = threading.active_count()
             for _ in range(200):
@@ -86,64 +86,64 @@ def test_waiting_calls_take_no_thread_and_can_be_cancelled(lab, run):
     assert sorted(results) == ["hello"] * 201 + ["run_completed"]
 
 
-async def test_it_is_restarted_and_leaves_the_host_as_it_was(lab):
-    app = lab.app(APP)
+async def test_it_is_restarted_and_leaves_the_host_as_it_was(sandbox):
+    app = sandbox.app(APP)
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD)
     handlers = [signal.getsignal(number) for number in signals]
     descriptors = psutil.Process().num_fds()
     other = subprocess.Popen(["sh", "-c", "exit 7"])
     tree = Supervisor("root", [Program(name="nap", command=["sleep", "600"])])
     with pytest.raises(KeyError):  # The host's own, and not in a group.
-        async with open_supervisor(lab.store, tree=tree) as sup:
+        async with open_supervisor(sandbox.store, tree=tree) as sup:
             assert [signal.getsignal(number) for number in signals] == handlers
             with pytest.raises(PerdureError, match="already serving"):
-                async with open_supervisor(lab.store):
+                async with open_supervisor(sandbox.store):
                     pass
             await sup.start(f"{app}:echo", id="r")
-            (nap,) = lab.pids("child")
-            lab.kill("supervisor")
+            (nap,) = sandbox.pids("child")
+            sandbox.kill("supervisor")
             await sup.send("r", 1)
             assert await sup.wait("r") == 1
-            await eventually(lambda: lab.pids("child") and not alive(nap))
+            await eventually(lambda: sandbox.pids("child") and not alive(nap))
             raise KeyError
-    assert not lab.processes()
+    assert not sandbox.processes()
     assert other.wait() == 7
     assert psutil.Process().num_fds() <= descriptors
 
 
-async def test_cancelling_the_host_drains_and_reload_reads_the_file_again(lab):
-    config = lab.folder / "perdure.toml"
+async def test_cancelling_the_host_drains_and_reload_reads_the_file_again(sandbox):
+    config = sandbox.folder / "perdure.toml"
     config.write_text("")
     with trio.CancelScope() as scope:
-        async with open_supervisor(lab.store, config=config) as sup:
+        async with open_supervisor(sandbox.store, config=config) as sup:
             config.write_text("nonsense = 1")
             with pytest.raises(UsageError, match="nonsense"):
                 await sup.reload()
-            await sup.start(f"{lab.app(APP)}:slow", id="r")
-            await eventually(lab.ledger)
-            log = lab.folder / "journal.db.run/supervisor.log"
+            await sup.start(f"{sandbox.app(APP)}:slow", id="r")
+            await eventually(sandbox.ledger)
+            log = sandbox.folder / "journal.db.run/supervisor.log"
             opener = threading.Thread(
-                target=lambda: until(lambda: "stopping" in log.read_text()) and lab.open("gate")
+                target=lambda: until(lambda: "stopping" in log.read_text()) and sandbox.open("gate")
             )
             opener.start()
             scope.cancel()
             await trio.sleep_forever()
     opener.join()
-    assert not lab.processes()
-    assert not lab.show("r")["in_doubt"]
+    assert not sandbox.processes()
+    assert not sandbox.show("r")["in_doubt"]
 
 
-async def test_a_tree_that_gives_up_raises_in_the_host(lab):
+async def test_a_tree_that_gives_up_raises_in_the_host(sandbox):
     tree = Supervisor("root", [Program(name="doomed", command=["false"])], intensity=0)
     with pytest.raises(PerdureError, match="doomed"):
         async with open_supervisor("memory", tree=tree):
             await trio.sleep_forever()
-    assert not lab.processes()
+    assert not sandbox.processes()
 
 
-def test_nothing_is_left_when_the_host_is_killed(lab):
-    lab.app(APP)
-    script = lab.app(
+def test_nothing_is_left_when_the_host_is_killed(sandbox):
+    sandbox.app(APP)
+    script = sandbox.app(
         """
         from supervisor.api import open_supervisor
         from supervisor.tree import Program, Supervisor
@@ -161,12 +161,12 @@ def test_nothing_is_left_when_the_host_is_killed(lab):
         """,
         "host.py",
     )
-    (temporary := lab.folder / "tmp").mkdir()
-    host = lab.python(script, env={"TMPDIR": str(temporary)})
+    (temporary := sandbox.folder / "tmp").mkdir()
+    host = sandbox.python(script, env={"TMPDIR": str(temporary)})
     fork = int(host.stdout.readline())
-    until(lab.ledger)
+    until(sandbox.ledger)
     assert os.listdir(temporary)
     host.kill()
-    until(lambda: [each.pid for each in lab.processes()] == [fork])
-    lab.open("end")
+    until(lambda: [each.pid for each in sandbox.processes()] == [fork])
+    sandbox.open("end")
     assert os.listdir(temporary) == []

@@ -3,13 +3,13 @@
 from datetime import datetime, timedelta
 
 import pytest
+from tests.cases.test_daemon import most_at_once, serving, start
 
 from actors import RunFailed
-from tests.cases.rig import kill, open_rig, own_rig, rig
-from tests.cases.test_daemon import most_at_once, serving, start
-from tests.lab import alive, until
+from tests.support.project import kill, open_project, own_project, project
+from tests.support.sandbox import alive, until
 
-__all__ = ["own_rig", "rig"]
+__all__ = ["own_project", "project"]
 
 APP = """
 import ctypes
@@ -57,121 +57,123 @@ period = "0.5s"
 
 
 @pytest.fixture(scope="module")
-def shared_rig(tmp_path_factory):
-    with open_rig(tmp_path_factory.mktemp("rig"), APP) as rig:
-        (rig.folder / "perdure.toml").write_text(CONFIG)
-        with serving(rig, "--config", "perdure.toml", "--max-actors", "4"):
-            yield rig
+def shared_project(tmp_path_factory):
+    with open_project(tmp_path_factory.mktemp("project"), APP) as project:
+        (project.folder / "perdure.toml").write_text(CONFIG)
+        with serving(project, "--config", "perdure.toml", "--max-actors", "4"):
+            yield project
 
 
-def submit(rig, actor="job", input=None, **options):
-    return rig.api.start(f"{rig.folder}/app.py:{actor}", input, id=rig.new_id(), **options)
+def submit(project, actor="job", input=None, **options):
+    return project.api.start(
+        f"{project.folder}/app.py:{actor}", input, id=project.new_id(), **options
+    )
 
 
-def first_start(rig, id):
-    times = (event["time"] for event in rig.api.log(id) if event["kind"] == "attempt_started")
+def first_start(project, id):
+    times = (event["time"] for event in project.api.log(id) if event["kind"] == "attempt_started")
     return datetime.fromisoformat(next(times))
 
 
-def test_without_a_daemon_start_only_records_and_wait_runs_it(own_rig):
-    started = own_rig.cli("start", "app.py:job", "--id", "later")
+def test_without_a_daemon_start_only_records_and_wait_runs_it(own_project):
+    started = own_project.cli("start", "app.py:job", "--id", "later")
     assert (started.stdout, "daemon" in started.stderr) == ("later\n", True)
-    start(own_rig, "job", "unwanted")
-    assert own_rig.json("wait", "later") == "later"
-    assert own_rig.ledger() == ["later"]
-    assert own_rig.show("unwanted")["status"] == "queued"
+    start(own_project, "job", "unwanted")
+    assert own_project.json("wait", "later") == "later"
+    assert own_project.ledger() == ["later"]
+    assert own_project.show("unwanted")["status"] == "queued"
 
 
-def test_a_daemon_runs_what_is_started_and_a_wait_that_times_out_leaves_it_running(rig):
+def test_a_daemon_runs_what_is_started_and_a_wait_that_times_out_leaves_it_running(project):
     options = ["--queue", "pair", "--max-memory", "1GB", "--deadline", "1h"]
-    id = rig.cli("start", "app.py:job", "--input", '{"gate": "gate"}', *options).stdout.strip()
-    rig.noted("at gate")
+    id = project.cli("start", "app.py:job", "--input", '{"gate": "gate"}', *options).stdout.strip()
+    project.noted("at gate")
     with pytest.raises(TimeoutError):
-        rig.api.wait(id, timeout=0.05)
-    rig.open("gate")
-    rig.noted(id)
-    assert rig.api.wait(id) == id
-    assert (rig.show(id)["queue"], rig.show(id)["attempt"]) == ("pair", 1)
+        project.api.wait(id, timeout=0.05)
+    project.open("gate")
+    project.noted(id)
+    assert project.api.wait(id) == id
+    assert (project.show(id)["queue"], project.show(id)["attempt"]) == ("pair", 1)
 
 
-def test_runs_beyond_max_actors_queue(rig):
-    ids = [submit(rig, input={"gate": "gate"}) for _ in range(7)]
-    rig.noted("at gate", 4)
-    assert [rig.show(id)["status"] for id in ids] == ["running"] * 4 + ["queued"] * 3
-    rig.open("gate")
-    assert [rig.api.wait(id) for id in ids] == ids
-    assert most_at_once(rig, ids) == 4
+def test_runs_beyond_max_actors_queue(project):
+    ids = [submit(project, input={"gate": "gate"}) for _ in range(7)]
+    project.noted("at gate", 4)
+    assert [project.show(id)["status"] for id in ids] == ["running"] * 4 + ["queued"] * 3
+    project.open("gate")
+    assert [project.api.wait(id) for id in ids] == ids
+    assert most_at_once(project, ids) == 4
 
 
-def test_a_full_queue_holds_back_its_own_runs_and_no_others(rig):
-    ids = [submit(rig, input={"gate": "gate"}, queue="pair") for _ in range(5)]
-    rig.noted("at gate", 2)
-    rig.api.wait(submit(rig))
-    assert [rig.show(id)["status"] for id in ids] == ["running"] * 2 + ["queued"] * 3
-    kill(rig.show(ids[0])["pid"])
-    rig.open("gate")
-    assert [rig.api.wait(id) for id in ids] == ids
-    assert most_at_once(rig, ids) == 2
+def test_a_full_queue_holds_back_its_own_runs_and_no_others(project):
+    ids = [submit(project, input={"gate": "gate"}, queue="pair") for _ in range(5)]
+    project.noted("at gate", 2)
+    project.api.wait(submit(project))
+    assert [project.show(id)["status"] for id in ids] == ["running"] * 2 + ["queued"] * 3
+    kill(project.show(ids[0])["pid"])
+    project.open("gate")
+    assert [project.api.wait(id) for id in ids] == ids
+    assert most_at_once(project, ids) == 2
 
 
-def test_no_period_sees_more_starts_than_the_rate(rig):
-    ids = [submit(rig, queue="paced") for _ in range(6)]
-    assert [rig.api.wait(id) for id in ids] == ids
-    times = sorted(first_start(rig, id) for id in ids)
+def test_no_period_sees_more_starts_than_the_rate(project):
+    ids = [submit(project, queue="paced") for _ in range(6)]
+    assert [project.api.wait(id) for id in ids] == ids
+    times = sorted(first_start(project, id) for id in ids)
     assert min(b - a for a, b in zip(times, times[2:], strict=False)) >= timedelta(seconds=0.5)
 
 
-def test_a_restart_of_the_daemon_does_not_reset_a_rate(own_rig):
-    rig = own_rig
-    (rig.folder / "perdure.toml").write_text(CONFIG)
-    with serving(rig, "--config", "perdure.toml") as daemon:
-        done = submit(rig, queue="scarce")
-        rig.api.wait(done)
-        cut = submit(rig, input={"gate": "gate"}, queue="scarce")
-        held = submit(rig, queue="scarce")
-        rig.noted("at gate")
+def test_a_restart_of_the_daemon_does_not_reset_a_rate(own_project):
+    project = own_project
+    (project.folder / "perdure.toml").write_text(CONFIG)
+    with serving(project, "--config", "perdure.toml") as daemon:
+        done = submit(project, queue="scarce")
+        project.api.wait(done)
+        cut = submit(project, input={"gate": "gate"}, queue="scarce")
+        held = submit(project, queue="scarce")
+        project.noted("at gate")
         kill(daemon.pid)
-    rig.open("gate")
-    with serving(rig, "--config", "perdure.toml"):
-        rig.noted(cut)  # A restart is not a first start, so the rate lets it through.
-        rig.api.wait(submit(rig))
-        assert (rig.show(held)["status"], rig.show(held)["attempt"]) == ("queued", 0)
+    project.open("gate")
+    with serving(project, "--config", "perdure.toml"):
+        project.noted(cut)  # A restart is not a first start, so the rate lets it through.
+        project.api.wait(submit(project))
+        assert (project.show(held)["status"], project.show(held)["attempt"]) == ("queued", 0)
 
 
-def test_a_run_over_its_memory_limit_fails_once_and_spares_its_neighbour(rig):
-    neighbour = submit(rig, input={"gate": "gate"}, max_memory="100MB")
-    id = submit(rig, "hog", {"megabytes": 150}, max_memory="100MB")
+def test_a_run_over_its_memory_limit_fails_once_and_spares_its_neighbour(project):
+    neighbour = submit(project, input={"gate": "gate"}, max_memory="100MB")
+    id = submit(project, "hog", {"megabytes": 150}, max_memory="100MB")
     with pytest.raises(RunFailed, match="memory"):
-        rig.api.wait(id, timeout=60)
-    rig.open("gate")
-    assert rig.api.wait(neighbour) == neighbour
-    assert [rig.show(each)["attempt"] for each in (id, neighbour)] == [1, 1]
-    until(lambda: not rig.pids("actor"))
+        project.api.wait(id, timeout=60)
+    project.open("gate")
+    assert project.api.wait(neighbour) == neighbour
+    assert [project.show(each)["attempt"] for each in (id, neighbour)] == [1, 1]
+    until(lambda: not project.pids("actor"))
 
 
-def test_a_deadline_ends_a_tool_that_holds_the_gil_and_a_run_that_only_waits(rig):
-    busy = submit(rig, "hog", deadline=4)
-    idle = submit(rig, "listener", deadline=timedelta(seconds=4))
+def test_a_deadline_ends_a_tool_that_holds_the_gil_and_a_run_that_only_waits(project):
+    busy = submit(project, "hog", deadline=4)
+    idle = submit(project, "listener", deadline=timedelta(seconds=4))
     for id in (busy, idle):
         with pytest.raises(RunFailed, match="deadline"):
-            rig.api.wait(id, timeout=60)
-        ended = datetime.fromisoformat(rig.api.log(id)[-1]["time"])
-        assert ended - first_start(rig, id) >= timedelta(seconds=4)
-    (pid,) = rig.ledger()
+            project.api.wait(id, timeout=60)
+        ended = datetime.fromisoformat(project.api.log(id)[-1]["time"])
+        assert ended - first_start(project, id) >= timedelta(seconds=4)
+    (pid,) = project.ledger()
     until(lambda: not alive(int(pid)))
 
 
-def test_a_deadline_needs_no_free_slot(rig):
-    id = submit(rig, "listener", deadline=1)
-    others = [submit(rig, input={"gate": "gate"}) for _ in range(4)]
-    rig.noted("at gate", 4)
+def test_a_deadline_needs_no_free_slot(project):
+    id = submit(project, "listener", deadline=1)
+    others = [submit(project, input={"gate": "gate"}) for _ in range(4)]
+    project.noted("at gate", 4)
     with pytest.raises(RunFailed, match="deadline"):
-        rig.api.wait(id, timeout=60)
-    rig.open("gate")
-    assert [rig.api.wait(other) for other in others] == others
+        project.api.wait(id, timeout=60)
+    project.open("gate")
+    assert [project.api.wait(other) for other in others] == others
 
 
-def test_a_child_takes_a_queue_and_a_deadline_of_its_own(rig):
-    id = submit(rig, "boss")
-    assert "deadline" in rig.api.wait(id, timeout=60)
-    assert rig.show(f"{id}/1")["queue"] == "pair"
+def test_a_child_takes_a_queue_and_a_deadline_of_its_own(project):
+    id = submit(project, "boss")
+    assert "deadline" in project.api.wait(id, timeout=60)
+    assert project.show(f"{id}/1")["queue"] == "pair"

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from actors import RunFailed, RunParked, UsageError
-from actors._journal import address, operations
-from actors._journal.commands import Fork, Request
-from actors._journal.transaction import Transaction
-from tests.lab import until
+from actors._journal.core.commands import Fork, Request
+from actors._journal.handlers import dispatch
+from actors._journal.handlers.transaction import Transaction
+from actors._journal.stores import address
+from tests.support.sandbox import until
 
 APP = """
 @tool
@@ -66,20 +67,20 @@ def seq_of(client, id, kind, nth=0):
     return [event["seq"] for event in client.log(id) if event["kind"] == kind][nth]
 
 
-def test_failed_run_is_tried_again_without_its_prefix_and_outlives_its_source(lab):
-    app = lab.app(APP)
-    with lab.client() as client:
+def test_failed_run_is_tried_again_without_its_prefix_and_outlives_its_source(sandbox):
+    app = sandbox.app(APP)
+    with sandbox.client() as client:
         with pytest.raises(RunFailed):
             client.run(f"{app}:letters", id="a")
         end = seq_of(client, "a", "run_failed")
-        lab.open("mended")
-        forked = lab.cli("fork", "a", "--at", end, "--id", "b")
+        sandbox.open("mended")
+        forked = sandbox.cli("fork", "a", "--at", end, "--id", "b")
         assert forked.stdout == "b\n"
         assert 'mail (step 2.0) with {"to": "bob"}' in forked.stderr
         assert "step 1" not in forked.stderr
         assert "perdure resume b" in forked.stderr
         id, token = client.wait("b")
-        first, failed, _, again, _ = (line.split() for line in lab.ledger())
+        first, failed, _, again, _ = (line.split() for line in sandbox.ledger())
         assert (id, first[1], again[1]) == ("b", f"a:{token}", "bob")
         assert again[2] != failed[2]
 
@@ -87,7 +88,7 @@ def test_failed_run_is_tried_again_without_its_prefix_and_outlives_its_source(la
         made = client.fork("b", at=seq_of(client, "b", "step_started", 2))
         assert made["repeats"] == [{"step": "2.1", "name": "mail", "arguments": {"to": "cy"}}]
         assert client.wait(made["id"]) == [made["id"], token]
-        assert len(lab.ledger()) == 6
+        assert len(sandbox.ledger()) == 6
 
         assert client.fork("a", at=end, new_id="b")["id"] == "b"
         for wrong, complaint in [
@@ -99,24 +100,24 @@ def test_failed_run_is_tried_again_without_its_prefix_and_outlives_its_source(la
             with pytest.raises(UsageError, match=complaint):
                 client.fork("a", **wrong)
         assert len(client.list()) == 3
-    until(lambda: not lab.processes())
+    until(lambda: not sandbox.processes())
 
-    store = address.parse(lab.store).open(write=True)
+    store = address.parse(sandbox.store).open(write=True)
     command = Fork("", "a", end, "c", "nonce")
     with store.transaction(write=True):
-        run = operations.apply(Transaction(store, 1.0), Request(1, command)).run
+        run = dispatch.apply(Transaction(store, 1.0), Request(1, command)).run
         store.execute("DELETE FROM events WHERE pos < ?", (2 << 32,))
         store.execute("DELETE FROM runs WHERE id = 'a'")
-        assert operations.apply(Transaction(store, 2.0), Request(1, command, True)).run == run
+        assert dispatch.apply(Transaction(store, 2.0), Request(1, command, True)).run == run
     store.close()
-    assert json.loads(lab.cli("resume", "c", "--json").stdout) == ["c", token]
-    with lab.client() as client:
+    assert json.loads(sandbox.cli("resume", "c", "--json").stdout) == ["c", token]
+    with sandbox.client() as client:
         assert client.verify()["problems"] == []
 
 
-def test_fork_takes_along_its_loop_state_mail_and_children_and_asks_again(lab):
-    app = lab.app(APP)
-    with lab.client() as client:
+def test_fork_takes_along_its_loop_state_mail_and_children_and_asks_again(sandbox):
+    app = sandbox.app(APP)
+    with sandbox.client() as client:
         client.start(f"{app}:adder", id="a")
         for number in (1, 2, 3, 4, 0):
             client.send("a", number)
@@ -126,7 +127,7 @@ def test_fork_takes_along_its_loop_state_mail_and_children_and_asks_again(lab):
         client.send("early", 0)
         assert client.wait("early") == ["early/1.i0.3", 3]
 
-        before = len(lab.ledger())
+        before = len(sandbox.ledger())
         client.fork("a", at=client.checkpoints("a")[2]["seq"], new_id="b")
         assert client.show("b")["unread"] == 2
         assert client.log("b")[0]["info"]["needs"] == ["a/1.i0.3"]
@@ -135,7 +136,7 @@ def test_fork_takes_along_its_loop_state_mail_and_children_and_asks_again(lab):
         # Here the copied checkpoint is superseded, and `me` must still be what it was.
         client.fork("b", at=client.checkpoints("b")[-1]["seq"] - 1, new_id="c")
         assert client.wait("c") == ["a/1.i0.3", 10]
-        assert [line.split()[1] for line in lab.ledger()[before:]] == ["a+4"]
+        assert [line.split()[1] for line in sandbox.ledger()[before:]] == ["a+4"]
 
         client.start(f"{app}:oracle", id="oracle")
         assert client.run(f"{app}:asker", id="q") == "first"

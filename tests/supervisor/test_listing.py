@@ -26,9 +26,9 @@ echo "${COMPREPLY[@]}"
 """
 
 
-def test_runs_are_filtered_and_completed(lab):
-    app = lab.app(APP)
-    with connect(store=lab.store) as client:
+def test_runs_are_filtered_and_completed(sandbox):
+    app = sandbox.app(APP)
+    with connect(store=sandbox.store) as client:
         client.run(f"{app}:good", id="good-1")
         client.start(f"{app}:good", id="good-2")
         client.start(f"{app}:bad", id="bad-1")
@@ -43,12 +43,14 @@ def test_runs_are_filtered_and_completed(lab):
         assert ids(older_than=3600) == ids(since=0) == []
         with pytest.raises(UsageError, match=r"no status 'parkd'.*parked"):
             ids(status="parkd")
-    listed = lab.finish(lab.python("-m", "supervisor", "list", "--status", "queued,failed")).stdout
+    listed = sandbox.finish(
+        sandbox.python("-m", "supervisor", "list", "--status", "queued,failed")
+    ).stdout
     assert [line.split()[0] for line in listed.splitlines()] == ["ID", "good-2"]
 
     def tab(line):
-        env = lab.env | {"PERDURE_STORE": lab.store}
-        env |= {"PATH": f"{Path(sys.executable).parent}:{lab.env['PATH']}"}
+        env = sandbox.env | {"PERDURE_STORE": sandbox.store}
+        env |= {"PATH": f"{Path(sys.executable).parent}:{sandbox.env['PATH']}"}
         words = ["bash", "-c", TAB, "-", line]
         return subprocess.check_output(words, env=env, text=True).split()
 

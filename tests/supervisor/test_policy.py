@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor._config import ProgramSpec, SupervisorSpec
-from supervisor._policy import backoff_s, decide
+from supervisor._config.settings import ProgramSpec, SupervisorSpec
+from supervisor._tree.policy import backoff_s, decide
 
 STRATEGIES = ["one_for_one", "one_for_all", "rest_for_one"]
 RESTARTS = ["permanent", "transient", "temporary"]

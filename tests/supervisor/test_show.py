@@ -5,9 +5,9 @@ import shlex
 import pytest
 
 from actors import RunFailed
-from supervisor._client import crashes
-from tests.cases.rig import open_rig
-from tests.lab import until
+from supervisor._views import crashes
+from tests.support.project import open_project
+from tests.support.sandbox import until
 
 APP = """
 @tool(reconcile=lambda: None)
@@ -45,54 +45,54 @@ async def listener(ctx: Context) -> None:
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory):
-    with open_rig(tmp_path_factory.mktemp("show"), APP) as rig:
-        yield rig
+def project(tmp_path_factory):
+    with open_project(tmp_path_factory.mktemp("show"), APP) as project:
+        yield project
 
 
 def verbs(shown):
     return [shlex.split(choice["command"])[1] for choice in shown["next"]]
 
 
-def test_each_unfinished_status_has_a_reason_and_a_next_command(rig):
-    id = rig.api.start(f"{rig.folder}/app.py:listener", {}, id="it's idle")
-    shown = rig.api.show(id)
+def test_each_unfinished_status_has_a_reason_and_a_next_command(project):
+    id = project.api.start(f"{project.folder}/app.py:listener", {}, id="it's idle")
+    shown = project.api.show(id)
     assert shown["why"].startswith("It has not started yet; no daemon is up")
     assert shlex.split(shown["next"][0]["command"]) == [
         "perdure",
         "resume",
         id,
         "--store",
-        rig.store,
+        project.store,
     ]
 
-    run = rig.begin("listener")
-    rig.noted("at gate")
+    run = project.begin("listener")
+    project.noted("at gate")
     assert run.show()["why"].startswith("Attempt 1 has been running since")
     assert verbs(run.show()) == ["log", "cancel"]
 
-    rig.open("gate")
+    project.open("gate")
     until(lambda: run.show()["status"] == "waiting")
     assert "for a message or its timer" in run.show()["why"]
     assert verbs(run.show()) == ["send", "resume", "cancel"]
 
-    rig.api.cancel(run.id)
+    project.api.cancel(run.id)
     assert run.end() == "cancelled"
     assert run.show()["why"].startswith("It was cancelled")
     assert run.show()["crashes"] == []
 
 
-def test_a_call_counts_as_repeated_only_if_it_began_again(rig):
-    run = rig.begin("unlucky")
+def test_a_call_counts_as_repeated_only_if_it_began_again(project):
+    run = project.begin("unlucky")
     shown = run.parked()
     assert "email (step 2) may or may not have taken effect" in shown["why"]
     assert verbs(shown) == ["resolve", "resolve", "resume"]
-    text = rig.cli("show", run.id).stdout
+    text = project.cli("show", run.id).stdout
     assert "cut off and repeated: checked (step 1)" in text
     assert "cut off and not repeated: email (step 2)" in text
     assert f"perdure resolve {run.id} --retry" in text
 
-    rig.api.resolve(run.id, done="sent by hand")
+    project.api.resolve(run.id, done="sent by hand")
     run.resume().result()
     shown = run.show()
     assert shown["why"].startswith("It completed") and verbs(shown) == ["wait"]
@@ -100,17 +100,17 @@ def test_a_call_counts_as_repeated_only_if_it_began_again(rig):
         (1, "killed by SIGKILL", [{"step": "1", "name": "checked"}], 0),
         (2, "killed by SIGKILL", [], 0),
     ]
-    assert rig.ledger().count("checked") == 2 and shown["crashes_since"] is None
+    assert project.ledger().count("checked") == 2 and shown["crashes_since"] is None
 
 
-def test_show_reads_only_the_end_of_a_long_log_and_says_so(rig):
-    run = rig.begin("long", steps=crashes.WINDOW + 100)
+def test_show_reads_only_the_end_of_a_long_log_and_says_so(project):
+    run = project.begin("long", steps=crashes.WINDOW + 100)
     with pytest.raises(RunFailed):
         run.result()
     shown = run.show()
     assert (shown["attempt"], shown["crashes"]) == (2, [])
     assert shown["crashes_since"] == shown["events"] - crashes.WINDOW + 1
     assert verbs(shown) == ["fork", "log"]
-    text = rig.cli("show", run.id).stdout
+    text = project.cli("show", run.id).stdout
     assert "It failed with ValueError: too" in text and "\x1b" not in text
     assert "only the last 2,000 events were read" in text

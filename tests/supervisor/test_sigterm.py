@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.lab import until
 from tests.supervisor.test_serve import APP
+from tests.support.sandbox import until
 
 HOST = """
 import signal, trio
@@ -21,27 +21,27 @@ trio.run(main)
 
 
 @pytest.mark.parametrize("kind", ["daemon", "short-lived", "embedded"])
-def test_sigterm_to_every_process_lets_a_step_finish(lab, kind):
-    lab.app(APP)
+def test_sigterm_to_every_process_lets_a_step_finish(sandbox, kind):
+    sandbox.app(APP)
     run = ("app.py:once", "--id", "r", "--input", '{"gate": "g"}')
     if kind == "daemon":
-        first = lab.start("serve")
-        until(lambda: lab.pids("supervisor"))
-        with lab.client() as client:
-            client.start(f"{lab.folder}/app.py:once", {"gate": "g"}, id="r")
+        first = sandbox.start("serve")
+        until(lambda: sandbox.pids("supervisor"))
+        with sandbox.client() as client:
+            client.start(f"{sandbox.folder}/app.py:once", {"gate": "g"}, id="r")
     else:
-        first = lab.start("run", *run) if kind == "short-lived" else lab.python("-c", HOST)
-    until(lab.ledger)
-    for process in reversed(lab.processes()):
+        first = sandbox.start("run", *run) if kind == "short-lived" else sandbox.python("-c", HOST)
+    until(sandbox.ledger)
+    for process in reversed(sandbox.processes()):
         process.terminate()
     with pytest.raises(TimeoutError):  # The step holds them all up.
-        until(lambda: not lab.pids("actor"), timeout_s=0.5)
-    lab.open("g")
-    lab.finish(first, None if kind == "short-lived" else 0)
-    until(lambda: not lab.processes())
+        until(lambda: not sandbox.pids("actor"), timeout_s=0.5)
+    sandbox.open("g")
+    sandbox.finish(first, None if kind == "short-lived" else 0)
+    until(lambda: not sandbox.processes())
 
-    with lab.client() as client:
+    with sandbox.client() as client:
         log = client.log("r")
     assert [event["name"] for event in log if event["kind"] == "step_completed"] == ["effect"]
     assert not any(event["info"].get("died") for event in log)
-    assert lab.ledger() == ["began g"]
+    assert sandbox.ledger() == ["began g"]

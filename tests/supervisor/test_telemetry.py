@@ -8,11 +8,11 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from actors._journal.address import Address
+from actors._journal.stores.address import Address
 from chaos.mock import Fault, MockAnthropic, Reply, tool_use
-from supervisor._client.reader import Reader
 from supervisor._telemetry.cursor import Cursor
-from tests.lab import until
+from supervisor._views.reader import Reader
+from tests.support.sandbox import until
 
 AGENT = """
 from actors.agent import Agent, Price
@@ -88,15 +88,15 @@ def attributes(item):
     return {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in item.attributes}
 
 
-def cursor_is_at_the_end(lab, id):
+def cursor_is_at_the_end(sandbox, id):
     """Between a collector's answer and the cursor's commit, a kill would send a batch twice."""
-    with Reader(Address(lab.store), "").reading() as store:
+    with Reader(Address(sandbox.store), "").reading() as store:
         places = {number: place.seq for number, place in Cursor(store, 0).places.items()}
         return places == {(number := store.find("", id).number): store.last_seq(number)}
 
 
-def test_an_agent_has_one_trace_through_kills_of_its_journal_and_actor(lab, collector):
-    lab.app(AGENT)
+def test_an_agent_has_one_trace_through_kills_of_its_journal_and_actor(sandbox, collector):
+    sandbox.app(AGENT)
     script = [
         tool_use("look", word="SECRET argument"),
         Reply(tool_use("wait"), faults=[Fault.hang()]),
@@ -105,13 +105,13 @@ def test_an_agent_has_one_trace_through_kills_of_its_journal_and_actor(lab, coll
     with MockAnthropic(script) as mock:
         input = json.dumps({"prompt": "SECRET prompt"})
         env = collector.env | mock.env
-        client = lab.start("run", "app.py:helper", "--id", "a", "--input", input, env=env)
+        client = sandbox.start("run", "app.py:helper", "--id", "a", "--input", input, env=env)
         until(lambda: len(mock.requests) == 2 and mock.requests[1].stalled)
-        lab.kill("journal")
-        lab.kill("actor")
-        lab.finish(client)
+        sandbox.kill("journal")
+        sandbox.kill("actor")
+        sandbox.finish(client)
 
-    spans, shown = collector.spans, lab.show("a")
+    spans, shown = collector.spans, sandbox.show("a")
     assert [(span.name, attributes(span).get("error.type")) for span in spans] == [
         ("chat unlisted", None),
         ("execute_tool look", None),
@@ -144,33 +144,37 @@ def test_an_agent_has_one_trace_through_kills_of_its_journal_and_actor(lab, coll
     assert first["cost_usd"] == shown["usage"]["cut_off_cost_usd"]
 
 
-def test_off_imports_nothing_and_spans_outlast_a_hung_collector_and_a_killed_daemon(lab, collector):
-    lab.app(PLAIN)
-    shadow = lab.folder / "bare" / "opentelemetry"  # It hides the SDK, and tells if it is imported.
+def test_off_imports_nothing_and_spans_outlast_a_hung_collector_and_a_killed_daemon(
+    sandbox, collector
+):
+    sandbox.app(PLAIN)
+    shadow = (
+        sandbox.folder / "bare" / "opentelemetry"
+    )  # It hides the SDK, and tells if it is imported.
     shadow.mkdir(parents=True)
     (shadow / "__init__.py").write_text(f"open({str(shadow / 'seen')!r}, 'w').close()")
     bare = collector.env | {"PYTHONPATH": str(shadow.parent)}
-    lab.cli("run", "app.py:child", "--id", "before", env=bare | {"PERDURE_OTEL": ""})
+    sandbox.cli("run", "app.py:child", "--id", "before", env=bare | {"PERDURE_OTEL": ""})
     assert not (shadow / "seen").exists()
     for command in (["run", "app.py:child"], ["serve"]):
-        assert "otel extra" in lab.cli(*command, env=bare, code=2).stderr
+        assert "otel extra" in sandbox.cli(*command, env=bare, code=2).stderr
 
     collector.hung = True
-    assert lab.cli("run", "app.py:parent", "--id", "p", env=collector.env).stdout == "1\n"
+    assert sandbox.cli("run", "app.py:parent", "--id", "p", env=collector.env).stdout == "1\n"
     assert collector.spans == []
 
     collector.hung = False
-    daemon = lab.start("serve", env=collector.env)
+    daemon = sandbox.start("serve", env=collector.env)
     until(lambda: sum(not span.parent_span_id for span in collector.spans) == 2)
-    with lab.client() as api:
+    with sandbox.client() as api:
         api.fork("before", at=api.show("before")["events"], new_id="f")
     until(lambda: sum(not span.parent_span_id for span in collector.spans) == 3)
-    client = lab.start("run", "app.py:gated", "--id", "g", env=collector.env)
-    until(lambda: lab.ledger() and cursor_is_at_the_end(lab, "g"))
+    client = sandbox.start("run", "app.py:gated", "--id", "g", env=collector.env)
+    until(lambda: sandbox.ledger() and cursor_is_at_the_end(sandbox, "g"))
     daemon.kill()
     daemon.wait()
-    lab.open("gate")
-    lab.finish(client)
+    sandbox.open("gate")
+    sandbox.finish(client)
 
     roots = {attributes(s)["perdure.run.id"]: s for s in collector.spans if not s.parent_span_id}
     parent, (link,) = roots["p"], roots["p/1"].links

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from supervisor._ticks import due, following, latest, run_id
+from supervisor._config.ticks import due, following, latest, run_id
 
 SPRING, AUTUMN = "2027-03-14T00:00", "2027-11-07T00:00"  # New York changes at 07:00 and 06:00 UTC.
 

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from tests.lab import Lab, alive, until
+from tests.support.sandbox import Sandbox, alive, until
 
 APP = """
 def recorded(line: str):
@@ -73,19 +73,19 @@ def toml(value):
 
 
 class Daemon:
-    def __init__(self, lab, **config):
-        self.lab = lab
-        lab.app(APP)
+    def __init__(self, sandbox, **config):
+        self.sandbox = sandbox
+        sandbox.app(APP)
         self.write(**config)
 
     def write(self, **config):
         text = "".join(f"{key} = {toml(value)}\n" for key, value in config.items())
-        (self.lab.folder / "perdure.toml").write_text(text)
+        (self.sandbox.folder / "perdure.toml").write_text(text)
 
     def launch(self):
-        with open(self.lab.folder / "log", "w") as log:
-            config = self.lab.folder / "perdure.toml"
-            self.process = self.lab.start(
+        with open(self.sandbox.folder / "log", "w") as log:
+            config = self.sandbox.folder / "perdure.toml"
+            self.process = self.sandbox.start(
                 "serve", "--config", config, stderr=log, stdout=log, cwd="/"
             )
         return self.process
@@ -105,7 +105,7 @@ class Daemon:
         self.process.wait()
 
     def log(self):
-        return (self.lab.folder / "log").read_text()
+        return (self.sandbox.folder / "log").read_text()
 
     def events(self, *kinds):
         lines = [json.loads(line) for line in self.log().split("\n")[:-1] if line.startswith("{")]
@@ -119,7 +119,7 @@ class Daemon:
 
     def lives(self, name):
         return [
-            int(line.split()[2]) for line in self.lab.ledger() if line.startswith(f"up {name} ")
+            int(line.split()[2]) for line in self.sandbox.ledger() if line.startswith(f"up {name} ")
         ]
 
     def pid(self, name, life=1):
@@ -151,7 +151,7 @@ STORIES = {
 }
 
 
-def test_each_strategy_with_each_restart_type_and_the_order_of_start_and_shutdown(lab):
+def test_each_strategy_with_each_restart_type_and_the_order_of_start_and_shutdown(sandbox):
     groups, expected = [], {}
     for (strategy, restart), stories in STORIES.items():
         for blow, story in zip(BLOWS, stories, strict=True):
@@ -160,34 +160,34 @@ def test_each_strategy_with_each_restart_type_and_the_order_of_start_and_shutdow
             groups.append(supervisor(at[:-1], *trio, strategy=strategy))
             expected[at] = f"+a +b +c {story}"
     names = [child["name"] for group in groups for child in group["children"]]
-    with Daemon(lab, tree=supervisor("root", *groups)) as daemon:
+    with Daemon(sandbox, tree=supervisor("root", *groups)) as daemon:
         assert [event["child"] for event in daemon.events("child_started")] == names
-        until(lambda: len(lab.ledger()) == len(names))
+        until(lambda: len(sandbox.ledger()) == len(names))
         for at in expected:
             victim, how = BLOWS[at.split(".")[2]]
             os.kill(daemon.pid(at + victim), how)
         starts = " ".join(expected.values()).count("+")
-        until(lambda: sum(line.startswith("up") for line in lab.ledger()) >= starts)
+        until(lambda: sum(line.startswith("up") for line in sandbox.ledger()) >= starts)
         until(lambda: len(daemon.events("child_exited")) >= len(expected))
         assert {at: daemon.story(at) for at in expected} == expected
         left = [name for name in names if alive(daemon.lives(name)[-1])]
-        assert set(lab.pids("child")) == {daemon.lives(name)[-1] for name in left}
-        before = len(lab.ledger())
-    assert lab.ledger()[before:] == [f"stop {name}" for name in reversed(left)]
+        assert set(sandbox.pids("child")) == {daemon.lives(name)[-1] for name in left}
+        before = len(sandbox.ledger())
+    assert sandbox.ledger()[before:] == [f"stop {name}" for name in reversed(left)]
     assert daemon.process.returncode == 0
 
 
-def test_giving_up_escalates_until_the_daemon_exits(lab):
+def test_giving_up_escalates_until_the_daemon_exits(sandbox):
     inner = supervisor("inner", program("bad", "exit 7"), intensity=2, backoff=0.01)
-    daemon = Daemon(lab, tree=supervisor("root", program("good"), inner, intensity=1))
+    daemon = Daemon(sandbox, tree=supervisor("root", program("good"), inner, intensity=1))
     assert daemon.launch().wait(60) not in (0, 2)
     round = "+bad !bad +bad !bad +bad !bad !inner"
     assert daemon.story() == f"+good {round} {round} -good"
     assert "'bad': exited with code 7" in daemon.log()
 
 
-def test_a_program_is_never_alive_twice_and_dies_with_its_descendants(lab):
-    (lab.folder / "stubborn.py").write_text(
+def test_a_program_is_never_alive_twice_and_dies_with_its_descendants(sandbox):
+    (sandbox.folder / "stubborn.py").write_text(
         "import os, signal, time\n"
         "os.closerange(3, 256)\n"
         "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
@@ -196,7 +196,7 @@ def test_a_program_is_never_alive_twice_and_dies_with_its_descendants(lab):
         "time.sleep(600)\n"
     )
     stubborn = {"name": "it", "command": [sys.executable, "-S", "stubborn.py"], "shutdown": 0.05}
-    daemon = Daemon(lab, tree=supervisor("root", stubborn))
+    daemon = Daemon(sandbox, tree=supervisor("root", stubborn))
     with daemon:
         escaped = daemon.pid("escaped")
         os.kill(daemon.pid("stubborn"), signal.SIGKILL)
@@ -211,22 +211,24 @@ def test_a_program_is_never_alive_twice_and_dies_with_its_descendants(lab):
     assert not any(map(alive, last))
 
 
-def test_a_reload_touches_only_what_changed_and_a_wrong_one_nothing(lab):
+def test_a_reload_touches_only_what_changed_and_a_wrong_one_nothing(sandbox):
     def tree(*children):
         return supervisor("root", program("same"), supervisor("inner", *children))
 
     said = program("said", 'echo "$A $B" >> ledger', env={"B": "b  *"}, restart="transient")
-    (lab.folder / ".env").write_text("A=1")
-    with Daemon(lab, env_file=".env", tree=tree(program("gone"), program("edit"), said)) as daemon:
+    (sandbox.folder / ".env").write_text("A=1")
+    with Daemon(
+        sandbox, env_file=".env", tree=tree(program("gone"), program("edit"), said)
+    ) as daemon:
         until(lambda: "!said" in daemon.story())
         refusal = daemon.reload(tree=tree({"name": "new", "command": ["no-such-program"]}))
         assert "tree.children[1].children[0].command: found no executable" in refusal["cause"]
         after = tree(program("edit", shutdown=9), said, program("new"))
         daemon.reload(env_file=".env", tree=after)
         assert daemon.story() == "+same +gone +edit +said !said -edit -gone +edit +new"
-        assert "1 b  *" in lab.ledger()
+        assert "1 b  *" in sandbox.ledger()
         daemon.pid("same")
-        (lab.folder / ".env").write_text("A=2")
+        (sandbox.folder / ".env").write_text("A=2")
         daemon.reload(env_file=".env", tree=after)
         assert alive(daemon.pid("same", 2))
 
@@ -238,41 +240,41 @@ def test_a_reload_touches_only_what_changed_and_a_wrong_one_nothing(lab):
         ({"input": {"x": 1}}, "tree.children[1].input: unknown input key 'x'"),
     ],
 )
-def test_an_actor_that_cannot_start_is_refused_before_anything_starts(lab, wrong, message):
-    daemon = Daemon(lab, tree=supervisor("root", program("first"), actor("second", **wrong)))
+def test_an_actor_that_cannot_start_is_refused_before_anything_starts(sandbox, wrong, message):
+    daemon = Daemon(sandbox, tree=supervisor("root", program("first"), actor("second", **wrong)))
     assert daemon.launch().wait(60) == 2
-    assert message in daemon.log() and not daemon.story() and not lab.ledger()
+    assert message in daemon.log() and not daemon.story() and not sandbox.ledger()
 
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("tree"))
+    sandbox = Sandbox(tmp_path_factory.mktemp("tree"))
     kin = actor("victim"), actor("bystander"), actor("extra", restart="temporary")
     tree = supervisor(
         "root", actor("phoenix"), actor("asker"), actor("brief", restart="temporary"),
         supervisor("group", *kin, strategy="one_for_all"), intensity=100,
     )  # fmt: skip
-    with Daemon(lab, tree=tree) as daemon, lab.client() as daemon.api:
+    with Daemon(sandbox, tree=tree) as daemon, sandbox.client() as daemon.api:
         yield daemon
-    lab.close()
+    sandbox.close()
 
 
 def count(daemon, name, amount, line):
     daemon.api.send(name, amount)
-    until(lambda: line in daemon.lab.ledger())
+    until(lambda: line in daemon.sandbox.ledger())
 
 
 def reaches(daemon, id, status):
-    return until(lambda: (daemon.lab.show(id) or {}).get("status") == status)
+    return until(lambda: (daemon.sandbox.show(id) or {}).get("status") == status)
 
 
 def crash(daemon, name):
     daemon.api.send(name, "hold")
-    until(lambda: f"{name} holds" in daemon.lab.ledger())
-    pid = daemon.lab.show(name)["pid"]
+    until(lambda: f"{name} holds" in daemon.sandbox.ledger())
+    pid = daemon.sandbox.show(name)["pid"]
     os.kill(pid, signal.SIGKILL)
     until(lambda: not alive(pid))
-    daemon.lab.open(f"gate-{name}")
+    daemon.sandbox.open(f"gate-{name}")
 
 
 def started(daemon, id):
@@ -287,7 +289,11 @@ def test_a_crashed_actor_and_its_bystander_keep_their_state(shared):
     until(lambda: "!victim -extra -bystander +victim +bystander" in shared.story())
     count(shared, "bystander", 5, "bystander 10")
     reaches(shared, "extra", "cancelled")
-    assert shared.lab.ledger().count("victim 1") == shared.lab.ledger().count("bystander 5") == 1
+    assert (
+        shared.sandbox.ledger().count("victim 1")
+        == shared.sandbox.ledger().count("bystander 5")
+        == 1
+    )
 
 
 def test_an_actor_that_ends_begins_a_new_run_that_messages_to_its_name_reach(shared):
@@ -300,7 +306,7 @@ def test_an_actor_that_ends_begins_a_new_run_that_messages_to_its_name_reach(sha
     shared.api.cancel("phoenix~3")
     started(shared, "phoenix~4")
     count(shared, "phoenix", 1, "phoenix~4 1")
-    statuses = [shared.lab.show(f"phoenix{n}")["status"] for n in ("", "~2", "~3")]
+    statuses = [shared.sandbox.show(f"phoenix{n}")["status"] for n in ("", "~2", "~3")]
     assert statuses == ["completed", "failed", "cancelled"]
 
 
@@ -318,20 +324,20 @@ def test_a_parked_actor_has_not_exited(shared):
     assert shared.story("asker") == "+"
 
 
-def test_actors_and_ticks_go_on_where_a_killed_daemon_left_them(lab):
+def test_actors_and_ticks_go_on_where_a_killed_daemon_left_them(sandbox):
     kin = actor("keeper"), actor("done", restart="transient"), actor("lost", restart="temporary")
     every_second = {"cron": "* * * * * *", "target": "app.py:tick"}
     schedules = {"all": every_second | {"catch_up": 1000}, "none": every_second | {"catch_up": 0}}
-    daemon = Daemon(lab, tree=supervisor("root", *kin), schedules=schedules)
+    daemon = Daemon(sandbox, tree=supervisor("root", *kin), schedules=schedules)
 
     def ticks(name):
-        times = [line.partition("@")[2] for line in lab.ledger() if line.startswith(f"{name}@")]
+        times = [line.partition("@")[2] for line in sandbox.ledger() if line.startswith(f"{name}@")]
         return sorted(int(dt.datetime.fromisoformat(each).timestamp()) for each in times)
 
     def gaps(name):
         return {after - before for before, after in itertools.pairwise(ticks(name))}
 
-    with daemon, lab.client() as daemon.api:
+    with daemon, sandbox.client() as daemon.api:
         for name, message in [("keeper", "finish"), ("done", "finish"), ("lost", "fail")]:
             daemon.api.send(name, message)
         started(daemon, "keeper~2")
@@ -340,7 +346,7 @@ def test_actors_and_ticks_go_on_where_a_killed_daemon_left_them(lab):
         daemon.kill()
     missed = int(time.time()) + 2
     until(lambda: time.time() > missed)
-    with daemon, lab.client() as daemon.api:
+    with daemon, sandbox.client() as daemon.api:
         count(daemon, "keeper", 4, "keeper~2 8")
         until(
             lambda: (

@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from actors._journal.address import parse
+from actors._journal.stores.address import parse
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

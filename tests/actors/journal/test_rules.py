@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from actors._journal import audit, rules
-from actors._journal import commands as c
-from actors._journal.records import TERMINAL, Event, ProcessId, info
-from actors._journal.rules import Refused
-from tests.desk import CODE, Desk
+from actors._journal.core import commands as c
+from actors._journal.core import rules, verify
+from actors._journal.core.events import TERMINAL, Event, ProcessId, info
+from actors._journal.core.rules import Refused
+from tests.support.journal import CODE, Journal
 
 KINDS = ["step_started", "step_completed", "run_suspended", "run_parked", "run_completed", "log"]
 MOVES = ["claim"] * 3 + ["die", "die", "release", "cancel", "resume", "resolve", "stale", *KINDS]
@@ -40,39 +40,39 @@ def test_any_commands_each_sent_twice_leave_a_valid_log(store, address):
 
 
 def play_twice(store, moves):
-    desk = Desk(store)
-    run = desk.submit(f"run{next(ids)}")
+    journal = Journal(store)
+    run = journal.submit(f"run{next(ids)}")
     for turn, move in enumerate(moves):
-        desk.now += 5
-        before, op = store.run(run.number), next(desk.ops)
+        journal.now += 5
+        before, op = store.run(run.number), next(journal.ops)
         command = command_for(move, before, turn)
         with contextlib.suppress(Refused):
-            first = desk.do(command, op)
-            once = desk.events(run.number)
-            assert desk.do(command, op, resent=True).seq == first.seq
-            assert desk.events(run.number) == once
+            first = journal.do(command, op)
+            once = journal.events(run.number)
+            assert journal.do(command, op, resent=True).seq == first.seq
+            assert journal.events(run.number) == once
         if store.run(run.number).attempt != before.attempt:
             assert before.process is None
-    events = desk.events(run.number)
+    events = journal.events(run.number)
     kinds = [event.kind for event in events]
     assert [event.seq for event in events] == list(range(1, len(events) + 1))
     assert not TERMINAL & set(kinds[:-1])
     assert "stale" not in [event.step for event in events]
     if "cancel_requested" in kinds:
         assert not {"step_started", "run_completed"} & set(kinds[kinds.index("cancel_requested") :])
-    assert list(audit.check(store.run(run.number), events)) == []
+    assert list(verify.check(store.run(run.number), events)) == []
 
 
 @pytest.mark.parametrize(("progress_at", "status"), [(None, "parked"), (5, "queued")])
 def test_ten_deaths_park_a_run_unless_it_progressed_between_them(store, progress_at, status):
-    desk = Desk(store)
-    number = desk.submit("a").number
+    journal = Journal(store)
+    number = journal.submit("a").number
     for attempt in range(1, 11):
-        desk.now += 5
-        desk.claim(number)
+        journal.now += 5
+        journal.claim(number)
         if attempt == progress_at:
-            desk.do(c.Append(number, attempt, Event("step_completed", "1")))
-        desk.do(c.Release(number, attempt, "killed", died=True))
+            journal.do(c.Append(number, attempt, Event("step_completed", "1")))
+        journal.do(c.Release(number, attempt, "killed", died=True))
     assert store.run(number).status == status
 
 
@@ -84,12 +84,12 @@ def test_the_first_restart_is_at_once_and_later_ones_back_off_to_a_bound():
 
 
 def test_the_audit_finds_a_gap_a_repeat_a_late_event_and_a_wrong_row(store):
-    desk = Desk(store)
-    number = desk.claim(desk.submit("a").number).number
+    journal = Journal(store)
+    number = journal.claim(journal.submit("a").number).number
     for event in (Event("step_completed", "1"), Event("step_failed", "1"), Event("run_completed")):
-        desk.do(c.Append(number, 1, event))
-    run, events = store.run(number), desk.events(number)
-    assert list(audit.check(run, events)) == ["step 1 has two outcomes"]
-    assert "event 3 is missing" in audit.check(run, events[:2] + events[3:])
-    assert "already completed" in list(audit.check(run, [*events, Event("log", seq=6)]))[-1]
-    assert "its state does not match its log" in audit.check(replace(run, attempt=9), events)
+        journal.do(c.Append(number, 1, event))
+    run, events = store.run(number), journal.events(number)
+    assert list(verify.check(run, events)) == ["step 1 has two outcomes"]
+    assert "event 3 is missing" in verify.check(run, events[:2] + events[3:])
+    assert "already completed" in list(verify.check(run, [*events, Event("log", seq=6)]))[-1]
+    assert "its state does not match its log" in verify.check(replace(run, attempt=9), events)

@@ -5,22 +5,25 @@ import tracemalloc
 
 import pytest
 
-from actors._journal import commands as c
-from actors._journal import migrating
-from actors._journal.address import parse
-from actors._journal.records import Event, info
-from actors._journal.store import Unavailable
+from actors._journal.core import commands as c
+from actors._journal.core.events import Event, info
+from actors._journal.process import migrate
+from actors._journal.stores.address import parse
+from actors._journal.stores.store import Unavailable
 from supervisor.api import connect
-from tests.desk import Desk
+from tests.support.journal import Journal
 
 
 def test_events_come_back_as_they_went_in_and_only_for_their_run(store):
-    desk = Desk(store)
-    first, second = desk.claim(desk.submit("a").number), desk.claim(desk.submit("b").number)
+    journal = Journal(store)
+    first, second = (
+        journal.claim(journal.submit("a").number),
+        journal.claim(journal.submit("b").number),
+    )
     event = Event("step_completed", "1", "näme'; --", -(1 << 63), b"\0\xff", info(text="\0"))
-    desk.do(c.Append(first.number, 1, event))
+    journal.do(c.Append(first.number, 1, event))
     assert store.event(first.number, 3) == event
-    assert (event.seq, event.time) == (3, desk.now)
+    assert (event.seq, event.time) == (3, journal.now)
     assert [e.seq for e in store.events_before(first.number, 0, 10)] == [3, 2, 1]
     assert [e.seq for e in store.events_before(first.number, 3, 1)] == [2]
     assert [e.seq for e in store.events_after(first.number, 0, 10, "step_completed")] == [3]
@@ -28,7 +31,7 @@ def test_events_come_back_as_they_went_in_and_only_for_their_run(store):
 
 
 def test_a_transaction_that_raises_leaves_nothing(store):
-    number = Desk(store).submit("a").number
+    number = Journal(store).submit("a").number
     with pytest.raises(KeyError), store.transaction(write=True):
         store.append(number, Event("log", seq=2), 0)
         raise KeyError
@@ -36,8 +39,8 @@ def test_a_transaction_that_raises_leaves_nothing(store):
 
 
 def test_ids_are_scoped_by_user_and_runs_are_paged_newest_first(store):
-    desk = Desk(store)
-    runs = [desk.submit(id, user) for user, id in [("", "a"), ("ann", "a"), ("", "b")]]
+    journal = Journal(store)
+    runs = [journal.submit(id, user) for user, id in [("", "a"), ("ann", "a"), ("", "b")]]
     assert store.find("ann", "a") == runs[1]
     assert store.find("ann", "b") is None
     assert store.runs("") == [runs[2], runs[0]]
@@ -45,21 +48,21 @@ def test_ids_are_scoped_by_user_and_runs_are_paged_newest_first(store):
 
 
 def test_a_run_is_due_only_after_its_time_and_the_release_of_its_process(store):
-    desk = Desk(store)
-    run = desk.claim(desk.submit("a").number)
-    desk.do(c.Append(run.number, 1, Event("run_suspended", info=info(wake_at=1010.0))))
-    desk.now = 1020
-    assert desk.do(c.Due(5)).runs == []
+    journal = Journal(store)
+    run = journal.claim(journal.submit("a").number)
+    journal.do(c.Append(run.number, 1, Event("run_suspended", info=info(wake_at=1010.0))))
+    journal.now = 1020
+    assert journal.do(c.Due(5)).runs == []
     assert [held.id for held in store.held()] == ["a"]
-    desk.do(c.Release(run.number, 1, "stopped"))
-    assert [due.id for due in desk.do(c.Due(5)).runs] == ["a"]
-    assert desk.do(c.Due(5, among=[run.number + 1])).runs == []
-    desk.now = 1005
-    assert (desk.do(c.Due(5)).runs, desk.do(c.Due(5)).next_at) == ([], 1010)
+    journal.do(c.Release(run.number, 1, "stopped"))
+    assert [due.id for due in journal.do(c.Due(5)).runs] == ["a"]
+    assert journal.do(c.Due(5, among=[run.number + 1])).runs == []
+    journal.now = 1005
+    assert (journal.do(c.Due(5)).runs, journal.do(c.Due(5)).next_at) == ([], 1010)
 
 
 def test_a_reader_sees_what_was_committed_and_cannot_write(store, address):
-    run = Desk(store).submit("a")
+    run = Journal(store).submit("a")
     with contextlib.closing(address.open(write=False)) as reader:
         assert reader.run(run.number) == run
         assert reader.integrity() == []
@@ -68,28 +71,28 @@ def test_a_reader_sees_what_was_committed_and_cannot_write(store, address):
 
 
 def test_replay_reads_nothing_between_a_loops_first_and_last_checkpoints(store):
-    desk = Desk(store)
-    run = desk.claim(desk.submit("a").number)
+    journal = Journal(store)
+    run = journal.claim(journal.submit("a").number)
     for turn in range(50):
-        desk.do(c.Append(run.number, 1, Event("step_completed", f"1.i{turn}.1")))
-        desk.do(c.Append(run.number, 1, Event("checkpoint", "1", info=info(since=turn and 4))))
-    newest = desk.do(c.Read(run.number))
-    oldest = desk.do(c.Read(run.number, newest.seq))
+        journal.do(c.Append(run.number, 1, Event("step_completed", f"1.i{turn}.1")))
+        journal.do(c.Append(run.number, 1, Event("checkpoint", "1", info=info(since=turn and 4))))
+    newest = journal.do(c.Read(run.number))
+    oldest = journal.do(c.Read(run.number, newest.seq))
     assert [event.seq for event in newest.events + oldest.events] == [102, 3, 2, 1]
     assert oldest.seq == 0
 
 
 def test_queued_runs_keep_their_order_and_stay_due_when_the_clock_goes_back(store):
-    desk = Desk(store)
+    journal = Journal(store)
     for id in "ab":
-        desk.submit(id)
-        desk.now += 1
-    desk.now = 0
-    assert [run.id for run in desk.do(c.Due(5)).runs] == ["a", "b"]
+        journal.submit(id)
+        journal.now += 1
+    journal.now = 0
+    assert [run.id for run in journal.do(c.Due(5)).runs] == ["a", "b"]
 
 
 def test_large_events_are_read_as_they_are_taken_and_none_is_missed(store):
-    number, sizes = Desk(store).submit("a").number, [0, 1 << 20, 3, 700_000] * 10 + [1] * 2100
+    number, sizes = Journal(store).submit("a").number, [0, 1 << 20, 3, 700_000] * 10 + [1] * 2100
     with store.transaction(write=True):
         for seq, size in enumerate(sizes, 2):
             store.append(number, Event("message" if size else "log", value=bytes(size), seq=seq), 0)
@@ -110,16 +113,16 @@ def test_large_events_are_read_as_they_are_taken_and_none_is_missed(store):
 
 
 def test_a_pruned_runs_number_is_never_used_again_even_in_a_copy(store, address, tmp_path):
-    desk = Desk(store)
-    pruned = desk.submit("a").number
-    desk.do(c.Cancel("", "a"))
-    desk.do(c.Prune(None, 1e12, ["cancelled"]))
+    journal = Journal(store)
+    pruned = journal.submit("a").number
+    journal.do(c.Cancel("", "a"))
+    journal.do(c.Prune(None, 1e12, ["cancelled"]))
     assert store.runs(None) == []
     store.close()
     with connect(store=address.name) as client:
         client.backup(tmp_path / "backup.db")
     backup, moved = parse(tmp_path / "backup.db"), parse(tmp_path / "moved.db")
-    migrating.migrate(backup, moved)
+    migrate.migrate(backup, moved)
     for place in (address, backup, moved):
         with contextlib.closing(place.open(write=True)) as reopened:
-            assert Desk(reopened).submit("a").number > pruned
+            assert Journal(reopened).submit("a").number > pruned

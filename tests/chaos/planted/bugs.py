@@ -23,29 +23,31 @@ class Bug(NamedTuple):
 
 
 REPLY_BEFORE_COMMIT = Bug(
-    "actors._journal.server",
+    "actors._journal.process.server",
     "replies = [self._apply(txn, request, refused) for _, request in work]",
     "replies = [self._apply(txn, request, refused) for _, request in work]; "
     "[self._post(peer, reply) for (peer, _), reply in zip(work, replies)]; work = replies = []",
 )
-NO_FSYNC = Bug("actors._journal.sqlite", "synchronous = FULL", "synchronous = OFF")
-NO_EPOCH_CHECK = Bug("actors._journal.rules", "    check_epoch(run, attempt)\n", "")
-NO_INTENT = Bug("actors._runtime.call", "not await self._declare_intent()", "False")
-NO_ORPHAN_SWEEP = Bug("actors._sweep", "in _os.pids() if here else ()", "in ()")
+NO_FSYNC = Bug("actors._journal.stores.sqlite", "synchronous = FULL", "synchronous = OFF")
+NO_EPOCH_CHECK = Bug("actors._journal.core.rules", "    check_epoch(run, attempt)\n", "")
+NO_INTENT = Bug("actors._engine.tool_call", "not await self._declare_intent()", "False")
+NO_ORPHAN_SWEEP = Bug("actors._journal.process.sweep", "in _os.pids() if here else ()", "in ()")
 RESENT_MESSAGE_IS_NEW = Bug(
-    "actors._journal.mail",
+    "actors._journal.handlers.messages",
     "txn.store.written_by(step.number, request.op, request.after)",
     "None",
 )
 REPLAY_SKIPS_RESULTS = Bug(
-    "actors._runtime.process",
+    "actors._spawner.actor_process",
     "history = History(events)",
     "history = History([x for x in events if x.kind != 'step_completed'])",
 )
-RECONCILE_IGNORED = Bug("actors._runtime.call", "if self._settings.reconcile is None:", "if True:")
+RECONCILE_IGNORED = Bug(
+    "actors._engine.tool_call", "if self._settings.reconcile is None:", "if True:"
+)
 KEY_CHANGES_WITH_ATTEMPT = Bug(
-    "actors._runtime.call", "{self._engine.run.nonce}", "{self._engine.run.attempt}"
+    "actors._engine.tool_call", "{self._engine.run.nonce}", "{self._engine.run.attempt}"
 )
 CUT_OFF_CALL_IS_FREE = Bug(
-    "actors._journal.metering", "usage = plus(usage, _cut_off(reserve))", "pass"
+    "actors._journal.core.budget", "usage = plus(usage, _cut_off(reserve))", "pass"
 )

@@ -5,13 +5,13 @@ import random
 import threading
 from pathlib import Path
 
-from chaos import _witness
-from chaos._history import Expected
-from chaos._plan import Job
-from chaos._probe import after, keys
-from chaos._trial import Settings, run_trial
-from tests.crashpoints import open_crashpoints
-from tests.lab import until
+from chaos._common import witness
+from chaos._common.history import Expected
+from chaos._common.plan import Job
+from chaos._trial.trial import Settings, run_trial
+from chaos._workloads.probe import after, keys
+from tests.support.crash_points import open_crashpoints
+from tests.support.sandbox import until
 
 N = 7
 
@@ -27,7 +27,7 @@ BUILDER = _job("builder", after(1, N), 1)
 AGENT = Job("agent", "agent", N)
 
 
-class Stage:
+class AgentProject:
     """Traps are set before the first process starts, so none can be passed unseen."""
 
     def __init__(self, points, stack):
@@ -42,7 +42,7 @@ class Stage:
 def play(scene, bug, folder):
     """The history of one trial, with `bug` planted unless it is None."""
     with open_crashpoints() as points, contextlib.ExitStack() as stack:
-        stage = Stage(points, stack)
+        stage = AgentProject(points, stack)
         job, fault_phase = scene(stage)
         env = points.env | (bug.env() if bug else {})
         settings = Settings(
@@ -58,7 +58,7 @@ def _kill(trial, *roles):
 
 
 def _wait_note(trial, kind):
-    until(lambda: any(note.kind == kind for note in _witness.read(str(trial.witness))))
+    until(lambda: any(note.kind == kind for note in witness.read(str(trial.witness))))
 
 
 def kill_at(job, point, **details):

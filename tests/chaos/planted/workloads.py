@@ -6,11 +6,11 @@ import os
 import trio
 
 from actors import Context, actor, tool
-from chaos import _witness
-from chaos._history import Note
-from chaos._probe import Letter, Probe
-from chaos._tools import Call, charge, fetch, send
-from chaos._tree import wait_until
+from chaos._common import witness
+from chaos._common.history import Note
+from chaos._common.processes import wait_until
+from chaos._workloads.probe import Letter, Probe
+from chaos._workloads.tools import Call, charge, fetch, send
 
 
 @actor
@@ -45,9 +45,9 @@ async def build(call: Call) -> str:
 
 def _outlast_first_try(call: Call, receipt: str) -> None:
     who = (call.run, call.key, os.getpid())
-    _witness.write(call.witness, Note("began", *who, "", "idempotent"))
-    wait_until(lambda: sum(x.kind == "began" for x in _witness.read(call.witness)) > 1, 60, 0.02)
-    _witness.write(call.witness, Note("effect", *who, receipt, "idempotent"))
+    witness.write(call.witness, Note("began", *who, "", "idempotent"))
+    wait_until(lambda: sum(x.kind == "began" for x in witness.read(call.witness)) > 1, 60, 0.02)
+    witness.write(call.witness, Note("effect", *who, receipt, "idempotent"))
 
 
 @actor

@@ -1,0 +1,1 @@
+"""What users declare and submit: ``@actor``, ``@tool``, targets and inputs."""

@@ -1,0 +1,62 @@
+"""Where a tool call stands, from its events so far. No I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from actors._common import limits
+from actors._journal.core.events import Event
+
+_WITH_ARGUMENTS = ("step_started", "step_keyed", "approval_requested")
+
+
+class Tries:
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.unknown = False  # The effect may or may not have happened.
+        self.abandoned = False  # By a host that may be frozen, and may yet have the effect.
+        self.failures = 0
+        self.last_failure: Event | None = None
+        self.answer: Event | None = None  # A person's word on the outcome.
+        self.asked = False
+        self.verdict: Event | None = None  # An approval that is not yet used up, or a denial.
+        self.arguments: bytes | None = None  # As first recorded.
+        for event in events:
+            self.note(event)
+
+    def note(self, event: Event) -> None:
+        if self.arguments is None and event.kind in _WITH_ARGUMENTS:
+            self.arguments = event.value
+        match event.kind:
+            case "step_started" | "step_in_doubt":
+                self.unknown, self.answer, self.verdict = True, None, None
+            case "step_abandoned":
+                self.abandoned = True
+            case "step_released":
+                self.unknown = False
+            case "step_retrying" | "step_timed_out":
+                self.failures += 1
+                self.last_failure, self.verdict = event, None
+            case "approval_requested":
+                self.asked = True
+            case "approval_answered":
+                self.asked, self.verdict = False, event
+            case "step_resolved":
+                self.abandoned = False
+                self.unknown, self.failures, self.last_failure = False, 0, None
+                self.answer = None if event.details()["answer"] == "retry" else event
+
+    @property
+    def denial(self) -> str | None:
+        if self.verdict is None or (answer := self.verdict.details())["approved"]:
+            return None
+        return "a person denied this call" + (f": {answer['reason']}" if answer["reason"] else "")
+
+    def exhausted(self, retries: int, idempotent: bool) -> bool:
+        """A try that was cut short and then found to have had no effect is owed another."""
+        if self.last_failure is None:
+            return False
+        cut_short = not idempotent and self.last_failure.details().get("cut_short")
+        return self.failures > (max(retries, limits.UNKNOWN_RERUNS) if cut_short else retries)
+
+    def backoff_s(self) -> float:
+        return min(0.05 * 2.0 ** min(self.failures - 1, 20), 10.0)

@@ -1,0 +1,161 @@
+"""What a run's log means for replay. No I/O, clock or randomness."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import chain
+
+from actors._journal.core.events import OUTCOMES, Event
+
+
+class Diverged(Exception):
+    """The code no longer takes the steps that the log records."""
+
+
+class History:
+    """The recorded steps that the code has yet to take again."""
+
+    def __init__(self, newest_first: Iterable[Event]) -> None:
+        self.input = b""
+        self.outcomes: deque[Event] = deque()  # In journal order; live ones join at the end.
+        self.recorded: dict[str, Event] = {}
+        self.unfinished: dict[str, list[Event]] = {}  # The events so far of steps with no outcome.
+        self.marks: set[str] = set()  # Of log lines that are written, and patches that are taken.
+        # Patches that were taken, with no step recorded after them. The code that took one may have
+        # been rolled back since, so it counts only if this attempt asks for it too.
+        self.unused_patches: dict[str, Event] = {}
+        self.reached = 0  # The seq of the outcome last released.
+        self._lost: set[str] = set()  # Branches that lost a race.
+        self._load(newest_first)
+        loops = [event for event in self.outcomes if event.name == "ctx.iterate"]
+        self.size = len(self.recorded) - len(loops)
+        self.checkpoint: int = loops[-1].details()["iteration"] if loops else 0
+
+    def _load(self, newest_first: Iterable[Event]) -> None:
+        checkpointed: set[str] = set()
+        decided: set[str] = set()
+        patches: set[str] = set()
+        recorded, keep = self.recorded, self.outcomes.appendleft
+        for event in newest_first:
+            step, kind = event.step, event.kind
+            if kind == "run_started":
+                self.input = event.value or b""
+            elif not step or step in recorded or (checkpointed and _under(step, checkpointed)):
+                continue
+            elif kind in OUTCOMES:
+                recorded[step] = event
+                if self.unfinished:  # A timeout's kill can come just too late.
+                    self.unfinished.pop(step, None)
+                keep(event)
+                if kind == "checkpoint":
+                    checkpointed.add(step)
+                elif event.name == "ctx.race":
+                    decided.add(step)
+            elif kind == "log":
+                self.marks.add(step)
+            elif kind == "patched":
+                if step not in patches:
+                    patches.add(step)
+                    self._load_patch(event)
+            elif not _under(step, decided):
+                self.unfinished.setdefault(step, []).insert(0, event)
+
+    def _load_patch(self, latest: Event) -> None:
+        """Called while only the events that are newer than this one have been loaded."""
+        if latest.details().get("withdrawn"):
+            return
+        self.marks.add(latest.step)
+        prefix, dot, position = latest.step.partition("#")[0].rpartition(".")
+        if not self.goes_beyond(f"{prefix}{dot}{int(position) + 1}"):
+            self.unused_patches[latest.step] = latest
+
+    @property
+    def consumed(self) -> bool:
+        return not self.recorded and not self.unfinished
+
+    def digest_of(self, step: str) -> int | None:
+        """Of the arguments with which the step was recorded, if it was."""
+        known = self.recorded.get(step) or next(iter(self.unfinished.get(step, ())), None)
+        return known.digest if known else None
+
+    def claim(self, step: str, name: str, digest: int) -> Event | list[Event]:
+        """The step's outcome if it has one, and otherwise its events so far."""
+        outcome = self.recorded.get(step)
+        begun = [] if outcome else self.unfinished.get(step, [])
+        if (known := outcome or (begun[0] if begun else None)) is None:
+            return begun
+        if known.name != name:
+            raise Diverged(
+                f"step {step} was recorded as {known.name}, but the code now calls {name}"
+            )
+        if known.digest != digest:
+            raise Diverged(f"{name} (step {step}) was recorded with other arguments")
+        return outcome or self.unfinished.pop(step)
+
+    def head(self) -> Event | None:
+        """The outcome to release next."""
+        while self._lost and self.outcomes and _under(self.outcomes[0].step, self._lost):
+            self.release()
+        return self.outcomes[0] if self.outcomes else None
+
+    def release(self) -> Event:
+        event = self.outcomes.popleft()
+        self.recorded.pop(event.step, None)
+        self.reached = event.seq
+        return event
+
+    def has_intent_under(self, step: str) -> bool:
+        """Whether an at-most-once call in there has begun, and the code has yet to come back to it."""
+        return any(
+            _under(key, {step}) and any(event.kind == "step_started" for event in events)
+            for key, events in self.unfinished.items()
+        )
+
+    def goes_beyond(self, step: str) -> bool:
+        """Whether anything is recorded from ``step`` on, other than in branches parallel to it."""
+        here = step.split(".")
+        self.head()
+        return any(_follows(key.split("."), here) for key in chain(self.unfinished, self.recorded))
+
+    def is_decided(self, race: str) -> bool:
+        """Whether an outcome is recorded for this race, or for one that it is inside."""
+        while race:
+            if (outcome := self.recorded.get(race)) and outcome.name == "ctx.race":
+                return True
+            race = race.rpartition(".")[0]
+        return False
+
+    def lose(self, branches: set[str], *, keep_unfinished: bool) -> None:
+        """Nobody will ask for what these branches recorded, or are about to.
+
+        In a race that ``is_decided``, an unfinished step is one that a loser took as it unwound.
+        """
+        self._lost |= branches
+        if not keep_unfinished:
+            for step in [step for step in self.unfinished if _under(step, branches)]:
+                del self.unfinished[step]
+
+    def forget(self, branches: set[str]) -> None:
+        """The race is over, so what is recorded in these branches from now on is their cleanup."""
+        self._lost = {lost for lost in self._lost - branches if not _under(lost, branches)}
+
+    def leftover(self) -> Event:
+        """The first recorded step that the code has not taken."""
+        event = next((e for e in self.outcomes if e.step in self.recorded), None)
+        return event or next(iter(self.unfinished.values()))[0]
+
+
+def _under(step: str, ancestors: set[str]) -> bool:
+    while step := step.rpartition(".")[0]:
+        if step in ancestors:
+            return True
+    return False
+
+
+def _follows(key: list[str], here: list[str]) -> bool:
+    """A key's parts are by turns a position and a branch."""
+    for depth, (theirs, ours) in enumerate(zip(key, here, strict=False)):
+        if theirs != ours:
+            return depth % 2 == 0 and int(theirs) > int(ours)
+    return True

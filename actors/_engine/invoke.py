@@ -1,0 +1,103 @@
+"""Calling a user's function, whether it is sync, trio or asyncio."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import inspect
+import math
+import threading
+from collections.abc import Awaitable
+from types import CoroutineType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import outcome
+import trio
+
+from actors._engine.threads import in_thread
+
+if TYPE_CHECKING:
+    import asyncio
+
+loop_idents: set[int] = set()  # Of the thread that runs asyncio tools, once there is one.
+_tool_tasks: set[asyncio.Task[Any]] = set()  # Those that a step is waiting for.
+
+
+async def invoke(
+    call: functools.partial[Any],
+    late: object,
+    *,
+    on_asyncio: bool,
+    abandon: bool,
+    alone: bool,
+    timeout_s: float,
+) -> Any:
+    """The function's result, or ``late`` if it gave way to cancellation after ``timeout_s``.
+
+    A sync function gets a thread. The timeout does not abandon it: only the death of the process
+    stops a thread.
+    """
+    deadline = timeout_s if timeout_s == math.inf else trio.current_time() + timeout_s
+    if is_async(call.func):
+        result = call()
+    else:
+        result = await in_thread(call, abandon=abandon, alone=alone)
+        if (
+            type(result) is not CoroutineType
+        ):  # A plain decorator may have hidden an async function.
+            return result
+    if on_asyncio:
+        result = _on_asyncio(result)
+    if timeout_s == math.inf:
+        return await result
+    with trio.move_on_at(deadline):
+        return await result
+    return late
+
+
+def is_async(function: object) -> bool:
+    if type(function) is FunctionType:
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function)
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One loop for all of a process's asyncio tools, so that they can share clients."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="asyncio tools", daemon=True)
+    thread.start()
+    loop_idents.add(thread.ident or 0)
+    return loop
+
+
+def has_stray_tasks() -> bool:
+    """Whether the asyncio loop has a task that is not itself a tool."""
+    if not loop_idents:
+        return False
+    import asyncio
+
+    return not asyncio.all_tasks(_loop()) <= _tool_tasks
+
+
+async def _on_asyncio(coroutine: Awaitable[Any]) -> Any:
+    loop, token, finished = _loop(), trio.lowlevel.current_trio_token(), trio.Event()
+    tasks: list[asyncio.Task[outcome.Maybe[Any]]] = []
+
+    def begin() -> None:
+        tasks.append(loop.create_task(outcome.acapture(lambda: coroutine)))
+        _tool_tasks.add(tasks[0])
+        tasks[0].add_done_callback(_tool_tasks.discard)
+        tasks[0].add_done_callback(lambda _: token.run_sync_soon(finished.set))
+
+    loop.call_soon_threadsafe(begin, context=contextvars.copy_context())
+    try:
+        await finished.wait()
+    except trio.Cancelled:
+        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        with trio.CancelScope(shield=True):
+            await finished.wait()
+        raise
+    return tasks[0].result().unwrap()

@@ -1,0 +1,299 @@
+"""What may be asked of the journal, and how it answers."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import msgspec
+
+from actors._journal.core.budget import Quote
+from actors._journal.core.events import Code, Event, Meter, Origin, ProcessId, Run
+from actors._protocol.messages import Message
+
+
+class Named(Message, frozen=True):
+    """A command from a person, who knows a run by its user and id."""
+
+    user: str
+    id: str
+
+
+# From actors.
+
+
+class Append(Message, frozen=True):
+    number: int
+    attempt: int
+    event: Event
+
+
+class Reserve(Message, frozen=True):
+    """Set money aside for a model call, against the run and all its ancestors."""
+
+    number: int
+    attempt: int
+    step: str
+    name: str
+    quote: Quote
+    unless_mail: bool = False
+
+
+class Tick(Message, frozen=True):
+    number: int
+    attempt: int
+    ran_s: float
+
+
+class Read(Message, frozen=True):
+    """One page of what replay needs, newest first, from ``before`` (0: the end) down."""
+
+    number: int
+    before: int = 0
+
+
+class Step(msgspec.Struct, frozen=True, array_like=True):
+    """A step whose outcome the journal writes."""
+
+    number: int
+    attempt: int
+    key: str
+    name: str
+    digest: int
+
+
+class Expect(msgspec.Struct, frozen=True, array_like=True):
+    """What a step waits for: a message, or a reply or the end of the run ``id``."""
+
+    step: Step
+    what: Literal["message", "reply", "end"]
+    id: str = ""
+    number: int = 0  # If given, only this run will do, and not a later one with its id.
+
+
+class Send(Message, frozen=True):
+    step: Step
+    to: str
+    message: bytes
+    reply_to: str = ""  # For an ask: the sender's step that awaits the reply.
+
+
+class Answer(Message, frozen=True):
+    step: Step
+    to: str
+    reply_to: str
+    value: bytes
+
+
+class Spawn(Message, frozen=True):
+    step: Step
+    child: Submit
+
+
+class Poll(Message, frozen=True):
+    expect: Expect
+    expired: bool
+    child: Submit | None = None  # Spawn this first, unless it exists.
+
+
+class Suspend(Message, frozen=True):
+    number: int
+    attempt: int
+    wake_at: float | None
+    expects: list[Expect]
+
+
+# From clients, through the supervisor.
+
+
+class Submit(Message, frozen=True):
+    origin: Origin
+    input: bytes
+    digest: int
+    resume: bool = True  # Otherwise a run that exists is left as it is.
+
+
+class Get(Named, frozen=True):
+    pass
+
+
+class Resume(Named, frozen=True):
+    code: Code | None = None
+    actor: str = ""
+    caps: Meter = {}
+
+
+class Cancel(Named, frozen=True):
+    pass
+
+
+class Resolve(Named, frozen=True):
+    step: str | None
+    answer: Literal["done", "retry", "fail"]
+    value: bytes | None = None
+    seq: int = 0  # If given, the answer is for the try that this event is about, and no later one.
+
+
+class Post(Named, frozen=True):
+    message: bytes
+    key: str = ""
+
+
+class Approve(Named, frozen=True):
+    step: str | None
+    approved: bool
+    reason: str = ""
+    seq: int = 0  # If given, the answer is for this request and no later one.
+
+
+class Fork(Named, frozen=True):
+    at: int
+    new_id: str
+    nonce: str
+    code: Code | None = None
+    actor: str = ""
+
+
+class Prune(Message, frozen=True):
+    """One batch, of the runs numbered below ``after`` (0: all). With no ``user``, of everyone's."""
+
+    user: str | None
+    ended_before: float
+    statuses: list[str]
+    after: int = 0
+
+
+# From the supervisor.
+
+
+class QueueLimits(msgspec.Struct, frozen=True):
+    concurrency: int | None = None  # Live processes.
+    rate: int | None = None  # First starts in any period.
+    period_s: float = 1.0
+
+
+class Due(Message, frozen=True):
+    """Runs that could start now: any, or only those ``among`` the given and in their families."""
+
+    limit: int
+    among: list[int] | None = None
+    roots: list[int] = []  # Of those among them that have ancestors.
+    skip: list[int] = []
+    rooms: dict[str, int] = {}  # By lane. A gated lane that is not named has none.
+    queues: dict[str, QueueLimits] = {}  # For a shared store to hold all hosts to.
+
+
+class Claim(Message, frozen=True):
+    number: int
+    code: Code
+    process: ProcessId
+    counts_for_s: float = 0.0  # Against its queue's rate.
+    limits: QueueLimits | None = None  # Of its queue.
+
+
+class Block(Message, frozen=True):
+    number: int
+    code: Code
+    detail: str
+    patient: bool = False  # A host that has the code may yet come up.
+
+
+class Release(Message, frozen=True):
+    """The attempt's process and its descendants are dead."""
+
+    number: int
+    attempt: int
+    cause: str
+    died: bool = False
+    event: Event | None = None  # The failure of a run that was killed at a limit.
+    unwatched: bool = False  # Nobody saw when it died.
+    lapsed: bool = False  # Its host's lease ran out, so it may have been frozen and not dead.
+    timeouts: list[Event] = []  # Of all the calls that were overdue when it was killed.
+
+
+class Renew(Message, frozen=True):
+    """Extend this host's lease on a shared store. 0 gives it up."""
+
+    lease_s: float
+    first: bool = False
+    daemon: bool = True  # Otherwise it runs only what its own clients wait for.
+
+
+class Reap(Message, frozen=True):
+    """Release the runs of hosts whose leases have expired, and say when the next one will."""
+
+
+class Expire(Message, frozen=True):
+    """Fail the runs with no process whose deadlines have passed, and say when the next will."""
+
+
+class Starts(Message, frozen=True):
+    """When runs of a queue with a rate limit lately started."""
+
+    queue: str
+
+
+class Mark(Message, frozen=True):
+    """Read a durable string, after setting it if ``value`` is given."""
+
+    key: str
+    value: str | None = None
+
+
+class Held(Message, frozen=True):
+    """Runs whose latest attempt has not been released."""
+
+
+class Output(Message, frozen=True):
+    number: int
+    data: bytes
+
+
+class Adopt(Message, frozen=True):
+    """Comes with one end of an actor's pipe. It has no reply."""
+
+
+ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve | Post | Fork | Prune
+ActorCommand = Append | Reserve | Tick | Read | Send | Answer | Spawn | Poll | Suspend
+OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
+HostCommand = Renew | Reap
+Command = ClientCommand | ActorCommand | OwnCommand | HostCommand
+
+
+class Request(msgspec.Struct, array_like=True):
+    """``op`` is stored with the event that the request writes, so a resend can be recognised."""
+
+    op: int
+    command: Command
+    resent: bool = False
+    after: int = 0  # That event's seq is above this.
+
+
+class Reply(Message, frozen=True):
+    op: int = 0
+    seq: int = 0
+    refusal: tuple[str, str] | None = None
+    run: Run | None = None
+    events: list[Event] = []
+    runs: list[Run] = []
+    next_at: float | None = None
+    numbers: list[int] = []
+    times: list[float] = []
+    text: str = ""
+
+
+class Changed(Message, frozen=True):
+    """To the supervisor: a run has another status, is being cancelled, or has ``news``."""
+
+    run: Run
+    end: Event | None = None
+    news: list[str] | None = None  # For its actor; see Waits.poke.
+
+
+class Health(Message, frozen=True):
+    """To the supervisor: the store is open, or why it cannot be written now or ever."""
+
+    trouble: str = ""
+    fatal: bool = False
+
+
+FromJournal = Reply | Changed | Health

@@ -1,0 +1,149 @@
+"""What a store holds. These names and fields are its format."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from actors._common.hash import sha256
+
+FORMAT = 2
+
+Status = Literal["queued", "running", "waiting", "parked", "completed", "failed", "cancelled"]
+FINISHED = frozenset({"completed", "failed", "cancelled"})
+TERMINAL = frozenset({"run_completed", "run_failed", "run_cancelled"})
+OUTCOMES = frozenset({"step_completed", "step_failed", "checkpoint"})
+GATED = "tree:"  # Starts the name of a queue whose runs a supervision tree starts.
+
+Meter = dict[str, float]  # Amounts by name: of usage, or of caps.
+
+
+class App(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A module, and the interpreter, import path and folder with which to import it."""
+
+    python: str
+    path: tuple[str, ...]
+    cwd: str
+    module: str = ""
+    file: str = ""
+
+
+class Code(msgspec.Struct, frozen=True):
+    app: App
+    attribute: str
+
+    def __str__(self) -> str:
+        return f"{self.app.module or self.app.file}:{self.attribute}"
+
+
+class ProcessId(msgspec.Struct, frozen=True):
+    """Enough to tell a process from a later one with the same number."""
+
+    pid: int
+    started: int
+    boot: str
+    session: str = ""
+    store: str = ""
+
+
+def host_key(store: str, boot: str) -> str:
+    """Names the one supervisor that can hold the lock of ``store`` on a machine that is up."""
+    where = f"{boot}\0{store}".encode(errors="surrogateescape")
+    return f"{store.rpartition('/')[2]}/{sha256(where).hex()[:16]}"
+
+
+def code_key(code: Code) -> str:
+    return sha256(msgspec.json.encode(code)).hex()[:24]
+
+
+class Event(msgspec.Struct, array_like=True, gc=False):
+    """One row of a run's log. The journal fills in ``seq`` and ``time``."""
+
+    kind: str
+    step: str = ""
+    name: str = ""
+    digest: int = 0
+    value: bytes | None = None  # A user's value, in the codec's form.
+    info: str | None = None  # Perdure's own details, as a JSON object.
+    seq: int = 0
+    time: float = 0.0
+
+    def details(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.info, type=dict[str, Any]) if self.info else {}
+
+
+def info(**details: object) -> str:
+    return msgspec.json.encode(details).decode()
+
+
+class Lineage(msgspec.Struct, frozen=True):
+    """Where a fork came from. It does not need that run any more."""
+
+    source: str
+    at: int  # In the source's log.
+    copied: int  # The seq of the last copied event. Those are only replayed, and count for nothing.
+    # What ``ctx.id`` was when they were recorded: each id holds until replay reaches its seq.
+    ids: tuple[tuple[int, str], ...]
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The details of ``run_started``."""
+
+    user: str
+    id: str
+    actor: str
+    code: Code
+    seed: str  # Of ctx.random and ctx.uuid.
+    nonce: str  # Of idempotency keys.
+    needs: tuple[str, ...] = ()  # Runs whose logs it reads; for a fork, also inherited children.
+    ancestors: tuple[int, ...] = ()  # Its parent is the last. A fork has its source's.
+    parent: str = ""
+    wanted_id: str = ""  # A child's default id, if a child of a pruned run still had that.
+    queue: str = ""
+    max_memory: int = 0
+    deadline_s: float = 0.0
+    forked: Lineage | None = None
+
+
+class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
+    """The sum of a run's log, kept beside it."""
+
+    number: int = 0
+    input_digest: int = 0
+    status: Status = "queued"
+    reason: str | None = None
+    detail: str = ""
+    attempt: int = 0  # The epoch.
+    deaths: int = 0  # In a row, with no progress between them.
+    cancelling: bool = False
+    wake_at: float | None = None
+    unsettled: dict[
+        str, int
+    ] = {}  # At-most-once steps with no outcome, and the seq of each intent.
+    ended: int = 0  # The seq of the terminal event.
+    created: float = 0.0
+    updated: float = 0.0
+    asking: dict[str, int] = {}  # Steps that await approval, and the seq of each request.
+    usage: Meter = {}
+    reserves: dict[str, Meter] = {}  # Of model calls in flight.
+    caps: Meter = {}
+    declared: Meter = {}  # The caps that the code last declared.
+    raised: Meter = {}  # Caps that a person set above the code's, for the run's later budgets too.
+    lowered: Meter = {}  # Likewise, below the code's.
+    running_s: float = 0.0  # In attempts that have ended.
+    running_since: float = 0.0
+    deadline_at: float | None = None
+    unread: int = 0
+    mail_cursor: int = 0  # The seq of the last message received.
+    wants_mail: bool = False  # A message would end its suspension.
+    asks: dict[str, int] = {}  # Steps that await a reply, and its seq once it has come.
+
+    # The rest does not follow from the log.
+    # The latest attempt's process, until it and its descendants are known to be dead.
+    process: ProcessId | None = None
+    ticked_s: float = 0.0  # How long the latest attempt is known to have run.
+    descendants: Meter = {}  # Their usage and reserves.
+
+    def as_logged(self) -> Run:
+        return msgspec.structs.replace(self, process=None, ticked_s=0.0, descendants={})

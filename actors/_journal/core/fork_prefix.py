@@ -1,0 +1,111 @@
+"""Which part of a run's log a fork starts with. No I/O, clock or randomness."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from actors._common import codec
+from actors._common.handles import Child
+from actors._journal.core.events import OUTCOMES, Event, Run, info
+
+# These stand on their own. Any other event of a step is kept only along with the step's outcome.
+_LASTING = frozenset({"log", "patched", "step_blocked"})
+
+
+def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
+    """The events to copy, oldest first, and the replies that no step has taken yet.
+
+    A step with no outcome is left out, so the fork takes it afresh. So is an unanswered ask, since
+    its reply would go to the source.
+    """
+    kept: list[Event] = []
+    concluded: set[str] = set()
+    loops: set[str] = set()
+    replies: dict[str, Event] = {}
+    untaken: list[Event] = []
+    for event in newest_first:
+        step = event.step
+        if event.kind == "reply":
+            replies[event.details()["reply_to"]] = event
+        elif not step or (loops and _within(step, loops)) or event.kind == "model_started":
+            continue
+        elif event.kind in OUTCOMES:
+            if (wait := awaits_reply(event)) and wait not in concluded:
+                if wait not in replies:
+                    continue
+                untaken.append(replies[wait])
+            if event.name == "ctx.iterate":
+                loops.add(step)  # All that it supersedes is left out, so it is the loop's first.
+                event = replace(event, info=info(**event.details() | {"since": 0}))
+            concluded.add(step)
+            kept.append(event)
+        elif event.kind in _LASTING or step in concluded:
+            kept.append(event)
+    return kept[::-1], untaken[::-1]
+
+
+def fatal_step(end: Event, newest_first: Iterable[Event]) -> Event | None:
+    """The failed step that ended a run, if one did; of a map, its first item to fail.
+
+    It need not be the last outcome, since ``gather`` and ``map`` let the other branches settle.
+    """
+    message, position, found = end.details()["message"], "", None
+    for count, event in enumerate(e for e in newest_first if e.kind in OUTCOMES):
+        position = position or event.step.partition(".")[0]
+        if event.kind == "checkpoint" or event.step.partition(".")[0] != position:
+            break
+        if event.kind != "step_failed":
+            continue
+        if found is None:
+            said = event.details()["message"]
+            found = event if not count or (said and said in message) else None
+        elif _map_of(event.step) and _map_of(event.step) == _map_of(found.step):
+            found = event
+    return found
+
+
+def _map_of(step: str) -> str:
+    """A key's parts are by turns a position and a branch, and only a map's items end on a branch."""
+    return step.rpartition(".")[0] if step.count(".") % 2 else ""
+
+
+def awaits_reply(outcome: Event) -> str:
+    """If this is the sending half of an ask, the step that takes the reply."""
+    return str(outcome.details().get("reply_to", "")) if outcome.name == "ctx.ask" else ""
+
+
+def _within(step: str, loops: set[str]) -> bool:
+    while step and step not in loops:
+        step = step.rpartition(".")[0]
+    return bool(step)
+
+
+def former_ids(source: Run, copied: list[Event]) -> tuple[tuple[int, str], ...]:
+    """For ``Lineage.ids``. The copies will follow ``run_started``, and so be numbered from 2."""
+    seqs = {e.seq: seq for seq, e in enumerate(copied, 2) if e.kind in OUTCOMES}
+    last = max(seqs.values(), default=0)
+    earlier = [
+        (next((new for old, new in seqs.items() if old >= until), last), id)
+        for until, id in (source.forked.ids if source.forked else ())
+        if until
+    ]
+    return (*earlier, (last, source.id))
+
+
+def children(copied: Iterable[Event]) -> Iterator[str]:
+    """The runs to which the fork's code will hold handles."""
+    for event in copied:
+        if event.name == "ctx.spawn" and event.kind == "step_completed":
+            yield event.details()["child"]
+        elif event.name == "ctx.iterate":
+            yield from _handles(codec.decode(event.value or b""))
+
+
+def _handles(value: object) -> Iterator[str]:
+    if isinstance(value, Child):
+        yield value.id
+    elif isinstance(value, dict | list | tuple):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _handles(item)

@@ -1,0 +1,1 @@
+"""What each command does to a store, with one file for each family of commands."""

@@ -1,0 +1,129 @@
+"""The supervisor's commands."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from actors._common import limits
+from actors._journal.core import commands as c
+from actors._journal.core import rules
+from actors._journal.core.commands import Reply, Request
+from actors._journal.core.events import Code, Event, Run, info
+from actors._journal.core.rules import Refused
+from actors._journal.handlers import approvals, hosts, operator
+from actors._journal.handlers.transaction import Transaction
+from actors._journal.stores.shared import SharedStore
+
+_REAPED_AT_ONCE = 200
+
+
+def due(txn: Transaction, command: c.Due, request: Request) -> Reply:
+    times: list[float] = []
+    if isinstance(txn.store, SharedStore):
+        command, times = hosts.narrowed(txn, command)
+    runs, next_at = txn.store.due(txn.now, command)
+    soonest = min(times if next_at is None else [next_at, *times], default=None)
+    return Reply(request.op, runs=runs, next_at=txn.local(soonest))
+
+
+def claim(txn: Transaction, command: c.Claim, request: Request) -> Reply:
+    # A resend must not skip: its first try may have succeeded, and somebody may be writing to it.
+    run = txn.numbered(command.number) if request.resent else txn.store.claimable(command.number)
+    if run is None:
+        raise Refused("state", f"run number {command.number} is gone, or another host has it")
+    if run.process != command.process:
+        _check_startable(txn, run, command.code)
+        limited = command.limits if isinstance(txn.store, SharedStore) else None
+        if limited and not hosts.room(txn, run.queue, limited, not run.attempt):
+            raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
+        run = approvals.withdraw_lost(txn, run)  # Format 1 left them open.
+        details = info(attempt=run.attempt + 1, process=command.process)
+        run = txn.add(run, Event("attempt_started", info=details))
+        if command.counts_for_s:
+            txn.store.note_start(run.queue, txn.now, txn.now - command.counts_for_s)
+    return Reply(request.op, run=run)
+
+
+def block(txn: Transaction, command: c.Block, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    _check_startable(txn, run, command.code)
+    if isinstance(txn.store, SharedStore) and hosts.leave_to_others(txn.store, run, command):
+        return Reply(request.op, run=run)
+    return Reply(request.op, run=txn.add(run, rules.parking("blocked", command.detail)))
+
+
+def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    if run.attempt != command.attempt or run.process is None:
+        return Reply(request.op, run=run)
+    ran_s = txn.now - run.running_since
+    if command.unwatched:  # Its last sign of life, read before anything is added to its log.
+        last = txn.store.event(run.number, txn.store.last_seq(run.number))
+        ran_s = max(last.time - run.running_since, run.ticked_s)
+    for seq in run.unsettled.values() if command.lapsed and not run.ended else ():
+        intent = txn.store.event(run.number, seq)
+        run = txn.add(run, Event("step_abandoned", intent.step, intent.name, intent.digest))
+    if run.status == "running" and command.event:
+        run = _fail(txn, run, command.event)
+    if run.status == "running":
+        for timeout in command.timeouts:
+            run = txn.add(run, timeout)
+        details = info(attempt=run.attempt, cause=command.cause, died=command.died, ran_s=ran_s)
+        run = txn.add(run, Event("attempt_ended", info=details))
+        if sequel := rules.after_death(run, command.cause):
+            run = txn.add(run, sequel)
+    txn.store.update(run, replace(run, process=None))
+    return Reply(request.op, run=run)
+
+
+def reap(txn: Transaction, command: c.Reap, request: Request) -> Reply:
+    store = hosts.shared(txn)
+    for run in (runs := store.abandoned(_REAPED_AT_ONCE)):
+        how = c.Release(run.number, run.attempt, "its host's lease expired", unwatched=True)
+        release(txn, replace(how, lapsed=True), request)
+    left_s = [left for host, left in store.leases().items() if host != store.host]
+    soonest = 0.0 if len(runs) == _REAPED_AT_ONCE else min(left_s, default=None)
+    return Reply(request.op, next_at=None if soonest is None else txn.local(txn.now + soonest))
+
+
+def expire(txn: Transaction, command: c.Expire, request: Request) -> Reply:
+    for _ in range(100):
+        if not (runs := txn.store.expiring(1)):
+            return Reply(request.op)
+        if (runs[0].deadline_at or 0) > txn.now:
+            break
+        _fail(txn, runs[0], rules.past_deadline(runs[0]))
+    return Reply(request.op, next_at=txn.local(runs[0].deadline_at))
+
+
+def _fail(txn: Transaction, run: Run, event: Event) -> Run:
+    """A run that is over a limit takes its descendants with it."""
+    txn.add(run, Event("run_cancelled") if run.cancelling else event)
+    operator.cancel_descendants(txn, run)
+    return txn.numbered(run.number)
+
+
+def starts(txn: Transaction, command: c.Starts, request: Request) -> Reply:
+    return Reply(request.op, times=txn.store.starts(command.queue))
+
+
+def mark(txn: Transaction, command: c.Mark, request: Request) -> Reply:
+    if command.value is not None:
+        txn.store.set_mark(command.key, command.value)
+    return Reply(request.op, text=txn.store.mark(command.key))
+
+
+def held(txn: Transaction, command: c.Held, request: Request) -> Reply:
+    return Reply(request.op, runs=txn.store.held())
+
+
+def output(txn: Transaction, command: c.Output, request: Request) -> Reply:
+    kept = txn.store.output(command.number)
+    if not (request.resent and kept.endswith(command.data)):
+        txn.store.set_output(command.number, (kept + command.data)[-limits.OUTPUT_BYTES :])
+    return Reply(request.op)
+
+
+def _check_startable(txn: Transaction, run: Run, code: Code) -> None:
+    if not rules.is_due(run, txn.now) or run.code != code:
+        raise Refused("state", f"run {run.id!r} has changed since it was due")

@@ -1,0 +1,49 @@
+"""What each command does to a store. Every one may be sent twice with the effect of once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from actors._journal.core import commands as c
+from actors._journal.core.commands import Reply, Request
+from actors._journal.handlers import attempts, fork, hosts, messages, operator, prune, steps
+from actors._journal.handlers.transaction import Transaction
+
+READS = (c.Read, c.Get, c.Due, c.Held, c.Starts)
+
+_HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
+    c.Append: steps.append,
+    c.Reserve: steps.reserve,
+    c.Tick: steps.tick,
+    c.Read: steps.read,
+    c.Submit: operator.submit,
+    c.Get: operator.get,
+    c.Resume: operator.resume,
+    c.Cancel: operator.cancel,
+    c.Resolve: operator.resolve,
+    c.Approve: operator.approve,
+    c.Fork: fork.fork,
+    c.Prune: prune.prune,
+    c.Due: attempts.due,
+    c.Claim: attempts.claim,
+    c.Block: attempts.block,
+    c.Release: attempts.release,
+    c.Held: attempts.held,
+    c.Output: attempts.output,
+    c.Expire: attempts.expire,
+    c.Starts: attempts.starts,
+    c.Mark: attempts.mark,
+    c.Renew: hosts.renew,
+    c.Reap: attempts.reap,
+    c.Post: messages.post,
+    c.Send: messages.send,
+    c.Answer: messages.answer,
+    c.Spawn: messages.spawn,
+    c.Poll: messages.poll,
+    c.Suspend: messages.suspend,
+}
+
+
+def apply(txn: Transaction, request: Request) -> Reply:
+    return _HANDLERS[type(request.command)](txn, request.command, request)

@@ -1,0 +1,123 @@
+"""Starting a run from another's past. The fork gets its own copy of what replay needs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from actors._common import limits
+from actors._journal.core import commands as c
+from actors._journal.core import fork_prefix
+from actors._journal.core.commands import Reply, Request
+from actors._journal.core.events import GATED, Event, Lineage, Origin, Run, info
+from actors._journal.core.rules import Refused
+from actors._journal.handlers.transaction import Transaction
+from actors._journal.stores.store import Store
+
+_PAGE = 100
+
+
+def fork(txn: Transaction, command: c.Fork, request: Request) -> Reply:
+    store = txn.store
+    if existing := store.find(command.user, command.new_id):
+        if not _is_same(store, existing, command):
+            raise Refused("conflict", f"run {existing.id!r} already exists; choose another id")
+        return Reply(request.op, run=existing)
+    source = txn.named(command)
+    if command.code and command.actor != source.actor:
+        raise Refused(
+            "conflict",
+            f"run {source.id!r} belongs to the actor {source.actor!r}, and {command.code} is "
+            f"{command.actor!r}; if it was renamed, declare it with name={source.actor!r}",
+        )
+    last = last_kept(store, source, command.at)
+    copied, replies = fork_prefix.select(_backwards(store, source, last, leaping=True))
+    unread = _unread(store, source, last)
+    txn.ancestors(source)  # Locks them: the fork will need their budgets, so they must stay.
+    start = store.event(source.number, 1)
+    origin = msgspec.json.encode(_origin(store, source, command, copied)).decode()
+    run = txn.begin(replace(start, info=origin))
+    news = [Event("run_forked", info=info(source=source.id, at=command.at))]
+    if source.caps or source.declared:
+        budget = info(
+            caps=source.caps, declared=source.declared, raised=source.raised, lowered=source.lowered
+        )
+        news.append(Event("budget_set", info=budget))
+    for event in (*copied, *news, *unread, *replies):
+        run = txn.add(run, event)
+    return Reply(request.op, run=run)
+
+
+def last_kept(store: Store, source: Run, at: int) -> int:
+    """``at``, unless it names a failure: replaying the step that failed would only fail again."""
+    if not 1 <= at <= (end := store.last_seq(source.number)):
+        raise Refused("state", f"run {source.id!r} has no event {at}: its log goes from 1 to {end}")
+    event: Event | None = store.event(source.number, at)
+    if event and event.kind == "run_failed":
+        event = fork_prefix.fatal_step(event, _backwards(store, source, at))
+    return event.seq - 1 if event and event.kind == "step_failed" else at
+
+
+def _is_same(store: Store, run: Run, command: c.Fork) -> bool:
+    """Whether ``run`` is what the command asks for, be it resent or given again."""
+    same_point = run.forked and (run.forked.source, run.forked.at) == (command.id, command.at)
+    same_source = not is_reused(store, run, command.id)
+    same_code = command.code in (None, run.code)
+    return run.nonce == command.nonce or bool(same_point and same_source and same_code)
+
+
+def is_reused(store: Store, run: Run, id: str) -> bool:
+    """Whether ``id``, which is that of the run's parent or source, now names a later run."""
+    holder = store.find(run.user, id)
+    return holder is not None and holder.number > run.number
+
+
+def _origin(store: Store, source: Run, command: c.Fork, copied: list[Event]) -> Origin:
+    needs = dict.fromkeys([*source.needs, *fork_prefix.children(copied)])
+    return Origin(
+        user=source.user,
+        id=command.new_id,
+        actor=source.actor,
+        code=command.code or source.code,
+        seed=source.seed,
+        nonce=command.nonce,
+        needs=tuple(id for id in needs if store.find(source.user, id)),
+        ancestors=source.ancestors,
+        queue="" if source.queue.startswith(GATED) else source.queue,  # No tree would start it.
+        max_memory=source.max_memory,
+        deadline_s=source.deadline_s,
+        forked=Lineage(
+            source.id, command.at, 1 + len(copied), fork_prefix.former_ids(source, copied)
+        ),
+    )
+
+
+def _backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> Iterator[Event]:
+    """From ``last`` down. ``leaping`` skips what a loop's checkpoint supersedes, as replay does."""
+    before = last + 1
+    while before > 1:
+        start = before
+        for event in store.events_before(run.number, before, _PAGE):
+            before = event.seq
+            since = leaping and event.kind == "checkpoint" and event.details().get("since")
+            yield event
+            if since:
+                before = since
+                break
+        if before == start:
+            raise Refused("state", f"the log of run {run.id!r} is damaged; see 'perdure verify'")
+
+
+def _unread(store: Store, source: Run, last: int) -> list[Event]:
+    """The messages that had come by ``last``, and had not been received."""
+    cursor = source.mail_cursor
+    if cursor:
+        own = source.forked.copied if source.forked else 0  # A copy names its own source's seqs.
+        outcomes = (e for e in _backwards(store, source, last) if e.kind == "step_completed")
+        taken = (e.details().get("mail") for e in outcomes if e.seq > own)
+        cursor = next(filter(None, taken), 0)
+    messages = store.events_after(source.number, cursor, limits.UNREAD, "message")
+    return list(itertools.takewhile(lambda message: message.seq <= last, messages))

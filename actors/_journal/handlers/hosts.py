@@ -1,0 +1,82 @@
+"""The commands and rules that only a store with many hosts needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from actors._journal.core import commands as c
+from actors._journal.core.commands import Changed, QueueLimits, Reply, Request
+from actors._journal.core.events import Run
+from actors._journal.core.rules import Refused, lane_of
+from actors._journal.handlers.transaction import Transaction
+from actors._journal.stores.shared import News, SharedStore
+
+
+def shared(txn: Transaction) -> SharedStore:
+    if not isinstance(txn.store, SharedStore):
+        raise Refused("state", "this store has one host, and no leases")
+    return txn.store
+
+
+def renew(txn: Transaction, command: c.Renew, request: Request) -> Reply:
+    """The reply's ``text`` is "lapsed" if this host had no lease just before."""
+    store = shared(txn)
+    lapsed = command.first and (request.resent or store.host not in store.leases())
+    store.renew(command.lease_s, command.daemon)
+    if command.first:
+        store.tidy()
+    return Reply(request.op, text="lapsed" * lapsed)
+
+
+def room(txn: Transaction, queue: str, limits: QueueLimits, first: bool) -> float:
+    """How many more of a queue's runs may start, counting those on every host."""
+    running = shared(txn).running_in(queue)
+    left = (limits.concurrency or math.inf) - running
+    if first and limits.rate:
+        left = min(left, limits.rate - len(_recent_starts(txn, queue, limits)))
+    return max(left, 0)
+
+
+def narrowed(txn: Transaction, query: c.Due) -> tuple[c.Due, list[float]]:
+    """The query under the queues' limits, and the times at which their rates next make room."""
+    rooms, times = dict(query.rooms), []
+    for queue, limits in query.queues.items():
+        for first in (True, False):
+            lane = lane_of(queue, first)
+            rooms[lane] = int(min(rooms.get(lane, 0), room(txn, queue, limits, first)))
+        if limits.rate and (starts := _recent_starts(txn, queue, limits)):
+            times.append(min(starts) + limits.period_s)
+    return replace(query, rooms=rooms), times
+
+
+def _recent_starts(txn: Transaction, queue: str, limits: QueueLimits) -> list[float]:
+    return [at for at in txn.store.starts(queue) if at > txn.now - limits.period_s]
+
+
+def leave_to_others(store: SharedStore, run: Run, command: c.Block) -> bool:
+    """Whether a run whose code this host cannot load is to wait for another host."""
+    store.note_lacking(run, command.detail)
+    if command.patient or store.leases(daemons=True).keys() - store.lacking(run).keys():
+        return True
+    store.clear_lacking(run)  # So that it is tried at once when it is resumed.
+    return False
+
+
+def news_of(txn: Transaction) -> list[News]:
+    """No other host cares that a run has started."""
+    return [
+        (change.run.number, change.news)
+        for change in (*txn.changed.values(), *txn.pokes)
+        if change.news or change.run.status != "running" or change.run.cancelling
+    ]
+
+
+def changes(store: SharedStore, news: list[News]) -> Iterator[Changed]:
+    store.begin({number for number, _ in news})
+    for number, words in news:
+        if run := store.run(number):
+            end = store.event(number, run.ended) if run.ended and not words else None
+            yield Changed(run, end, words)

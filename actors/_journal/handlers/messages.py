@@ -1,0 +1,230 @@
+"""Commands between runs. Each writes the sender's step and its effect in one transaction, which is
+what makes delivery exactly once.
+
+An id is free again once its run is pruned, but a run's number is never used twice. So an ask is
+stamped with the asker's number, a run that is waited for is kept from pruning, and a child never
+takes over the default id of a pruned run's child.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from actors._common import limits
+from actors._journal.core import commands as c
+from actors._journal.core import rules
+from actors._journal.core.commands import Expect, Reply, Request, Step
+from actors._journal.core.events import FINISHED, Event, Run, info
+from actors._journal.core.rules import Refused
+from actors._journal.handlers import operator
+from actors._journal.handlers.transaction import Transaction, events_since, no_such_run
+
+
+def post(txn: Transaction, command: c.Post, request: Request) -> Reply:
+    """From a client. A key is kept under the id that the client used, which may be an alias."""
+    run = _recipient(txn, command.user, command.id)
+    key = f"message:{command.user}\t{command.id}\t{command.key}"
+    digest = hashlib.sha256(command.message).hexdigest()[:16]
+    if command.key and (earlier := txn.store.mark(key)):
+        if earlier != digest:
+            raise Refused("conflict", f"the key {command.key!r} was used for another message")
+        return Reply(request.op, run=run)
+    if request.resent and txn.store.written_by(run.number, request.op, 0):
+        return Reply(request.op, run=run)
+    _deliver(txn, run, Event("message", value=command.message), request.op)
+    if command.key:
+        txn.store.set_mark(key, digest, run.number)
+    return Reply(request.op, run=txn.numbered(run.number))
+
+
+def send(txn: Transaction, command: c.Send, request: Request) -> Reply:
+    def act(run: Run) -> Event:
+        to = _recipient(txn, run.user, command.to)
+        stamped = command.reply_to and f"{command.reply_to}@{run.number}"
+        details = info(sender=run.id, reply_to=stamped)
+        _deliver(txn, to, Event("message", value=command.message, info=details))
+        if stamped:  # A crash may come before the asker begins to wait.
+            txn.store.watch(to.number, run.number)
+        return _completed(
+            command.step, None, to=to.id, reply_to=command.reply_to, stamped=bool(stamped)
+        )
+
+    return _act(txn, command.step, request, act)
+
+
+def answer(txn: Transaction, command: c.Answer, request: Request) -> Reply:
+    def act(run: Run) -> Event:
+        asker = txn.store.find(run.user, command.to)
+        # An asker that has given up, ended or been answered is no fault of the one who replies.
+        step, _, stamp = command.reply_to.partition("@")
+        if asker and _awaits(txn, asker, step, stamp):
+            details = info(sender=run.id, reply_to=step)
+            txn.poke(txn.add(asker, Event("reply", value=command.value, info=details)), step)
+        return _completed(command.step, None)
+
+    return _act(txn, command.step, request, act)
+
+
+def _awaits(txn: Transaction, asker: Run, step: str, stamp: str) -> bool:
+    """Whether this very run asked the question, and still waits for the reply."""
+    if asker.status in FINISHED or asker.asks.get(step) != 0:
+        return False
+    if stamp:
+        return stamp == str(asker.number)
+    # The question was sent under format 1, so it is not one that was stamped.
+    asks = (e.details() for e in events_since(txn.store, asker, 0) if e.name == "ctx.ask")
+    return not next((ask for ask in asks if ask.get("reply_to") == step), {}).get("stamped")
+
+
+def spawn(txn: Transaction, command: c.Spawn, request: Request) -> Reply:
+    def act(run: Run) -> Event:
+        child = _adopt(txn, run, command.step.key, command.child)
+        return _completed(command.step, None, child=child.id, number=child.number)
+
+    return _act(txn, command.step, request, act)
+
+
+def poll(txn: Transaction, command: c.Poll, request: Request) -> Reply:
+    """The reply holds no event if the step must go on waiting."""
+    expect = command.expect
+
+    def act(run: Run) -> Event | None:
+        if command.child:
+            _adopt(txn, run, expect.step.key, command.child)
+        if outcome := _outcome(txn, run, expect):
+            return outcome
+        if command.expired:
+            return _failed(expect.step, "TimeoutError", f"no {expect.what} came in time")
+        _watch(txn, run, expect)
+        return None
+
+    return _act(txn, expect.step, request, act)
+
+
+def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    if request.resent and txn.store.written_by(run.number, request.op, request.after):
+        return Reply(request.op)
+    mail = any(expect.what == "message" for expect in command.expects)
+    event = Event("run_suspended", info=info(wake_at=command.wake_at, mail=mail))
+    run = txn.add(run, rules.admit(run, command.attempt, event), request.op)
+    if run.status == "waiting":
+        txn.store.unwatch(run.number)
+        if any(_outcome(txn, run, expect) for expect in command.expects):
+            txn.add(run, Event("run_resumed"))  # What it waits for came while it was leaving.
+        for expect in command.expects:
+            _watch(txn, run, expect)
+    return Reply(request.op)
+
+
+def _act(
+    txn: Transaction, step: Step, request: Request, act: Callable[[Run], Event | None]
+) -> Reply:
+    event = txn.store.written_by(step.number, request.op, request.after) if request.resent else None
+    if event is None:
+        run = txn.numbered(step.number)
+        rules.admit(run, step.attempt, Event("step_started"))  # Refused as an effect's intent is.
+        try:
+            event = act(run)
+        except Refused as refusal:  # Raised before anything was written.
+            kind = "UsageError" if refusal.code == "conflict" else "DeliveryError"
+            event = _failed(step, kind, str(refusal))
+        if event is None:
+            return Reply(request.op)
+        txn.add(txn.numbered(step.number), event, request.op)
+    return Reply(request.op, event.seq, events=[event])
+
+
+def _recipient(txn: Transaction, user: str, id: str) -> Run:
+    return txn.named(c.Named(user, txn.store.mark(f"alias:{user}:{id}") or id))
+
+
+def _deliver(txn: Transaction, to: Run, message: Event, op: int = 0) -> None:
+    if to.status in FINISHED:
+        raise Refused("finished", f"run {to.id!r} is {to.status}, and takes no more messages")
+    if to.unread >= limits.UNREAD:
+        raise Refused(
+            "full", f"run {to.id!r} is full: the limit is {limits.UNREAD:,} unread messages"
+        )
+    txn.poke(txn.add(to, message, op), "")
+
+
+def default_id(parent: str, key: str) -> str:
+    """The id of the child that a run starts at the step ``key``, unless it names one."""
+    id = f"{parent}/{key}"
+    if len(id) > limits.NAME_CHARS:
+        id = f"{id[:200]}/{hashlib.sha256(id.encode()).hexdigest()[:32]}"
+    return id
+
+
+def spare_id(parent: Run, key: str) -> str:
+    """The child's id if its default one belongs to a child of an earlier run with the parent's."""
+    return default_id(f"{parent.id}~{parent.number}", key)
+
+
+def _adopt(txn: Transaction, parent: Run, key: str, child: c.Submit) -> Run:
+    if len(parent.ancestors) >= limits.GENERATIONS:
+        raise Refused("conflict", f"runs may nest {limits.GENERATIONS} deep; that is the limit")
+    origin = replace(child.origin, parent=parent.id, ancestors=(*parent.ancestors, parent.number))
+    if origin.id == default_id(parent.id, key):
+        holder = txn.store.find(parent.user, origin.id)
+        orphan = holder and holder.parent == parent.id and parent.number not in holder.ancestors
+        if orphan or txn.store.find(parent.user, spare_id(parent, key)):
+            origin = replace(origin, id=spare_id(parent, key), wanted_id=origin.id)
+    run, _ = operator.find_or_begin(txn, replace(child, origin=origin))
+    if run.number in origin.ancestors:
+        raise Refused("conflict", f"run {run.id!r} cannot be its own descendant")
+    if parent.number not in run.ancestors:  # Nothing else says that this parent needs it.
+        txn.store.set_mark(f"adopter:{run.number}:{parent.number}", str(parent.number), run.number)
+    return run
+
+
+def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
+    step = expect.step
+    if expect.what == "message":
+        if not run.unread:
+            return None
+        (message,) = txn.store.events_after(run.number, run.mail_cursor, 1, "message")
+        return _completed(step, message.value, mail=message.seq, **message.details())
+    if expect.what == "reply" and (seq := run.asks.get(step.key)):
+        return _completed(step, txn.store.event(run.number, seq).value)
+    if (other := _awaited(txn, run, expect)) is None:
+        pruned = expect.number and f"run {expect.id!r} has been pruned"
+        return _failed(step, "DeliveryError", pruned or no_such_run(run.user, expect.id))
+    if not other.ended:
+        return None
+    if expect.what == "reply":
+        return _failed(
+            step, "DeliveryError", f"run {other.id!r} is {other.status}, and did not reply"
+        )
+    end = txn.store.event(other.number, other.ended)
+    return _completed(step, end.value, status=other.status, error=rules.error_of(end))
+
+
+def _awaited(txn: Transaction, run: Run, expect: Expect) -> Run | None:
+    key = expect.step.key
+    # A step that both starts a child and waits for it knows the child only by its default id.
+    if expect.id == default_id(run.id, key) and (
+        child := txn.store.find(run.user, spare_id(run, key))
+    ):
+        return child
+    other = txn.store.find(run.user, expect.id)
+    return other if other and expect.number in (0, other.number) else None
+
+
+def _watch(txn: Transaction, run: Run, expect: Expect) -> None:
+    if expect.id and (other := _awaited(txn, run, expect)):
+        txn.store.watch(other.number, run.number)
+
+
+def _completed(step: Step, value: bytes | None, **details: object) -> Event:
+    given = {key: detail for key, detail in details.items() if detail}
+    return Event("step_completed", step.key, step.name, step.digest, value, info(**given))
+
+
+def _failed(step: Step, type: str, message: str) -> Event:
+    details = info(type=type, message=message, traceback="")
+    return Event("step_failed", step.key, step.name, step.digest, None, details)

@@ -1,0 +1,197 @@
+"""People's commands."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from actors import _values as values
+from actors._common import codec
+from actors._common.text import one_line
+from actors._journal.core import commands as c
+from actors._journal.core.commands import Reply, Request
+from actors._journal.core.events import FINISHED, Code, Event, Run, info
+from actors._journal.core.rules import Refused
+from actors._journal.handlers import approvals
+from actors._journal.handlers.transaction import Transaction, events_since
+from actors._journal.stores.store import Store
+
+_DOUBTS = frozenset({"step_started", "step_in_doubt"})
+_ENDS_DOUBT = frozenset({"step_resolved", "step_released", "step_started"})
+
+
+def submit(txn: Transaction, command: c.Submit, request: Request) -> Reply:
+    run, new = find_or_begin(txn, command)
+    if command.resume and not new:
+        run = _go_on(txn, run, command.origin.code, request)
+    return Reply(request.op, run=run)
+
+
+def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
+    """The run that a submission names, and whether it is new."""
+    origin = command.origin
+    run = txn.store.find(origin.user, origin.id)
+    if run is None:
+        for id in origin.needs:
+            if (needed := txn.named(c.Named(origin.user, id))).status not in FINISHED:
+                raise Refused("state", f"run {id!r} is {needed.status}; it must finish first")
+        details = msgspec.json.encode(origin).decode()
+        event = Event("run_started", "", origin.actor, command.digest, command.input, details)
+        return txn.begin(event), True
+    stored = txn.store.event(run.number, 1).value
+    alike = (run.actor, run.input_digest) == (origin.actor, command.digest)
+    if not alike or (stored and values.told_apart(stored, command.input)):
+        raise Refused(
+            "conflict",
+            f"run {run.id!r} already exists with another actor or input; choose another id\n"
+            f"  stored:  {run.actor} {_preview(stored)}\n"
+            f"  given:   {origin.actor} {_preview(command.input)}"
+            + ("\n  They differ in a class or a secret." if alike else ""),
+        )
+    return run, False
+
+
+def get(txn: Transaction, command: c.Get, request: Request) -> Reply:
+    run = txn.named(command)
+    end = [txn.store.event(run.number, run.ended)] if run.ended else []
+    others = awaited(txn.store, run)
+    blocked = [other for other in [blocker(txn.store, run)] if other]
+    numbers = [other.number for other in others if run.number not in other.ancestors]
+    return Reply(request.op, run=run, events=end, runs=blocked, numbers=numbers)
+
+
+def awaited(store: Store, run: Run, *, timeless: bool = False) -> Iterator[Run]:
+    """The runs on which a suspended one waits, directly or through others."""
+    seen, todo = {run.number}, [run]
+    while todo:
+        if (waiter := todo.pop()).status == "waiting" and not (timeless and waiter.wake_at):
+            for other in store.watched_by(waiter.number):
+                if other.number not in seen:
+                    seen.add(other.number)
+                    todo.append(other)
+                    yield other
+
+
+def blocker(store: Store, run: Run) -> Run | None:
+    """A parked run on which this one waits, with no timer to end the wait."""
+    return next(
+        (each for each in awaited(store, run, timeless=True) if each.status == "parked"), None
+    )
+
+
+def resume(txn: Transaction, command: c.Resume, request: Request) -> Reply:
+    run = txn.named(command)
+    if command.code and command.actor != run.actor:
+        raise Refused(
+            "conflict",
+            f"run {run.id!r} belongs to the actor {run.actor!r}, and {command.code} is "
+            f"{command.actor!r}; if it was renamed, declare it with name={run.actor!r}",
+        )
+    if run.status not in FINISHED and (caps := run.caps | command.caps) != run.caps:
+        run = txn.add(run, Event("budget_set", info=info(caps=caps)))
+    return Reply(request.op, run=_go_on(txn, run, command.code or run.code, request))
+
+
+def cancel(txn: Transaction, command: c.Cancel, request: Request) -> Reply:
+    run = txn.named(command)
+    if run.status != "cancelled":
+        _cancel_one(txn, run)
+        cancel_descendants(txn, run)
+    return Reply(request.op, run=txn.numbered(run.number))
+
+
+def cancel_descendants(txn: Transaction, run: Run) -> None:
+    for descendant in txn.store.descendants(run):
+        _cancel_one(txn, txn.numbered(descendant.number))
+
+
+def _cancel_one(txn: Transaction, run: Run) -> None:
+    if not run.cancelling:
+        txn.add(run, Event("cancel_requested" if run.status == "running" else "run_cancelled"))
+
+
+def resolve(txn: Transaction, command: c.Resolve, request: Request) -> Reply:
+    run = txn.named(command)
+    if _repeated(txn, run, request):
+        return Reply(request.op, run=run)
+    if run.status != "parked" or not run.unsettled:
+        raise Refused("state", f"run {run.id!r} is {run.status}, with no step in doubt to resolve")
+    step = _step_in_doubt(txn.store, run, command) if command.seq else command.step
+    intent = txn.store.event(run.number, _pick(run, run.unsettled, step, "in doubt"))
+    answer = info(answer=command.answer)
+    event = Event("step_resolved", intent.step, intent.name, intent.digest, command.value, answer)
+    run = txn.add(run, event, request.op)
+    if run.reason == "in_doubt" and not run.unsettled:
+        run = txn.add(run, Event("run_resumed"))
+    return Reply(request.op, run=run)
+
+
+def _step_in_doubt(store: Store, run: Run, command: c.Resolve) -> str:
+    """The step whose try ``command.seq`` is about, unless that try has been settled.
+
+    Each resume records the same doubt again, so the seq need not be the latest.
+    """
+    named = next(store.events_after(run.number, command.seq - 1, 1), None)
+    if not named or named.kind not in _DOUBTS or command.step not in (None, named.step):
+        raise Refused("state", f"event {command.seq} of run {run.id!r} is not that call in doubt")
+    later = (e.kind for e in events_since(store, run, command.seq) if e.step == named.step)
+    if named.step not in run.unsettled or not _ENDS_DOUBT.isdisjoint(later):
+        raise Refused(
+            "state",
+            f"that try of {named.name} (step {named.step}) has already been answered; "
+            f"show run {run.id!r} again to see what is in doubt now",
+        )
+    return named.step
+
+
+def approve(txn: Transaction, command: c.Approve, request: Request) -> Reply:
+    run = txn.named(command)
+    if _repeated(txn, run, request):
+        return Reply(request.op, run=run)
+    asking = approvals.still_open(txn.store, run)
+    if run.status != "parked" or not asking:
+        raise Refused("state", f"run {run.id!r} is {run.status}, and awaits no approval")
+    asked = txn.store.event(run.number, _pick(run, asking, command.step, "awaiting approval"))
+    if command.seq not in (0, asked.seq):
+        raise Refused("state", f"that request of run {run.id!r} has already been answered")
+    answer = info(approved=command.approved, reason=command.reason)
+    event = Event("approval_answered", asked.step, asked.name, asked.digest, None, answer)
+    run = approvals.withdraw_lost(txn, txn.add(run, event, request.op))
+    if run.reason == "approval" and not run.asking:
+        run = txn.add(run, Event("run_resumed"))
+    return Reply(request.op, run=run)
+
+
+def _preview(value: bytes | None) -> str:
+    return one_line(json.dumps(codec.jsonable(codec.decode(value or b"\xc0"))), 400)
+
+
+def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
+    """What moves or resumes a run does the same for its descendants, since it may wait on them."""
+    if run.status in FINISHED or _repeated(txn, run, request):
+        return run
+    for member in [run, *txn.store.descendants(run)]:
+        theirs = code if member is run else replace(member.code, app=code.app)
+        if moved := member.code.app == run.code.app and member.code != theirs:
+            member = txn.add(member, Event("code_moved", info=info(code=theirs)))
+        asking = member.reason == "approval" and approvals.still_open(txn.store, member)
+        unanswered = asking and not moved
+        if member.status == "parked" and not unanswered:
+            txn.add(member, Event("run_resumed"), request.op)
+    return txn.numbered(run.number)
+
+
+def _repeated(txn: Transaction, run: Run, request: Request) -> bool:
+    return request.resent and txn.store.written_by(run.number, request.op, 0) is not None
+
+
+def _pick(run: Run, steps: dict[str, int], step: str | None, state: str) -> int:
+    if step is None and len(steps) == 1:
+        return next(iter(steps.values()))
+    if step not in steps:
+        choices = ", ".join(steps)
+        raise Refused("state", f"run {run.id!r} has these steps {state}: {choices}; give --step")
+    return steps[step]

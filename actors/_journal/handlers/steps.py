@@ -1,0 +1,72 @@
+"""An actor's commands about its own run."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from actors._common import limits
+from actors._journal.core import budget, rules
+from actors._journal.core import commands as c
+from actors._journal.core.commands import Reply, Request
+from actors._journal.core.events import Event, info
+from actors._journal.core.rules import Refused
+from actors._journal.handlers import approvals
+from actors._journal.handlers.transaction import Transaction
+
+_PAGE_EVENTS = 600  # Few enough to stay in the cache, and to fit a socket's buffer.
+_PAGE_BYTES = 4 * limits.MIB
+
+
+def append(txn: Transaction, command: c.Append, request: Request) -> Reply:
+    if request.resent and (
+        event := txn.store.written_by(command.number, request.op, request.after)
+    ):
+        return Reply(request.op, event.seq)
+    run = txn.numbered(command.number)
+    event = rules.admit(run, command.attempt, command.event)
+    run = txn.add(run, event, request.op)
+    if run.asking and event.name == "ctx.race":
+        approvals.withdraw_lost(txn, run)
+    return Reply(request.op, event.seq)
+
+
+def reserve(txn: Transaction, command: c.Reserve, request: Request) -> Reply:
+    if request.resent and (
+        event := txn.store.written_by(command.number, request.op, request.after)
+    ):
+        return Reply(request.op, event.seq, events=[event])
+    run = txn.numbered(command.number)
+    event = rules.admit(run, command.attempt, Event("model_started", command.step, command.name))
+    if command.unless_mail and run.unread:
+        raise Refused("mail", "a message comes first")
+    grant = budget.grant([run, *txn.ancestors(run)], command.quote)
+    if grant.busy or grant.why_not:
+        raise Refused("busy" if grant.busy else "budget", grant.why_not)
+    event.info = info(reserve=command.quote.reserve(grant.output), max_tokens=grant.output)
+    txn.add(run, event, request.op)
+    return Reply(request.op, event.seq, events=[event])
+
+
+def tick(txn: Transaction, command: c.Tick, request: Request) -> Reply:
+    run = txn.numbered(command.number)
+    if run.attempt == command.attempt:
+        txn.store.update(run, replace(run, ticked_s=command.ran_s))
+    return Reply(request.op)
+
+
+def read(txn: Transaction, command: c.Read, request: Request) -> Reply:
+    """The reply's ``seq`` is where the next page starts, or 0 at the start of the log."""
+    page: list[Event] = []
+    size = 0
+    for event in txn.store.events_before(command.number, command.before, _PAGE_EVENTS):
+        size += len(event.value or b"") + len(event.info or "")
+        if size > _PAGE_BYTES and page:
+            break
+        page.append(event)
+        if event.kind == "step_completed":
+            continue
+        if event.kind in ("message", "reply"):
+            event.value = None  # Replay needs only the step that took it.
+        elif event.kind == "checkpoint" and (since := event.details().get("since")):
+            return Reply(request.op, since, events=page)  # All between is superseded.
+    return Reply(request.op, page[-1].seq if page and page[-1].seq > 1 else 0, events=page)

@@ -1,0 +1,93 @@
+"""One transaction's view of a store: each event goes through the rules on its way in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from actors._journal.core import budget, rules
+from actors._journal.core.commands import Changed, Named
+from actors._journal.core.events import TERMINAL, Event, Run
+from actors._journal.core.rules import Refused
+from actors._journal.stores.store import Store
+
+_PAGE = 100
+
+
+class Transaction:
+    def __init__(self, store: Store, now: float, ahead_s: float = 0.0) -> None:
+        self.store = store
+        self.now = now
+        self._ahead_s = ahead_s  # Of the store's clock, on this host's.
+        self.written: list[tuple[Run, Event]] = []
+        self.changed: dict[int, Changed] = {}
+        self.pokes: list[Changed] = []
+
+    def local(self, at: float | None) -> float | None:
+        return None if at is None else at - self._ahead_s
+
+    def numbered(self, number: int) -> Run:
+        if (run := self.store.run(number)) is None:
+            raise Refused("stale", f"run number {number} no longer exists")
+        return run
+
+    def named(self, name: Named) -> Run:
+        if (run := self.store.find(name.user, name.id)) is None:
+            raise Refused("unknown", no_such_run(name.user, name.id))
+        return run
+
+    def begin(self, event: Event) -> Run:
+        event.seq, event.time = 1, self.now
+        run = self.store.insert(rules.begin(0, event))
+        self.store.append(run.number, event, 0)
+        self.written.append((run, event))
+        self.changed[run.number] = Changed(run)
+        return run
+
+    def add(self, run: Run, event: Event, op: int = 0) -> Run:
+        event.seq, event.time = self.store.last_seq(run.number) + 1, self.now
+        after = rules.advance(run, event)
+        self.store.append(run.number, event, op)
+        self.written.append((after, event))
+        if after is not run:
+            self.store.update(run, after)
+            if run.ancestors and (after.usage, after.reserves) != (run.usage, run.reserves):
+                self._charge_ancestors(run, after)
+            if after.status != run.status or after.cancelling != run.cancelling:
+                self.changed[run.number] = Changed(after, event if event.kind in TERMINAL else None)
+            if after.ended:
+                for watcher in self.store.watchers_of(run.number):
+                    self.poke(watcher, run.id)
+                    if run.wanted_id and watcher.status == "running":
+                        self.poke(watcher, run.wanted_id)
+        return after
+
+    def poke(self, run: Run, news: str) -> None:
+        """Tell a run that something it may wait for has happened. "" stands for a message."""
+        if run.status == "running":
+            self.pokes.append(Changed(run, news=[news]))
+        elif run.status == "waiting" and (news or run.wants_mail):
+            self.add(run, Event("run_resumed"))
+
+    def ancestors(self, run: Run) -> list[Run]:
+        return [found for number in run.ancestors if (found := self.store.run(number))]
+
+    def _charge_ancestors(self, before: Run, after: Run) -> None:
+        more = budget.plus(budget.own(after), budget.own(before), -1)
+        for run in self.ancestors(after):
+            self.store.update(run, replace(run, descendants=budget.plus(run.descendants, more)))
+
+
+def events_since(store: Store, run: Run, seq: int) -> Iterator[Event]:
+    """The events after ``seq``, newest first, read a page at a time."""
+    before = store.last_seq(run.number) + 1
+    seq = min(seq, before - 1)
+    while page := list(store.events_before(run.number, before, min(_PAGE, before - seq - 1))):
+        yield from page
+        before = page[-1].seq
+
+
+def no_such_run(user: str, id: str) -> str:
+    owner = f" for user {user!r}" if user else ""
+    return f"there is no run {id!r}{owner} in this store; 'perdure list' shows what is there"

@@ -1,0 +1,1 @@
+"""The journal process, its client, and the jobs that need a store to themselves."""

@@ -1,0 +1,328 @@
+"""The journal process: the one writer of a store.
+
+Each turn of its loop reads what every pipe holds, applies it all in one transaction, and replies
+only once that is on disk. It is a plain loop because trio would halve its throughput.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import sys
+import time
+import traceback
+
+from actors._common import crash_points
+from actors._common.errors import StoreError
+from actors._journal.core.commands import Adopt, Append, Health, Prune, Renew, Reply, Request
+from actors._journal.core.rules import Refused
+from actors._journal.handlers import dispatch, hosts
+from actors._journal.handlers.transaction import Transaction
+from actors._journal.process import sweep
+from actors._journal.process.file_watch import Custody, Displaced, Overwritten, checkpoint
+from actors._journal.process.full_disk import cannot_prune, lacks_room
+from actors._journal.stores.address import Address
+from actors._journal.stores.shared import SharedStore
+from actors._journal.stores.store import Contended, Store, Unavailable, Unreachable
+from actors._wire.channel import Channel, Closed
+
+Peer = Channel[Request]
+Work = list[tuple[Peer, Request]]
+
+_RETRY_S = 0.1
+_APART_S = 0.3
+_OPEN_S = 60.0
+_LOOK_S = 0.25  # Between looks at the store's files.
+_FAREWELL_S = 3.0
+_BACKLOG = 20_000
+_NEWS_ROUNDS = 5
+
+
+class _Spoiled(Exception):
+    """A request failed after it had written, so its batch must be done again without it."""
+
+
+class Server:
+    def __init__(self, store: Store, supervisor: Peer, custody: Custody | None = None) -> None:
+        self._store = store
+        self._custody = custody
+        self._supervisor = supervisor
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(supervisor, selectors.EVENT_READ, supervisor)
+        self._writes: Work = []
+        self._reads: Work = []
+        self._renewals: Work = []
+        self._prunes: Work = []
+        self._trouble = ""
+        self._shared = store if isinstance(store, SharedStore) else None
+        self._ear: tuple[int, int] | None = None
+
+    def serve(self) -> None:
+        """Returns when the supervisor is gone. Raises ``Displaced`` if the store is."""
+        look_at = 0.0
+        while self._supervisor.fileno() >= 0:
+            if self._custody and (now := time.monotonic()) >= look_at:
+                self._custody.check(thorough=True)
+                look_at = now + _LOOK_S
+            stalled = len(self._writes) + len(self._reads) + len(self._renewals) + len(self._prunes)
+            if stalled > _BACKLOG and not self._supervisor.hung_up():
+                time.sleep(_RETRY_S)
+            else:
+                ready = self._selector.select(_RETRY_S if stalled else _LOOK_S)
+                if not (ready or stalled):
+                    continue
+                # The supervisor goes last: what an actor sent before it died still counts.
+                if len(ready) > 1:
+                    ready.sort(key=lambda item: item[0].data is self._supervisor)
+                for key, events in ready:
+                    if key.data is not None:
+                        self._attend(key.data, events)
+            self._work()
+            if self._shared:
+                self._listen(self._shared)
+
+    def _listen(self, store: SharedStore) -> None:
+        """Pass on what other hosts have changed. What is lost here, the supervisor polls for."""
+        with contextlib.suppress(Unavailable):
+            for _ in range(_NEWS_ROUNDS):  # Reading about some may bring in more.
+                if not (news := store.heard()):
+                    break
+                with store.transaction(write=False):
+                    changes = list(hosts.changes(store, news))
+                for change in changes:
+                    self._post(self._supervisor, change)
+        if (ear := store.ear()) != self._ear:
+            if self._ear:
+                self._selector.unregister(self._ear[0])
+            if ear:
+                self._selector.register(ear[0], selectors.EVENT_READ)
+            self._ear = ear
+
+    def _attend(self, peer: Peer, events: int) -> None:
+        if events & selectors.EVENT_WRITE:  # A later post may have left nothing to send.
+            peer.flush()
+            if not peer.unsent:
+                self._selector.modify(peer, selectors.EVENT_READ, peer)
+        try:
+            requests = peer.pull()
+        except Closed:
+            self._selector.unregister(peer)
+            peer.close()
+            return
+        for request in requests:
+            if isinstance(request.command, dispatch.READS):
+                self._reads.append((peer, request))
+            elif isinstance(request.command, Renew):  # It must not wait on some run's lock.
+                self._renewals.append((peer, request))
+            elif isinstance(request.command, Prune):  # Nor this behind what does not fit the disk.
+                self._prunes.append((peer, request))
+            elif not isinstance(request.command, Adopt):
+                self._writes.append((peer, request))
+            elif peer.fds:
+                actor: Peer = Channel(peer.fds.popleft(), Request)
+                self._selector.register(actor, selectors.EVENT_READ, actor)
+
+    def _work(self) -> None:
+        trouble = ""
+        if self._renewals:
+            self._renewals, trouble = self._write(self._renewals)
+        if self._prunes:
+            trouble = self._prune() or trouble
+        if self._writes and not trouble:
+            self._writes, trouble = self._write(self._writes)
+        if self._reads:
+            try:
+                self._transact(self._reads, write=False)
+                self._reads = []
+            except Unavailable as error:
+                trouble = _complaint(error) or trouble
+        if trouble != self._trouble:
+            self._trouble = trouble
+            self._post(self._supervisor, Health(trouble))
+
+    def _prune(self) -> str:
+        """A prune is how room is made, so it is refused, and not kept waiting, if it has none."""
+        self._prunes, trouble = self._write(self._prunes)
+        if lacks_room(trouble) and checkpoint(self._store):
+            self._prunes, trouble = self._write(self._prunes)
+        if not lacks_room(trouble):
+            return trouble
+        for peer, request in self._prunes:
+            self._post(peer, Reply(request.op, refusal=cannot_prune(trouble)))
+        self._prunes = []
+        return ""
+
+    def _write(self, work: Work) -> tuple[Work, str]:
+        """Returns what must be tried again, and why."""
+        try:
+            self._transact(work, write=True)
+        except Unavailable as error:
+            for _, request in work:
+                request.resent = True  # A commit that reported failure may yet have happened.
+            peers = list(dict.fromkeys(peer for peer, _ in work))
+            if len(peers) == 1 or isinstance(error, Unreachable) or "is locked" in str(error):
+                return work, _complaint(error)
+            # One run's large value may be all that does not fit, and must not hold up the rest.
+            return self._write_apart(work, peers)
+        return [], ""
+
+    def _write_apart(self, work: Work, peers: list[Peer]) -> tuple[Work, str]:
+        """It stops in time for a renewal to get through. Those not tried come first next time."""
+        deadline, trouble = time.monotonic() + _APART_S, ""
+        untried: Work = []
+        failed: Work = []
+        for peer in peers:
+            own = [item for item in work if item[0] is peer]
+            if time.monotonic() > deadline:
+                untried += own
+            else:
+                left, why = self._write(own)
+                failed, trouble = failed + left, max(trouble, why)
+        return untried + failed, trouble
+
+    def _transact(self, work: Work, *, write: bool) -> None:
+        refused: dict[int, Reply] = {}
+        if self._custody:
+            self._custody.check()
+        while True:  # Each turn but the last puts one more request in `refused`.
+            try:
+                with self._store.transaction(write=write):
+                    txn = self._begin(work)
+                    replies = [self._apply(txn, request, refused) for _, request in work]
+                    if self._shared:
+                        self._shared.announce(hosts.news_of(txn))
+                    if crash_points.ARMED:
+                        _reach("journal.before_commit", txn)
+                break
+            except _Spoiled:
+                continue
+        if crash_points.ARMED:
+            _reach("journal.after_commit", txn)
+        if write and self._custody:  # It may have gone during the commit.
+            self._custody.check()
+        for change in (*txn.changed.values(), *txn.pokes):
+            self._post(self._supervisor, change)
+        for (peer, _), reply in zip(work, replies, strict=True):
+            self._post(peer, reply)
+
+    def _begin(self, work: Work) -> Transaction:
+        if not self._shared:
+            return Transaction(self._store, time.time())
+        appending = {x.command.number for _, x in work if isinstance(x.command, Append)}
+        now = self._shared.begin(appending)
+        return Transaction(self._store, now, now - time.time())
+
+    def _apply(self, txn: Transaction, request: Request, refused: dict[int, Reply]) -> Reply:
+        if refused and id(request) in refused:
+            return refused[id(request)]
+        written = len(txn.written)
+        try:
+            return dispatch.apply(txn, request)
+        except Refused as refusal:
+            reply = Reply(request.op, refusal=(refusal.code, str(refusal)))
+            if len(txn.written) == written:
+                return reply
+        except (ValueError, LookupError, TypeError, OverflowError) as error:
+            traceback.print_exc()  # One malformed request must not take the journal from all.
+            reply = Reply(request.op, refusal=("malformed", f"the journal refused: {error!r}"))
+        refused[id(request)] = reply
+        raise _Spoiled
+
+    def _post(self, peer: Peer, message: object) -> None:
+        if peer.fileno() >= 0:
+            peer.post(message)
+            if peer.unsent:
+                self._selector.modify(peer, selectors.EVENT_READ | selectors.EVENT_WRITE, peer)
+
+
+def _complaint(error: Unavailable) -> str:
+    return "" if isinstance(error, Contended) else str(error)
+
+
+def _reach(point: str, txn: Transaction) -> None:
+    if txn.written:
+        events = [
+            {"run": run.id, "kind": event.kind, "step": event.step, "name": event.name}
+            for run, event in txn.written
+        ]
+        crash_points.reach(point, events=events)
+
+
+def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
+    told = ""
+    while True:
+        try:
+            with contextlib.ExitStack() as stack:
+                store = stack.enter_context(contextlib.closing(address.open(write=True)))
+                custody.begin(store)
+                stack.pop_all()
+            return store
+        except Unavailable as error:
+            if any(sign in str(error) for sign in ("readonly", "read-only", "unable to open")):
+                raise StoreError(f"cannot write the store {address.name}: {error}") from None
+            if str(error) != told:
+                supervisor.post(Health(told := str(error)))
+            if supervisor.hung_up():
+                raise StoreError(str(error)) from None
+            time.sleep(_RETRY_S)
+
+
+def _sweep_held(address: Address, store: Store) -> None:
+    """Actors die with the supervisor, but what they started in other sessions does not."""
+    with contextlib.suppress(Unavailable):
+        with store.transaction(write=False):
+            held = store.held()
+        for _ in range(200):
+            if not sweep.sweep(address.path, held):
+                break
+            time.sleep(0.005)
+
+
+def _serve(address: Address, store: Store, supervisor: Peer, custody: Custody) -> None:
+    try:
+        Server(store, supervisor, custody).serve()
+        if os.path.isdir(os.path.dirname(address.path)):  # A memory store goes with its host.
+            custody.check()
+    except Overwritten as change:
+        _give_up(supervisor, change, custody.abandon())
+        try:
+            _sweep_held(address, store)  # As far as it can still be read.
+        finally:
+            _finish_sending(supervisor)
+            os._exit(1)  # Without closing the store.
+    except Displaced as change:
+        _give_up(supervisor, change, custody.rescue(store))
+    _sweep_held(address, store)
+
+
+def _give_up(supervisor: Peer, change: Displaced, outcome: str) -> None:
+    why = f"{change}, so nothing more is accepted. {outcome}"
+    if supervisor.fileno() >= 0:
+        supervisor.post(Health(why, fatal=True))
+    else:
+        print(f"perdure: {why}", file=sys.stderr)
+
+
+def _finish_sending(supervisor: Peer) -> None:
+    """Why the journal ends may be queued behind a large value."""
+    deadline = time.monotonic() + _FAREWELL_S
+    while supervisor.unsent and time.monotonic() < deadline:
+        time.sleep(0.001)
+        supervisor.flush()
+
+
+def main() -> None:
+    for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signum, signal.SIG_IGN)  # It must outlast the drain that these begin.
+    address = Address(sys.argv[1])
+    supervisor: Peer = Channel(int(sys.argv[2]), Request)
+    try:
+        custody = Custody(address, _OPEN_S)
+        with contextlib.closing(_open(address, supervisor, custody)) as store:
+            supervisor.post(Health())
+            _serve(address, store, supervisor, custody)
+    except StoreError as error:
+        supervisor.post(Health(str(error), fatal=True))
+    _finish_sending(supervisor)

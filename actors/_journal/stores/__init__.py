@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL. All of Perdure's SQL is here."""

@@ -1,0 +1,62 @@
+"""What a store must add if many hosts share it. All its times are on the database's clock."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable
+
+from actors._journal.core.events import Run
+from actors._journal.stores.store import Store
+
+News = tuple[int, list[str] | None]  # A run's number, and `Changed.news`.
+
+
+def host_names(hosts: Iterable[str]) -> str:
+    """For a message: the names that their operators know these hosts by."""
+    return ", ".join(sorted({host.partition("/")[0] for host in hosts}))
+
+
+class SharedStore(Store):
+    host: str
+
+    @abc.abstractmethod
+    def leases(self, *, daemons: bool = False) -> dict[str, float]:
+        """The live hosts, or only the daemons among them, and the seconds that each has left."""
+
+    @abc.abstractmethod
+    def renew(self, lease_s: float, daemon: bool) -> None: ...
+
+    @abc.abstractmethod
+    def tidy(self) -> None:
+        """Forget hosts that are long gone, and what code this host lacked."""
+
+    @abc.abstractmethod
+    def abandoned(self, limit: int) -> list[Run]:
+        """Runs held by other hosts whose leases have expired."""
+
+    @abc.abstractmethod
+    def running_in(self, queue: str) -> int:
+        """In a write transaction, the queue is then this host's alone until the commit."""
+
+    @abc.abstractmethod
+    def note_lacking(self, run: Run, why: str) -> None:
+        """For a while, no run with this code is due on this host."""
+
+    @abc.abstractmethod
+    def lacking(self, run: Run) -> dict[str, str]:
+        """The hosts that lately could not load a run's code, and why."""
+
+    @abc.abstractmethod
+    def clear_lacking(self, run: Run) -> None: ...
+
+    @abc.abstractmethod
+    def announce(self, news: list[News]) -> None:
+        """Tell the other hosts, if and when this transaction commits. It may be lost."""
+
+    @abc.abstractmethod
+    def heard(self) -> list[News]:
+        """What other hosts have announced since the last call. It does not block."""
+
+    @abc.abstractmethod
+    def ear(self) -> tuple[int, int] | None:
+        """A descriptor that is readable when there may be news, and a number for its connection."""

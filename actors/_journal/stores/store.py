@@ -1,0 +1,327 @@
+"""The store interface, in SQL that any engine can run. It keeps rows and applies no rules."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import itertools
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from actors._common import linux
+from actors._journal.core.commands import Due
+from actors._journal.core.events import GATED, Event, Run
+from actors._journal.core.rules import due_at, lane_of
+
+# An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
+SEQ_BITS = 32
+_SEQ_MASK = (1 << SEQ_BITS) - 1
+EVENT_FIELDS = f"kind, step, name, digest, value, info, pos & {_SEQ_MASK}, time"  # Of an Event.
+_EVENT = f"SELECT {EVENT_FIELDS} FROM events"
+EVENT_COLUMNS = "pos, op, time, kind, step, name, digest, info, value"
+_RUN = "SELECT number, state FROM runs"
+
+Order = Literal["ASC", "DESC"]
+
+decode_run = msgspec.json.Decoder(Run).decode
+
+
+class Unavailable(Exception):
+    """The store cannot do this now, but may later: a full disk, a lock, an I/O error."""
+
+
+class Unreachable(Unavailable):
+    """Nothing can be done now, whichever run it is for."""
+
+
+class Contended(Unavailable):
+    """Another host has a run locked just now. That is no trouble to tell anyone about."""
+
+
+class Filter(NamedTuple):
+    statuses: tuple[str, ...] = ()
+    actor: str = ""
+    created_after: float | None = None
+    created_before: float | None = None
+
+
+ANY = Filter()
+
+
+class Store(abc.ABC):
+    """It remembers the runs that it has lately read or written, and their last seqs. An engine
+    calls ``forget`` whenever those may no longer be what is stored."""
+
+    format: int  # Only a reader's, or that of a migration's source, can be an older one.
+    _placing: tuple[str, ...] = ("status", "due_at", "held", "lane", "family", "expires_at")
+    _eligible = "1 = 1"  # Of the runs that are due, those that this host may start.
+    _locking = ""  # Ends each query for runs.
+
+    def __init__(self, path: str) -> None:
+        self.path = path  # As in its Address.
+        self._known: dict[int, Run] = {}
+        self._seqs: dict[int, int] = {}
+
+    def forget(self) -> None:
+        self._known.clear()
+        self._seqs.clear()
+
+    @abc.abstractmethod
+    def execute(self, sql: str, parameters: Sequence[object] = ()) -> Iterable[Any]: ...
+
+    @abc.abstractmethod
+    def transaction(self, *, write: bool) -> contextlib.AbstractContextManager[None]:
+        """All or nothing, and on disk when the block ends. It may raise ``Unavailable``."""
+
+    @abc.abstractmethod
+    def integrity(self) -> list[str]:
+        """What the engine finds wrong with its own files."""
+
+    @abc.abstractmethod
+    def upgrade(self) -> None:
+        """Bring it to the current format, as part of the write transaction that is open."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def begin(self, numbers: Iterable[int]) -> float:
+        """The store's time, for a transaction that is about to work on these runs."""
+        return time.time()
+
+    def reclaim(self) -> None:  # noqa: B027
+        """Give the space of deleted rows back, if the engine does not see to that itself."""
+
+    def _one(self, sql: str, *parameters: object) -> Any:
+        rows = list(self.execute(sql, parameters))
+        return rows[0] if rows else None
+
+    def _runs(self, where: str, *parameters: object, locking: str = "") -> list[Run]:
+        rows = self.execute(f"{_RUN} WHERE {where}{locking or self._locking}", parameters)
+        return [replace(decode_run(state), number=number) for number, state in rows]
+
+    # Runs.
+
+    def run(self, number: int) -> Run | None:
+        if number not in self._known:
+            for run in self._runs("number = ?", number):
+                self._known[number] = run
+        return self._known.get(number)
+
+    def claimable(self, number: int) -> Run | None:
+        """None, too, if another host is busy with the run."""
+        return self.run(number)
+
+    def is_alive(self, run: Run) -> bool:
+        """Whether the process of its latest attempt is, as far as this host can tell."""
+        return bool(run.process and linux.is_alive(run.process))
+
+    def find(self, user: str, id: str) -> Run | None:
+        return next(iter(self._runs("tenant = ? AND id = ?", user, id)), None)
+
+    def runs(
+        self, user: str | None, before: int = 0, limit: int = 1000, where: Filter = ANY
+    ) -> list[Run]:
+        """A page of one user's runs, or of everyone's, newest first."""
+        terms: dict[str, object] = {
+            "number < ?": before or 1 << 62,
+            "tenant || '' = ?": user,  # Spelled so that its index is not used, which would sort.
+            "actor = ?": where.actor or None,
+            "created >= ?": where.created_after,
+            "created < ?": where.created_before,
+        }
+        found = []
+        for status in dict.fromkeys(where.statuses) or [None]:
+            given = {k: v for k, v in {**terms, "status = ?": status}.items() if v is not None}
+            query = f"{' AND '.join(given)} ORDER BY number DESC LIMIT ?"
+            found += self._runs(query, *given.values(), limit)
+        return sorted(found, key=lambda run: -run.number)[:limit]
+
+    def ids(self, user: str, prefix: str, limit: int) -> list[str]:
+        query = "SELECT id FROM runs WHERE tenant = ? AND id >= ? ORDER BY id LIMIT ?"
+        return [id for (id,) in self.execute(query, (user, prefix, limit)) if id.startswith(prefix)]
+
+    def due(self, now: float, query: Due) -> tuple[list[Run], float | None]:
+        """Runs that can start, longest overdue first, and when the next one can."""
+        runs: list[Run] = []
+        times: list[float | None] = []
+        for scope, parameters, limit in self._scopes(query):
+            where = f"{scope} AND number NOT IN ({_listed(query.skip)}) AND due_at BETWEEN ? AND ?"
+            where += f" AND {self._eligible}"
+            for span in ((-1e18, -1), (0, now)):  # Queued runs, and those whose timer is over.
+                runs += self._runs(
+                    f"{where} ORDER BY due_at, number LIMIT ?", *parameters, *span, limit
+                )
+            soonest = f"SELECT min(due_at) FROM runs WHERE {scope} AND due_at > ?"
+            times += self._one(soonest, *parameters, now)
+        runs.sort(key=lambda run: (run.wake_at, run.number))
+        return runs if query.roots else runs[: query.limit], min(
+            (at for at in times if at is not None), default=None
+        )
+
+    def _scopes(self, query: Due) -> Iterator[tuple[str, list[str], int]]:
+        if query.among is not None:
+            family = _listed(query.among + query.roots)
+            members = f"SELECT number FROM runs WHERE family IN ({family})"
+            scope = f"(number IN ({_listed(query.among)}) OR number IN ({members}))"
+            # Relatives that nobody waits for must not crowd out those that someone does.
+            yield scope, [], query.limit + 10_000 * bool(query.roots)
+            return
+        # Each lane is asked apart, so that a long backlog in a full one costs nothing.
+        first = "SELECT min(lane) FROM runs WHERE due_at IS NOT NULL"
+        (lane,) = self._one(first)
+        while lane is not None:
+            if room := query.rooms.get(lane, 0 if lane.startswith(GATED) else query.limit):
+                yield "lane = ?", [lane], room
+            (lane,) = self._one(f"{first} AND lane > ?", lane)
+
+    def expiring(self, limit: int) -> list[Run]:
+        """Unfinished runs with a deadline and no process, the nearest deadline first."""
+        return self._runs("expires_at IS NOT NULL ORDER BY expires_at LIMIT ?", limit)
+
+    def descendants(self, run: Run) -> list[Run]:
+        """Those that have not finished, oldest first."""
+        family = self._runs("family = ? ORDER BY number", (*run.ancestors, run.number)[0])
+        return [member for member in family if run.number in member.ancestors]
+
+    def held(self) -> list[Run]:
+        return self._runs("held = 1")
+
+    def insert(self, run: Run) -> Run:
+        columns = ("tenant", "id", "actor", "created", *self._placing, "state")
+        row = self._one(
+            f"INSERT INTO runs ({', '.join(columns)})"
+            f" VALUES ({', '.join('?' * len(columns))}) RETURNING number",
+            *(run.user, run.id, run.actor, run.created, *self._place(run), _state(run)),
+        )
+        return replace(run, number=row[0])
+
+    def update(self, before: Run, run: Run) -> None:
+        self._known[run.number] = run
+        stepping = before.status == run.status == "running" and before.process is run.process
+        # Naming an indexed column rewrites its index page.
+        if stepping or self._place(before) == (place := self._place(run)):
+            self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
+        else:
+            self.execute(
+                f"UPDATE runs SET {' = ?, '.join(self._placing)} = ?, state = ? WHERE number = ?",
+                (*place, _state(run), run.number),
+            )
+
+    def _place(self, run: Run) -> tuple[object, ...]:
+        """The values of ``_placing``."""
+        family = run.ancestors[0] if run.ancestors and not run.ended else None
+        lane = lane_of(run.queue, not run.attempt)
+        expires_at = None if run.ended or run.process else run.deadline_at
+        return run.status, due_at(run), int(run.process is not None), lane, family, expires_at
+
+    # Events.
+
+    def last_seq(self, number: int) -> int:
+        if seq := self._seqs.get(number):
+            return seq
+        row = self._one(
+            "SELECT pos FROM events WHERE pos > ? AND pos < ? ORDER BY pos DESC LIMIT 1",
+            *_span(number),
+        )
+        return int(row[0]) & _SEQ_MASK if row else 0
+
+    def append(self, number: int, event: Event, op: int) -> None:
+        self._seqs[number] = event.seq
+        self._insert_event(event_row(number, event, op))
+
+    def _insert_event(self, row: tuple[object, ...]) -> None:
+        self.execute(
+            f"INSERT INTO events ({EVENT_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row
+        )
+
+    def event(self, number: int, seq: int) -> Event:
+        return Event(*self._one(f"{_EVENT} WHERE pos = ?", number << SEQ_BITS | seq))
+
+    def written_by(self, number: int, op: int, after: int) -> Event | None:
+        where = "pos > ? AND pos < ? AND op = ? ORDER BY pos DESC LIMIT 1"
+        row = self._one(f"{_EVENT} WHERE {where}", *_span(number, after), op)
+        return Event(*row) if row else None
+
+    def events_after(self, number: int, seq: int, limit: int, kind: str = "") -> Iterator[Event]:
+        return self._events(*_span(number, seq), limit, kind, "ASC")
+
+    def events_before(self, number: int, seq: int, limit: int) -> Iterator[Event]:
+        return self._events(*_span(number, 0, seq), limit, "", "DESC")
+
+    def _events(self, low: int, high: int, limit: int, kind: str, order: Order) -> Iterator[Event]:
+        """Those between two keys. They are read as they are taken, so a caller that stops early
+        pays only for what it took. An engine whose ``execute`` fetches all rows must page them."""
+        where = f"pos > ? AND pos < ? AND ? IN ('', kind) ORDER BY pos {order} LIMIT ?"
+        rows = self.execute(f"{_EVENT} WHERE {where}", (low, high, kind, limit))
+        return itertools.starmap(Event, rows)
+
+    # Who waits for whose end.
+
+    def watch(self, number: int, watcher: int) -> None:
+        insert = "INSERT INTO watchers (run, watcher) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self.execute(insert, (number, watcher))
+
+    def unwatch(self, watcher: int) -> None:
+        self.execute("DELETE FROM watchers WHERE watcher = ?", (watcher,))
+
+    def watched_by(self, watcher: int) -> list[Run]:
+        return self._runs("number IN (SELECT run FROM watchers WHERE watcher = ?)", watcher)
+
+    def watchers_of(self, number: int) -> list[Run]:
+        """A row outlasts the end that it waits for, and so keeps that run from being pruned."""
+        return self._runs("number IN (SELECT watcher FROM watchers WHERE run = ?)", number)
+
+    # Small durable facts: aliases, schedules' last ticks, messages' keys, queues' recent starts.
+
+    def mark(self, key: str) -> str:
+        row = self._one("SELECT value FROM marks WHERE key = ?", key)
+        return str(row[0]) if row else ""
+
+    def set_mark(self, key: str, value: str, number: int | None = None) -> None:
+        """A mark with a run's ``number`` is needed only as long as that run is."""
+        self.execute(
+            "INSERT INTO marks (key, value, run) VALUES (?, ?, ?)"
+            " ON CONFLICT (key) DO UPDATE SET value = excluded.value",
+            (key, value, number),
+        )
+
+    def starts(self, queue: str) -> list[float]:
+        return [at for (at,) in self.execute("SELECT at FROM starts WHERE queue = ?", (queue,))]
+
+    def note_start(self, queue: str, at: float, forget_before: float) -> None:
+        self.execute("DELETE FROM starts WHERE queue = ? AND at < ?", (queue, forget_before))
+        self.execute("INSERT INTO starts (queue, at) VALUES (?, ?)", (queue, at))
+
+    # Captured output.
+
+    def output(self, number: int) -> bytes:
+        row = self._one("SELECT data FROM outputs WHERE run = ?", number)
+        return bytes(row[0]) if row else b""
+
+    def set_output(self, number: int, data: bytes) -> None:
+        self.execute(
+            "INSERT INTO outputs (run, data) VALUES (?, ?)"
+            " ON CONFLICT (run) DO UPDATE SET data = excluded.data",
+            (number, data),
+        )
+
+
+def _span(number: int, after: int = 0, before: int = 0) -> tuple[int, int]:
+    base = number << SEQ_BITS
+    return base + after, base + (before or 1 << SEQ_BITS)
+
+
+def _listed(numbers: list[int]) -> str:
+    return ", ".join(str(int(number)) for number in [0, *numbers])
+
+
+def event_row(number: int, e: Event, op: int) -> tuple[object, ...]:
+    return number << SEQ_BITS | e.seq, op, e.time, e.kind, e.step, e.name, e.digest, e.info, e.value
+
+
+def _state(run: Run) -> str:
+    return msgspec.json.encode(run).decode()

@@ -1,0 +1,1 @@
+"""What the supervisor, spawners and actors say to each other."""

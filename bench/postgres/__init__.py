@@ -1,8 +1,0 @@
-"""Perdure on PostgreSQL: its rate beside DBOS's, a run's move between hosts, and unit costs.
-
-The server has default settings, and its files are in TMPDIR, which should be on a disk.
-"""
-
-from bench.postgres.round import measure
-
-__all__ = ["measure"]

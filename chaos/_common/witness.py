@@ -1,0 +1,61 @@
+"""A file outside the journal in which workloads note what really happened, in order."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from chaos._common.history import Note
+
+_decoder = msgspec.json.Decoder(Note)
+
+
+def write(path: str, note: Note) -> None:
+    """Append one line with one system call, so that writers never interleave."""
+    note = msgspec.structs.replace(note, time=time.monotonic())
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+    try:
+        os.write(descriptor, b"\n" + msgspec.json.encode(note))
+    finally:
+        os.close(descriptor)
+
+
+def read(path: str, run: str | None = None) -> list[Note]:
+    """Every whole note, or those of one run.
+
+    SIGKILL can cut a write short where it crosses a page. Each note starts with its own newline,
+    so the stump spoils no other, and every reader agrees that it never happened.
+    """
+    lines = Path(path).read_bytes().split(b"\n")
+    wanted = b"" if run is None else b'"run":' + msgspec.json.encode(run)
+    return [_decoder.decode(line) for line in lines if wanted in line and line.endswith(b"}")]
+
+
+def effect(path: str, run: str, key: str) -> Note | None:
+    """The effect of a step, if it has happened."""
+    return next((x for x in read(path, run) if x.kind == "effect" and x.key == key), None)
+
+
+class Counter:
+    """Counts the lines of a growing witness without reading any twice."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._offset = 0
+        self._lines = 0
+
+    def lines(self) -> int:
+        with open(self._path, "rb") as file:
+            file.seek(self._offset)
+            new = file.read()
+        self._offset += len(new)
+        self._lines += new.count(b"\n")
+        return self._lines
+
+
+def beside(path: str, name: str) -> Path:
+    """A scratch file of the trial."""
+    return Path(path).with_name(name)

@@ -1,0 +1,1 @@
+"""Crashing a user's own actor: ``crash_test`` and ``python -m chaos TARGET``."""

@@ -1,0 +1,79 @@
+"""What is known of one run of a user's actor and of its descendants. No I/O."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from actors._journal.core.events import OUTCOMES, Event
+from chaos._common.crash_points import Spot
+
+ROOT = "chaos"  # The id of every run of the actor. Each is made under a user of its own.
+
+Place = tuple[str, str, int]  # A run, a step, and which of that step's outcomes.
+
+
+@dataclass(frozen=True)
+class Blow:
+    """Kill the process that reaches `spot`: there, or `delay_s` after it has gone on."""
+
+    spot: Spot
+    delay_s: float = 0.0
+
+    def __str__(self) -> str:
+        of = "" if self.spot.run == ROOT else f" of run {self.spot.run!r}"
+        return f"{'soon after' if self.delay_s else 'at'} {self.spot}{of}"
+
+
+@dataclass(frozen=True)
+class Visit:
+    spot: Spot
+    pid: int
+    time: float
+    killed: bool  # Right there, so that it did not go on.
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why a run was given up: a reason for parking, "failed", "waiting" or "silent"."""
+
+    reason: str
+    run: str
+    detail: str
+
+
+@dataclass
+class Record:
+    user: str
+    visits: list[Visit] = field(default_factory=list)  # The witness.
+    landed: list[Blow] = field(default_factory=list)
+    logs: dict[str, list[Event]] = field(default_factory=dict)
+    stop: Stop | None = None
+
+    def passes(self, point: str, run: str, step: str) -> list[Visit]:
+        wanted = (point, run, step)
+        return [x for x in self.visits if (x.spot.point, x.spot.run, x.spot.step) == wanted]
+
+    def entries(self, run: str, step: str) -> list[Visit]:
+        """Each time that the step's tool, or the model, was really called."""
+        return [x for x in self.passes("actor.before_tool", run, step) if not x.killed]
+
+    def returned(self, run: str, step: str) -> bool:
+        """Whether the latest call came to its end."""
+        entries, exits = self.entries(run, step), self.passes("actor.after_tool", run, step)
+        return bool(entries and exits) and exits[-1].time >= entries[-1].time
+
+    def events(self, run: str, step: str, *kinds: str) -> list[Event]:
+        return [x for x in self.logs.get(run, ()) if x.step == step and x.kind in kinds]
+
+    @cached_property
+    def outcomes(self) -> dict[Place, Event]:
+        """In journal order within each run. Read it only when the logs are whole."""
+        found, seen = {}, Counter[tuple[str, str]]()
+        for run, log in self.logs.items():
+            for event in log:
+                if event.kind in OUTCOMES:
+                    seen[run, event.step] += 1
+                    found[run, event.step, seen[run, event.step]] = event
+        return found

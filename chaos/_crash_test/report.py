@@ -1,0 +1,117 @@
+"""What crashes did to a user's actor, as data and as text."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from typing import Literal
+
+from actors._common.text import inert
+
+Kind = Literal["nondeterminism", "repeated", "in_doubt", "paid_twice", "varies", "unfinished"]
+Verdict = Literal["pass", "fail", "unknown"]
+
+_HEADINGS: dict[Kind, str] = {
+    "nondeterminism": "Non-determinism",
+    "repeated": "Repeated",
+    "in_doubt": "Left in doubt",
+    "paid_twice": "Paid twice",
+    "varies": "Not comparable",
+    "unfinished": "Did not finish",
+}
+_ALWAYS_SHOWN = ("nondeterminism", "repeated", "in_doubt", "paid_twice")
+_WIDTH = 100
+_MOST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that happened to one step, in `times` of the runs.
+
+    `run` is empty for the actor itself and otherwise names a descendant. `crash` is the first
+    that showed it. A finding that is not `fatal` is a cost of crashing, and fails no test.
+    """
+
+    kind: Kind
+    run: str
+    step: str
+    name: str
+    what: str
+    remedy: str
+    fatal: bool = False
+    crash: str = ""
+    times: int = 1
+
+    def __str__(self) -> str:
+        step = f"{self.name} (step {self.step})" if self.step else self.name
+        where = " of run ".join(filter(None, (step, self.run and repr(self.run))))
+        return inert(f"{where}: {self.what}" if where else self.what)
+
+
+@dataclass(frozen=True, repr=False)
+class CrashReport:
+    """True if the verdict is "pass". Its `str` is the whole report."""
+
+    target: str
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    runs: int
+    kills: int
+    seed: int
+    missed: tuple[str, ...] = ()  # Crash points that a sweep planned and never reached.
+    kept: str | None = None  # The store, after a failure.
+    command: str | None = None  # What repeats the plan, after a failure.
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        """Short, since pytest cuts what it shows of a bare ``assert report``."""
+        worst = [x for x in self.findings if x.fatal or x.kind == "unfinished"]
+        return f"<{self.verdict}: {worst[0] if worst else self._figures()}>"
+
+    def __str__(self) -> str:
+        lines = [f"{self.target}: {self._figures()}", ""]
+        for kind, heading in _HEADINGS.items():
+            found = sorted((x for x in self.findings if x.kind == kind), key=lambda x: not x.fatal)
+            if found:
+                lines += [f"{heading}:", *_section(found), ""]
+            elif kind in _ALWAYS_SHOWN and self.kills:
+                lines += [f"{heading}: none", ""]
+        if self.missed:
+            lines += ["Never reached:", *(f"  {spot}" for spot in self.missed), ""]
+        if self.kept:
+            lines += [f"The store is kept: {self.kept}", f"To repeat the plan: {self.command}"]
+        if not self.kills and not self.findings:
+            lines.append("No kill landed. An actor is killed only at its steps.")
+        return inert("\n".join([*lines, f"verdict: {self.verdict}"]))
+
+    def _figures(self) -> str:
+        return f"{_count(self.kills, 'kill')} in {_count(self.runs, 'run')}, seed {self.seed}"
+
+
+def _section(findings: list[Finding]) -> list[str]:
+    """Findings with the same remedy stand together above it."""
+    lines = []
+    for remedy in dict.fromkeys(x.remedy for x in findings):
+        group = [x for x in findings if x.remedy == remedy]
+        for each in group[:_MOST_SHOWN]:
+            lines.append(_wrap(str(each), "  FAIL " if each.fatal else "  note "))
+            if each.crash:
+                seen = f"in {_count(each.times, 'run')}, first {each.crash}"
+                lines.append(_wrap(seen, " " * 7))
+        if len(group) > _MOST_SHOWN:
+            lines.append(f"       and {len(group) - _MOST_SHOWN} more; --json lists them all")
+        lines.append(_wrap(remedy, "    -> "))
+    return lines
+
+
+def _wrap(text: str, lead: str) -> str:
+    return textwrap.fill(
+        text, _WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead),
+        break_long_words=False, break_on_hyphens=False,
+    )  # fmt: skip
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"

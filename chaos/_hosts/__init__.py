@@ -1,0 +1,1 @@
+"""A trial with many hosts on one PostgreSQL database."""

@@ -1,0 +1,1 @@
+"""A judged history as JSON, as text and as a page."""

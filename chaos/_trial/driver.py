@@ -1,0 +1,167 @@
+"""Plays the user: starts runs, writes to them, waits for them, and answers those that park."""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from actors import RunParked
+from chaos._common import witness
+from chaos._common.history import Resolution, Run
+from chaos._common.plan import Job
+from chaos._workloads import catalog, hazards
+from chaos._workloads.multi_run import CLIENT
+from chaos._workloads.probe import Letter, Probe
+from chaos._workloads.tools import GUARANTEES
+from supervisor.api import Client
+
+T = TypeVar("T")
+
+_MAX_PARKS_A_RUN = 200
+_MAX_PAUSE_S = 0.1
+
+
+class Driver:
+    """Call `work` from several threads. They make at least `wanted` runs, and more until `calm`.
+
+    Each call goes to any of the `clients`. `doubts` gives a run's steps in doubt, once the witness
+    can be trusted about them.
+    """
+
+    def __init__(
+        self,
+        clients: Sequence[Client],
+        witness: str,
+        jobs: Iterator[Job],
+        wanted: int,
+        started: float,
+        doubts: Callable[[str], list[dict[str, Any]]] | None = None,
+    ) -> None:
+        self._started = started
+        self.runs: list[Run] = []
+        self.children: list[Run] = []
+        self.calm = threading.Event()
+        self.stop = threading.Event()
+        self.reading = threading.RLock()  # Held to read the store, which a power cut rewrites.
+        self._clients = clients
+        self._doubts = doubts or self._shown_doubts
+        self._witness = witness
+        self._jobs = jobs
+        self._wanted = wanted
+        self._lock = threading.Lock()
+        self._resolutions: dict[str, list[Resolution]] = defaultdict(list)
+
+    def work(self) -> None:
+        while taken := self._take():
+            job, run = taken
+            try:
+                run.result = self._play(job, run)
+                self._collect(run)
+                run.error = None
+            except Exception as error:  # Whatever a user would have been told, the checkers judge.
+                if not self.stop.is_set():
+                    run.error = f"{type(error).__name__}: {error}"
+                self.stop.set()
+
+    @property
+    def _client(self) -> Client:
+        return random.choice(self._clients)
+
+    def _shown_doubts(self, id: str) -> list[dict[str, Any]]:
+        with self.reading:
+            return list(self._client.show(id)["in_doubt"])
+
+    def _take(self) -> tuple[Job, Run] | None:
+        with self._lock:
+            if self.stop.is_set() or (self.calm.is_set() and len(self.runs) >= self._wanted):
+                return None
+            if (job := next(self._jobs, None)) is None:
+                return None
+            expected = job.expected or catalog.WORKLOADS[job.workload](job.n)
+            resolutions = self._resolutions[job.id]
+            self.runs.append(Run(job.id, expected, resolutions=resolutions, workload=job.workload))
+            return job, self.runs[-1]
+
+    def _play(self, job: Job, run: Run) -> Any:
+        target = job.target or catalog.target(job, self._witness)
+        input = catalog.input_for(job, self._witness)
+        if not run.expected.client_letters:
+            return self._finish(run, target, input)
+        self._client.start(target, input, id=run.id)
+        finished = in_thread(lambda: self._finish(run, target, input))
+        self._write_to(run)
+        return finished.result()
+
+    def _write_to(self, run: Run) -> None:
+        """Send each letter again under its key, as a client that missed the answer would."""
+        for number in range(run.expected.client_letters):
+            letter = Letter(CLIENT, number)
+            for _ in range(2):
+                time.sleep(random.uniform(0, _MAX_PAUSE_S))
+                self._client.send(run.id, letter, key=f"letter-{number}")
+                Probe(self._witness, CLIENT).sent(run.id, letter)
+
+    def _collect(self, run: Run) -> None:
+        """Add the descendants of a finished run to the history, to be judged like any other."""
+        notes = witness.read(self._witness, run.id) if run.expected.children else []
+        for id, key in {x.peer: x.key for x in notes if x.kind == "spawned"}.items():
+            child = Run(id, run.expected.children[key], parent=run.id, workload=run.workload)
+            child.resolutions = self._resolutions[id]
+            self.children.append(child)
+            child.result, child.error = self._client.wait(id), None
+            self._collect(child)
+
+    def _finish(self, run: Run, target: str, input: dict[str, Any]) -> Any:
+        for parks in range(_MAX_PARKS_A_RUN):
+            try:
+                if parks:
+                    return self._client.resume(run.id)
+                return self._client.run(target, input, id=run.id)
+            except RunParked as parked:
+                if parked.reason == "in_doubt":
+                    self._resolve(parked.id)
+                elif parked.reason == "crash_loop":
+                    run.crash_loops += 1
+                elif parked.reason == "diverged" and run.expected.diverges_at:
+                    Probe(self._witness, CLIENT).note("diverged", parks, parked, peer=run.id)
+                    hazards.write_original(self._witness, run.id)
+                else:
+                    raise
+        raise RuntimeError(f"the run parked {_MAX_PARKS_A_RUN} times")
+
+    def _resolve(self, id: str) -> None:
+        """Do what a careful person would: look at the world, and say what happened."""
+        for doubt in self._doubts(id):
+            key, when = _key_of(doubt), time.monotonic() - self._started
+            effect = witness.effect(self._witness, id, key)
+            if effect is None:
+                self._client.resolve(id, retry=True, step=doubt["step"])
+            else:
+                self._client.resolve(id, done=effect.value, step=doubt["step"])
+            resolution = Resolution(
+                key, GUARANTEES[doubt["name"]], effect is not None, doubt["step"], when
+            )
+            self._resolutions[id].append(resolution)
+
+
+def in_thread(task: Callable[[], T]) -> Future[T]:
+    """A daemon thread, unlike a pool's, lets us report and exit though a client call hangs."""
+    future: Future[T] = Future()
+
+    def body() -> None:
+        try:
+            future.set_result(task())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=body, daemon=True).start()
+    return future
+
+
+def _key_of(doubt: dict[str, Any]) -> str:
+    return str(doubt["arguments"]["call"]["key"])

@@ -1,0 +1,78 @@
+"""The model that the agent workload talks to, and the record of what it was asked."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import random
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from chaos._common import history
+from chaos._common import witness as _witness
+from chaos._common.environment import overriding
+from chaos._workloads.tools import Call, amount, charge, compute, fetch, post, send
+from chaos.mock import MockAnthropic, Reply, Request, thinking, tool_use
+
+TOOLS = (fetch, send, charge, post, compute)
+TURNS = 4  # That call every tool. One more gives the answer.
+
+_MAX_PAUSE_S = 0.08
+
+
+def prompt(witness: str, run: str, n: int) -> str:
+    return json.dumps({"witness": witness, "run": run, "n": n})
+
+
+def keys(turn: int) -> list[str]:
+    return [f"{tool.__name__}{turn}" for tool in TOOLS]
+
+
+class Model:
+    """Calls every tool at once, each with what it returned in the turn before."""
+
+    def __init__(self) -> None:
+        self.mock = MockAnthropic(self._answer)
+        self._acted_on: set[Request] = set()
+
+    def _answer(self, request: Request) -> Reply:
+        task, turn = json.loads(request.prompt), request.turn
+        witness, run = task["witness"], task["run"]
+        if any(x.kind == "began" and x.key in keys(turn) for x in _witness.read(witness, run)):
+            self._acted_on.add(request)
+        time.sleep(random.uniform(0, _MAX_PAUSE_S))  # So that kills fall on model calls too.
+        try:
+            values = [amount(x["text"]) for x in request.results] or [task["n"]] * len(TOOLS)
+        except ValueError:
+            return Reply(f"A tool gave no receipt: {request.results}")
+        if turn == TURNS:
+            return Reply(str(values))
+        calls = [
+            tool_use(tool.__name__, call=asdict(Call(witness, run, key, n)))
+            for tool, key, n in zip(TOOLS, keys(turn), values, strict=True)
+        ]
+        return Reply([thinking(f"This is turn {turn}."), *calls])
+
+    def requests(self) -> list[history.Request]:
+        return [self._describe(request) for request in self.mock.requests]
+
+    def _describe(self, request: Request) -> history.Request:
+        status, error = request.status or 0, request.error or ""
+        try:
+            run, turn, results = json.loads(request.prompt)["run"], request.turn, request.results
+        except (ValueError, LookupError, TypeError):  # Too malformed to say whose it is.
+            return history.Request("", 0, status, error=error)
+        told = dict(zip(keys(turn - 1), (x["text"] for x in results), strict=False))
+        acted_on = request in self._acted_on
+        return history.Request(run, turn, status, request.tokens, acted_on, told, error)
+
+
+@contextlib.contextmanager
+def pointed_at(mock: MockAnthropic) -> Iterator[None]:
+    """Processes started inside the block reach the mock, and never learn the machine's key."""
+    ours = {**mock.env, "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
+    theirs = [name for name in os.environ if name.startswith("ANTHROPIC_")]
+    with overriding({**dict.fromkeys(theirs), **ours}):
+        yield

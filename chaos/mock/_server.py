@@ -1,0 +1,145 @@
+"""The HTTP side of the mock model: deliver what was decided, faults included."""
+
+import contextlib
+import json
+import select
+import socket
+import socketserver
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler
+
+from chaos.mock._reply import error_body, stream_events
+from chaos.mock._script import Fault, Json, Reply, Request
+
+POLL_S = 0.02
+_PAGE = b"<!doctype html><html><body><h1>Please sign in to this network</h1></body></html>"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    request: Request
+    fault: Fault | None
+    reply: Reply = field(default_factory=Reply)
+    message: Json = field(default_factory=dict)
+
+
+class Server(socketserver.ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 256
+
+    def __init__(self, decide: Callable[[str, dict[str, str], bytes], Delivery]) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.decide = decide
+        self.connections: set[socket.socket] = set()
+
+    def stop(self) -> None:
+        self.shutdown()
+        for connection in self.connections.copy():
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Server
+
+    def handle(self) -> None:
+        self.server.connections.add(self.connection)
+        try:
+            with contextlib.suppress(ConnectionError):  # Clients get killed: that is the point.
+                super().handle()
+        finally:
+            self.server.connections.discard(self.connection)
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Stay quiet: requests are recorded, not printed."""
+
+    def do_POST(self) -> None:
+        length = int(self.headers.get("content-length", 0))
+        raw = self.rfile.read(length)
+        if len(raw) < length:
+            raise ConnectionAbortedError
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        delivery = self.server.decide(self.path, headers, raw)
+        request, fault = delivery.request, delivery.fault
+        self._wait(request, delivery.reply.hold)
+        if fault and fault.kind == "html":
+            self._send(fault.status, _PAGE, "text/html")
+        elif fault and fault.kind == "error":
+            self._send_error(fault)
+        elif request.body.get("stream"):
+            self._stream(delivery)
+        else:
+            self._send_whole(delivery)
+
+    def _wait(self, request: Request, event: threading.Event | None) -> None:
+        """Wait for the event, or raise as soon as the client has gone."""
+        if event is None or event.is_set():
+            return
+        request.stalled = True
+        poll = select.poll()
+        poll.register(self.connection, select.POLLIN)
+        while True:
+            is_set = event.wait(POLL_S)
+            if poll.poll(0):
+                raise ConnectionAbortedError
+            if is_set:
+                return
+
+    def _begin(self, status: int, headers: dict[str, str]) -> None:
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _send(self, status: int, body: bytes, type: str, extra: Json | None = None) -> None:
+        headers = {"content-type": type, "content-length": str(len(body)), **(extra or {})}
+        self._begin(status, headers)
+        self.wfile.write(body)
+
+    def _send_error(self, fault: Fault) -> None:
+        body = json.dumps(error_body(fault.status, fault.message, fault.error_code)).encode()
+        extra = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
+        self._send(fault.status, body, "application/json", extra)
+
+    def _send_whole(self, delivery: Delivery) -> None:
+        request, fault = delivery.request, delivery.fault
+        self._wait(request, delivery.reply.pause)
+        if fault is None:
+            request.completed = True
+            self._send(200, json.dumps(delivery.message).encode(), "application/json")
+        elif fault.kind == "error_event":
+            self._send_error(fault)
+        else:
+            self._break(request, fault)
+
+    def _stream(self, delivery: Delivery) -> None:
+        request, fault = delivery.request, delivery.fault
+        first, rest = stream_events(delivery.message)
+        self._begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        self.wfile.write(_chunk(first))
+        self._wait(request, delivery.reply.pause)
+        if fault is None:
+            request.completed = True  # Set first, so that a client that has its reply sees it.
+            self.wfile.write(_chunk(rest) + _chunk([]))
+        elif fault.kind == "error_event":
+            self.wfile.write(_chunk([error_body(fault.status, fault.message)]) + _chunk([]))
+        elif fault.kind == "early_end":
+            self.wfile.write(_chunk([]))
+        else:
+            self._break(request, fault)
+
+    def _break(self, request: Request, fault: Fault) -> None:
+        if fault.kind == "hang":
+            self._wait(request, threading.Event())
+        self.close_connection = True
+
+
+def _chunk(events: list[Json]) -> bytes:
+    """Events as an HTTP chunk. The empty chunk ends the body."""
+    data = "".join(f"event: {x['type']}\ndata: {json.dumps(x)}\n\n" for x in events).encode()
+    return b"%x\r\n%s\r\n" % (len(data), data)

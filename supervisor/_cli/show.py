@@ -1,0 +1,141 @@
+"""The commands that only read."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from actors._common.text import inert, one_line
+from supervisor._cli import io
+from supervisor._client.client import Client
+from supervisor._views import crashes, shapes
+
+_OUTPUT_LINES = 20
+_CRASHES = 10
+
+
+def show(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        view = client.show(arguments.id)
+    if arguments.json:
+        io.print_json(view)
+        return
+    budget = [f"{name} {cap:,.10g}" for name, cap in view["budget"].items() if cap is not None]
+    width = max(len(choice["when"]) for choice in view["next"]) + 1
+    fields = {
+        "id": view["id"],
+        "user": view["user"],
+        "actor": f"{view['actor']} ({view['target']})",
+        "status": io.status(view),
+        "why": view["why"],
+        "stalled": view["stalled"],
+        "attempt": view["attempt"],
+        "pid": view["pid"],
+        "host": view["host"],
+        "passed by": view["status"] == "queued" and view["detail"],
+        "started": f"{io.when(view['created'])} UTC",
+        "wakes": view["wake_at"] and f"{io.when(view['wake_at'])} UTC",
+        "parent": view["parent"],
+        "fork of": view["forked_from"] and "{id}, at event {at}".format(**view["forked_from"]),
+        "children": one_line(", ".join(view["children"]), 300),
+        "unread": view["unread"],
+        "input": io.brief(view["input"], 300),
+        "result": view["status"] == "completed" and io.brief(view["result"], 300),
+        "error": view["error"] and f"{view['error']}\n{view['traceback']}".rstrip(),
+        "usage": view["usage"]["tokens"] and io.spell_usage(view["usage"]),
+        "budget": ", ".join(budget),
+        "crashes": "\n".join(_crash_lines(view)),
+        "in doubt": "\n".join(map(io.spell_call, view["in_doubt"])),
+        "approval": "\n".join(map(io.spell_call, view["approvals"])),
+        "output": "\n".join(line[:300] for line in view["output"].splitlines()[-_OUTPUT_LINES:]),
+        "next": "\n".join(f"{c['when'] + ':':<{width}}  {c['command']}" for c in view["next"]),
+    }
+    for label, value in fields.items():
+        if value:
+            print(f"{label:<10}{textwrap.indent(inert(str(value)), ' ' * 10).lstrip()}")
+
+
+def _crash_lines(view: dict[str, Any]) -> Iterator[str]:
+    def steps(calls: list[dict[str, Any]]) -> str:
+        return one_line(", ".join(f"{call['name']} (step {call['step']})" for call in calls), 300)
+
+    if view["crashes_since"]:
+        yield f"(only the last {crashes.WINDOW:,} events were read; 'perdure log' has them all)"
+    if earlier := view["crashes"][:-_CRASHES]:
+        yield f"({len(earlier):,} earlier; --json lists them)"
+    for crash in view["crashes"][-_CRASHES:]:
+        yield f"attempt {crash['attempt']}, {io.when(crash['time'])} UTC: {crash['cause']}"
+        if crash["repeated"]:
+            yield f"  cut off and repeated: {steps(crash['repeated'])}"
+        if once := [call for call in crash["interrupted"] if call not in crash["repeated"]]:
+            yield f"  cut off and not repeated: {steps(once)}"
+        if crash["tokens"]:
+            usd = "price unknown" if crash["cost_usd"] is None else f"${crash['cost_usd']:,.4f}"
+            yield f"  cost at most {crash['tokens']:,} tokens, {usd}"
+    if view["crashes"]:
+        yield "An idempotent call that a crash cuts off runs again, and leaves no record of that."
+
+
+def log(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        for event in client._reader.events(arguments.id, follow=arguments.follow):
+            view = shapes.event(event)
+            print(json.dumps(view) if arguments.json else _log_line(view), flush=arguments.follow)
+
+
+def _log_line(event: dict[str, Any]) -> str:
+    words = [event["name"], event["step"] and f"(step {event['step']})"]
+    if event["value"] is not None:
+        words.append(io.brief(event["value"]))
+    telling = ("text", "type", "message", "reason", "detail", "cause", "answer")
+    words += [one_line(str(event["info"][key])) for key in telling if key in event["info"]]
+    text = " ".join(word for word in words if word)
+    return inert(
+        f"{event['seq']:>4}  {io.when(event['time'])}  {event['kind']:<16} {text}".rstrip()
+    )
+
+
+def checkpoints(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        found = client.checkpoints(arguments.id)
+    if arguments.json:
+        io.print_json(found)
+        return
+    rows = [
+        [
+            c["seq"],
+            io.when(c["time"]),
+            c["step"],
+            c["iteration"],
+            io.spell_usage(c["usage"]) if c["usage"] else io.brief(c["state"]),
+        ]
+        for c in found
+    ]
+    io.print_table(["SEQ", "TIME (UTC)", "STEP", "ITERATION", "STATE OR USAGE"], rows)
+
+
+def ps(arguments: Namespace) -> None:
+    with Client(arguments.store, arguments.user) as client:
+        rows = client.ps()
+    if arguments.json:
+        io.print_json(rows)
+    else:
+        io.print_table(["ROLE", "PID", "RUN"], [[r["role"], r["pid"], r["run"]] for r in rows])
+
+
+def verify(arguments: Namespace) -> int:
+    with Client(arguments.store, arguments.user) as client:
+        report = client.verify()
+    if arguments.json:
+        io.print_json(report)
+    else:
+        verdict = "ok" if report["ok"] else "damaged"
+        lines = [
+            *report["problems"],
+            f"{verdict}: {report['runs']} runs, {report['events']} events",
+        ]
+        print(inert("\n".join(lines)))
+    return 0 if report["ok"] else 1

@@ -1,0 +1,106 @@
+"""``check``: would the unfinished runs go on under the code that is on disk now?"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from actors._api import targets
+from actors._api.submission import identify
+from actors._common.errors import StoreError, UsageError
+from actors._journal.core import commands as c
+from actors._journal.core.events import App, Run
+from actors._journal.core.rules import Refused
+from actors._journal.handlers import operator, steps
+from actors._journal.handlers.transaction import Transaction
+from actors._journal.stores.store import Filter
+from supervisor._client.dry_spawner import Replayer, Unchecked
+
+if TYPE_CHECKING:
+    from supervisor._client.commands import Target
+    from supervisor._views.reader import Reader
+    from supervisor._views.shapes import View
+
+_UNFINISHED = Filter(statuses=("queued", "running", "waiting", "parked"))
+
+
+def check(reader: Reader, target: Target | None) -> View:
+    if targets.loading:
+        raise UsageError(
+            'check was called during an import; put it under if __name__ == "__main__":'
+        )
+    if not reader.address.exists():
+        raise StoreError(f"the store {reader.address.name} does not exist")
+    runs = list(_unfinished(reader))[::-1]
+    if target is None:
+        by_app: dict[App, list[Run]] = {}
+        for run in runs:
+            by_app.setdefault(run.code.app, []).append(run)
+        problems: list[View] = []
+        for app, theirs in by_app.items():
+            with contextlib.closing(Replayer(app)) as replayer:
+                problems += _problems(reader, replayer, theirs)
+    else:
+        code = (
+            targets.parse_target(target) if isinstance(target, str) else identify(target, None).code
+        )
+        with contextlib.closing(Replayer(code.app)) as replayer:
+            runs = [replace(run, code=code) for run in _of_actor(replayer, code.attribute, runs)]
+            problems = list(_problems(reader, replayer, runs))
+    return {"ok": not problems, "runs": len(runs), "problems": problems}
+
+
+def _unfinished(reader: Reader) -> Iterator[Run]:
+    before = 0
+    while True:
+        with reader.reading() as store:
+            page = store.runs(reader.user or None, before, 500, _UNFINISHED)
+        if not page:
+            return
+        yield from page
+        before = page[-1].number
+
+
+def _of_actor(replayer: Replayer, attribute: str, runs: list[Run]) -> list[Run]:
+    try:
+        name = replayer.name_of(attribute)
+    except Unchecked as error:  # Which is then reported for each run that it was likely meant for.
+        if likely := [run for run in runs if run.code.attribute == attribute]:
+            return likely
+        raise UsageError(str(error)) from None
+    return [run for run in runs if run.actor == name]
+
+
+def _problems(reader: Reader, replayer: Replayer, runs: list[Run]) -> Iterator[View]:
+    for run in runs:
+        try:
+            verdict = replayer.replay(run, functools.partial(_read, reader))
+            step, found = verdict.step, verdict.details()
+        except Unchecked as error:
+            step, found = "", {"reason": "blocked", "detail": str(error)}
+        if found and _is_unfinished(reader, run):  # A daemon may have finished it meanwhile.
+            who = {"id": run.id, "user": run.user or None, "actor": run.actor}
+            yield who | {"target": str(run.code), "step": step or None, **found}
+
+
+def _is_unfinished(reader: Reader, run: Run) -> bool:
+    with reader.reading() as store:
+        return (now := store.run(run.number)) is not None and not now.ended
+
+
+def _read(reader: Reader, request: c.Request) -> c.Reply:
+    with reader.reading() as store:
+        txn = Transaction(store, time.time())
+        try:
+            if isinstance(request.command, c.Read):
+                return steps.read(txn, request.command, request)
+            if isinstance(request.command, c.Get):
+                return operator.get(txn, request.command, request)
+            raise Refused("malformed", "a check only reads")
+        except Refused as refusal:
+            return c.Reply(request.op, refusal=(refusal.code, str(refusal)))

@@ -1,0 +1,139 @@
+"""The verbs that need a supervisor, with no I/O of their own.
+
+Each is a generator that yields a question and is sent the answer, so that blocking and async
+clients share them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Generator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from actors import _values as values
+from actors._api import targets
+from actors._api.submission import Identity, RunOptions, encode_input, identify, submission
+from actors._common import codec
+from actors._common.errors import UsageError
+from actors._common.text import check_name, storable
+from actors._common.units import caps_of
+from actors._journal.core import commands as c
+from actors._journal.core.events import Run
+from actors._journal.stores.address import Address
+from supervisor._control import protocol as p
+from supervisor._views import explain
+
+if TYPE_CHECKING:
+    from actors._api.actor import Actor
+
+    Target = Actor[Any] | str
+
+T = TypeVar("T")
+Verb = Generator[p.Question, p.Answer, T]
+
+MISSING: Any = object()
+
+
+def _ask(question: p.Question) -> Verb[p.Answer]:
+    answer = yield question
+    if answer.refusal:
+        raise UsageError(answer.refusal[1])
+    return answer
+
+
+def _run_of(answer: p.Answer) -> Run:
+    if answer.run is None:
+        raise RuntimeError("the supervisor's answer names no run")
+    return answer.run
+
+
+class Verbs:
+    def __init__(self, address: Address, user: str) -> None:
+        self._address = address
+        self._user = user
+
+    def start(
+        self,
+        target: Target,
+        input: Mapping[str, Any] | None,
+        id: str | None,
+        hold: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> Verb[str]:
+        if id is not None:
+            check_name("a run's id", id)
+        encoded = encode_input(input)
+        actor = yield from self._identify(target, encoded.data, id)
+        id = id or f"{actor.name[:100]}-{os.urandom(6).hex()}"
+        submit = submission(self._user, id, actor, encoded, options)
+        if hold:
+            yield p.Hold(self._user, id)
+        yield from _ask(submit)
+        return id
+
+    def send(self, id: str, message: object, key: str | None = None) -> Verb[None]:
+        key = "" if key is None else check_name("a message's key", key)
+        yield from _ask(c.Post(self._user, check_name("a run's id", id), values.dump(message), key))
+
+    def run(
+        self,
+        target: Target,
+        input: Mapping[str, Any] | None,
+        id: str | None,
+        on_start: Callable[[str], None] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> Verb[Any]:
+        """``on_start`` is called when the start is durable, and before any tool runs."""
+        id = yield from self.start(target, input, id, hold=on_start is not None, **options)
+        if on_start:
+            on_start(id)
+        data = yield from self._result(id)
+        if not isinstance(target, str):
+            with contextlib.suppress(UsageError):  # A result is worth more than its annotation.
+                return values.load(data, target._hints.get("return", Any))
+        return codec.decode(data)
+
+    def wait(self, id: str) -> Verb[Any]:
+        return codec.decode((yield from self._result(id)))
+
+    def _result(self, id: str) -> Verb[bytes]:
+        answer = yield from _ask(
+            p.Wait(self._user, check_name("a run's id", id), dict(os.environb))
+        )
+        if answer.end and answer.end.kind == "run_completed":
+            return answer.end.value or b""
+        raise explain.trouble(id, _run_of(answer), answer.end, self._address)
+
+    def resume(self, id: str, target: Target | None = None, **limits: Any) -> Verb[Any]:
+        check_name("a run's id", id)
+        caps = caps_of(**limits)
+        name, code, _ = (
+            (yield from self._identify(target, None, None)) if target else ("", None, ())
+        )
+        yield from _ask(c.Resume(self._user, id, code, name, caps))
+        return (yield from self.wait(id))
+
+    def approve(
+        self, id: str, approved: bool, reason: str | None, step: str | None, seq: int = 0
+    ) -> Verb[None]:
+        name = (self._user, check_name("a run's id", id), None if step is None else str(step))
+        yield from _ask(c.Approve(*name, approved, storable(reason or ""), seq))
+
+    def cancel(self, id: str) -> Verb[None]:
+        yield from _ask(c.Cancel(self._user, check_name("a run's id", id)))
+
+    def _identify(self, target: Target, input: bytes | None, id: str | None) -> Verb[Identity]:
+        if not isinstance(target, str):
+            return identify(target, input)
+        code = targets.parse_target(target)
+        answer = yield p.Identify(code, input, dict(os.environb))
+        if answer.refusal is None:
+            return Identity(answer.text, code, answer.needs)
+        # A run that exists is still owed its result, or a word on why it cannot go on.
+        run = (yield c.Get(self._user, id)).run if id else None
+        if run and (run.code.attribute, run.code.app.module, run.code.app.file) == (
+            code.attribute, code.app.module, code.app.file,
+        ):  # fmt: skip
+            return Identity(run.actor, code, run.needs)
+        raise UsageError(answer.refusal[1])

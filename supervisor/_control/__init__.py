@@ -1,0 +1,1 @@
+"""The control socket and its locks: reaching a supervisor, and launching processes."""

@@ -1,0 +1,1 @@
+"""The supervisor process and its entry points. It imports no user code and writes no SQL."""

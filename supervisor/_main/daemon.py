@@ -1,0 +1,106 @@
+"""What a daemon does that a short-lived supervisor does not: it follows a configuration."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import trio
+
+from actors._common.errors import UsageError
+from actors._journal.core.rules import Refused
+from actors._journal.stores.address import Address
+from supervisor._config.settings import Config
+from supervisor._control.log import log
+from supervisor._control.protocol import Environment
+from supervisor._main.daemon_options import Charter
+from supervisor._runs.attempt import Services
+from supervisor._runs.scheduler import Scheduler
+from supervisor._tree.retention import Retention
+from supervisor._tree.root import Declared
+
+
+@dataclass
+class _Reload:
+    """All who ask before it begins share one."""
+
+    wanted: trio.Event = field(default_factory=trio.Event)
+    done: trio.Event = field(default_factory=trio.Event)
+    error: str = ""
+
+
+class Daemon:
+    def __init__(
+        self,
+        charter: Charter,
+        services: Services,
+        scheduler: Scheduler,
+        nursery: trio.Nursery,
+        on_give_up: Callable[[str], None],
+    ) -> None:
+        self._charter = charter
+        self._services = services
+        self._scheduler = scheduler
+        self._declared = Declared(services, scheduler, nursery, on_give_up)
+        self._retention = Retention(services.journal, nursery)
+        self._next = _Reload()
+
+    def processes(self) -> Sequence[tuple[str, int, str | None]]:
+        return self._declared.processes()
+
+    async def govern(self, open_doors: Callable[[], None]) -> None:
+        """Runs until cancelled. Raises, with nothing started, if the first configuration is bad."""
+        config, environment = await self._read()
+        await self._adopt(config, environment)
+        open_doors()  # Before the tree starts, since a program in it may be a client.
+        await self._declared.apply(config, environment)
+        log("ready", pid=os.getpid(), store=Address(self._services.store).name)
+        while True:
+            self._charter.announce("ready")
+            await self._next.wanted.wait()
+            current, self._next = self._next, _Reload()
+            self._charter.announce("reloading")
+            current.error = await self._reload()
+            current.done.set()
+
+    def request_reload(self) -> None:
+        self._next.wanted.set()
+
+    async def reload(self) -> None:
+        """The work is ``govern``'s, so a client that leaves cannot cut it off halfway."""
+        request = self._next
+        request.wanted.set()
+        await request.done.wait()
+        if request.error:
+            raise Refused("config", f"{request.error}\nthe daemon keeps its old configuration")
+
+    async def stop(self) -> None:
+        self._charter.announce("stopping")
+        self._retention.apply({})
+        await self._declared.stop()
+
+    async def _reload(self) -> str:
+        log("reloading")
+        try:
+            config, environment = await self._read()
+        except UsageError as error:
+            log("reload_refused", cause=str(error))
+            return str(error)
+        await self._adopt(config, environment)
+        await self._scheduler.reload()
+        await self._declared.apply(config, environment)
+        log("reloaded")
+        return ""
+
+    async def _read(self) -> tuple[Config, Environment]:
+        config, environment = self._charter.read()
+        await self._declared.check(config, environment)
+        return config, environment
+
+    async def _adopt(self, config: Config, environment: Environment) -> None:
+        self._services.drain_s = config.drain_s
+        self._retention.apply(config.retention_s)
+        await self._scheduler.configure(config.max_actors, config.queues)
+        self._scheduler.environment = environment  # Last, so that nothing starts without limits.
+        self._scheduler.wake()

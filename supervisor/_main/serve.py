@@ -1,0 +1,34 @@
+"""The start of a daemon in the foreground."""
+
+from __future__ import annotations
+
+import os
+
+from msgspec.structs import replace
+
+from actors._journal.stores.address import Address
+from supervisor._config import settings
+from supervisor._control.log import log
+from supervisor._control.protocol import Options
+from supervisor._main.boot import boot
+from supervisor._main.daemon_options import Charter
+from supervisor._main.pid1 import fork_if_first
+from supervisor._main.systemd import Notifier
+from supervisor._main.takeover import take_store
+
+
+def serve(store: Address, path: str, required: bool, max_actors: int | None) -> tuple[int, str]:
+    """Returns the exit code and, unless that is 0, the reason."""
+
+    def load() -> settings.Config:
+        nonlocal required
+        required = required or os.path.lexists(path)  # A file that goes missing is a mistake.
+        config = settings.load(path) if required else settings.from_python()
+        return replace(config, max_actors=max_actors or config.max_actors)
+
+    fork_if_first()
+    charter = Charter(load, Notifier())
+    charter.read()  # A mistake in the files is no reason to disturb whoever has the store.
+    code, reason = boot(Options(store=store.path, lock=take_store(store)), charter)
+    log("stopped", code=code)
+    return code, reason

@@ -1,0 +1,1 @@
+"""Starting, watching and releasing the attempts of runs."""

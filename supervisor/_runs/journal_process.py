@@ -1,0 +1,120 @@
+"""Keeps a journal process alive."""
+
+from __future__ import annotations
+
+import socket
+import subprocess
+from collections.abc import Callable
+
+import trio
+
+from actors._journal.core.commands import (
+    Adopt,
+    Changed,
+    Command,
+    FromJournal,
+    Health,
+    Prune,
+    Reply,
+    Request,
+)
+from actors._journal.core.rules import Refused, backoff_s
+from actors._journal.process.client import JournalClient
+from actors._journal.process.file_watch import Names
+from actors._journal.process.full_disk import cannot_prune, lacks_room
+from actors._journal.stores.address import Address
+from actors._wire.channel import Channel
+from actors._wire.link import Link
+from supervisor._control import launch
+from supervisor._control.exits import describe_exit, end_child
+from supervisor._control.log import log
+
+_STEADY_S = 0.5
+_PRUNE_STALLS_S = 30.0
+
+
+class Keeper(JournalClient):
+    def __init__(
+        self,
+        store: str,
+        on_change: Callable[[Changed], None],
+        on_health: Callable[[Health], None],
+    ) -> None:
+        super().__init__(self._on_report)
+        self.pid: int | None = None
+        self.trouble = ""
+        self._store = store
+        self._files = Names([])  # As the last journal found them.
+        self._open = self._unusable = False
+        self._on_change = on_change
+        self._on_health = on_health
+
+    async def keep(self, first: tuple[subprocess.Popen[bytes], socket.socket]) -> None:
+        """Runs until cancelled, and then lets the journal close the store; or until the store is
+        unusable, when another journal might make an empty one in its place."""
+        process, pipe = first
+        failures = 0
+        while True:
+            self.pid, began = process.pid, trio.current_time()
+            try:
+                await self.serve(Link(Channel(pipe, FromJournal)))
+            finally:
+                self.pid, self._open = None, False
+                code = await end_child(process, grace_s=5)
+            if self._unusable:
+                return
+            failures = 1 if trio.current_time() - began > _STEADY_S else failures + 1
+            log("journal_died", cause=describe_exit(code))
+            while True:
+                await trio.sleep(backoff_s(failures))
+                if change := self._files.change():
+                    self._on_report(Health(f"{change}, so nothing more is accepted", fatal=True))
+                    return
+                try:
+                    process, pipe = launch.journal(self._store)
+                    break
+                except OSError as error:
+                    failures += 1
+                    self._on_report(Health(f"cannot start a journal process: {error}"))
+
+    async def ask(self, command: Command, op: int = 0, resent: bool = False) -> Reply:
+        """Everything waits for a stalled store but a prune, which may be meant to end the stall."""
+        if not isinstance(command, Prune):
+            return await super().ask(command, op, resent)
+        answered = trio.Event()
+        replies: list[Reply] = []
+
+        def on_reply(reply: Reply) -> None:
+            replies.append(reply)
+            answered.set()
+
+        # A journal that has the store open tries, and refuses by itself if it lacks the room.
+        if self._open or not lacks_room(self.trouble):
+            self.send(command, on_reply, op, resent)
+            stalled_s = 0
+            while not replies and stalled_s < _PRUNE_STALLS_S:
+                with trio.move_on_after(1):
+                    await answered.wait()
+                stalled_s = stalled_s + 1 if self.trouble else 0
+        if refusal := replies[0].refusal if replies else cannot_prune(self.trouble):
+            raise Refused(*refusal)
+        return replies[0]
+
+    async def open_pipe(self) -> int:
+        """An actor's end of a new pipe. If this journal dies, the actor asks for another."""
+        while self.link is None:
+            await trio.sleep(0.005)
+        ours, theirs = socket.socketpair()
+        self.link.post(Request(0, Adopt()), [theirs.detach()])
+        return ours.detach()
+
+    def _on_report(self, news: Changed | Health) -> None:
+        if isinstance(news, Changed):
+            self._on_change(news)
+        else:
+            self.trouble = news.trouble and f"the journal cannot write: {news.trouble}"
+            self._unusable = self._unusable or news.fatal
+            if not (news.trouble or self._open):
+                self._open = True
+                self._files = Names([self._store, Address(self._store).file("supervisor.lock")])
+            self._on_health(news)

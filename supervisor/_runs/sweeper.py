@@ -1,0 +1,45 @@
+"""Shares each pass over the process table among all the attempts that have ended."""
+
+from __future__ import annotations
+
+import trio
+
+from actors._journal.core.events import Run
+from actors._journal.process import sweep
+
+_LEISURE_S = 0.25
+
+
+class Sweeper:
+    def __init__(self, store: str) -> None:
+        self._store = store
+        self._pending: dict[int, tuple[Run, trio.Event]] = {}
+        self._work = trio.Event()
+        self._hurry = trio.Event()
+
+    async def sweep(self, run: Run, *, urgent: bool) -> None:
+        """Returns when the run's latest attempt has no process left."""
+        done = trio.Event()
+        self._pending[run.number] = (run, done)
+        self._work.set()
+        if urgent:
+            self.hurry()
+        await done.wait()
+
+    def hurry(self) -> None:
+        self._hurry.set()
+
+    async def run(self) -> None:
+        pause_s = 0.001
+        while True:
+            await self._work.wait()
+            with trio.move_on_after(_LEISURE_S):
+                await self._hurry.wait()
+            left = sweep.sweep(self._store, [run for run, _ in self._pending.values()])
+            for number in self._pending.keys() - left:
+                self._pending.pop(number)[1].set()
+            if left:  # They were only just killed, and may have forked meanwhile.
+                await trio.sleep(pause_s)
+                pause_s = min(pause_s * 2, _LEISURE_S)
+            else:
+                self._work, self._hurry, pause_s = trio.Event(), trio.Event(), 0.001

@@ -1,0 +1,1 @@
+"""What a daemon's configuration keeps going: supervision trees, schedules and retention."""

@@ -1,0 +1,79 @@
+"""What each crash cut off, and which of that ran again, as far as the log proves it.
+
+An idempotent call leaves no record until it ends, so one that a crash cut off is not counted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from actors._journal.core.events import OUTCOMES, Event, Run
+from actors._journal.stores.store import Store
+from supervisor._views import outline
+
+WINDOW = 2000  # Events. No more are read, however long the log is.
+
+_BEGINS = frozenset({"step_started", "model_started"})
+_ENDS = OUTCOMES | {"step_retrying", "step_timed_out"}
+_AT_TIMEOUT = "killed at a tool's timeout"
+
+
+@dataclass
+class Crash:
+    end: Event
+    interrupted: list[Event]
+    repeated: list[Event] = field(default_factory=list)
+
+    def charge(self) -> tuple[int, float | None]:
+        """The reserves of its model calls: what the budget counts, and the most that was billed."""
+        reserves = [e.details()["reserve"] for e in self.interrupted if e.kind == "model_started"]
+        usd = round(sum((each.get("cost_usd", 0) for each in reserves), 0.0), 10)
+        priced = not any(each.get("unpriced_calls") for each in reserves)
+        return int(sum(each["tokens"] for each in reserves)), usd if priced else None
+
+
+def recent(store: Store, run: Run) -> tuple[list[Crash], int | None]:
+    """The crashes, and the first seq that was read if there may be others before it."""
+    if run.attempt == 0 or (run.attempt == 1 and run.status in ("running", "completed")):
+        return [], None
+    last = store.last_seq(run.number)
+    after = max(last - WINDOW, 0)
+    ends = outline.read(store, run.number, after, last, ["attempt_ended"])
+    found = among(outline.read(store, run.number, after, last)) if ends else []
+    return found, after + 1 if after else None
+
+
+def among(events: Iterable[Event]) -> list[Crash]:
+    crashes = []
+    flying: dict[str, Event] = {}
+    cut: dict[str, tuple[Crash, Event]] = {}
+    timed_out: list[Event] = []  # Just before this event, as a kill at a timeout records them.
+    for event in events:
+        if event.kind == "attempt_started":
+            flying = {}
+        elif event.kind == "attempt_ended":
+            cause = event.details()["cause"]
+            if cause == _AT_TIMEOUT:
+                flying |= {began.step: began for began in timed_out}
+            if flying or cause != "drained":  # A drain that ran out of patience is a kill too.
+                crashes.append(crash := Crash(event, list(flying.values())))
+                cut |= {step: (crash, began) for step, began in flying.items()}
+        elif event.kind in _BEGINS or event.kind in _ENDS:
+            if event.step in cut:
+                crash, began = cut.pop(event.step)
+                if event.kind in _BEGINS or _tried_again(began, event):
+                    crash.repeated.append(began)
+            began = flying.pop(event.step, event)
+            if event.kind in _BEGINS:
+                flying[event.step] = event
+            elif event.kind == "step_timed_out":
+                timed_out.append(began)
+        if event.kind != "step_timed_out":
+            timed_out = []
+    return crashes
+
+
+def _tried_again(began: Event, end: Event) -> bool:
+    """Of an idempotent call that was killed at its timeout. A failure may be that same timeout."""
+    return began.kind == "step_timed_out" and end.kind != "step_failed"

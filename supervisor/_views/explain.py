@@ -1,0 +1,140 @@
+"""Why a run is where it is, and the command that goes on."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from actors._common.errors import PerdureError, RunCancelled, RunFailed, RunParked
+from actors._common.passwords import is_url, without_secrets
+from actors._common.text import inert
+from actors._common.units import CAPS
+from actors._journal.core.commands import Named
+from actors._journal.core.events import Event, Run
+from actors._journal.core.rules import error_of
+from actors._journal.handlers.operator import blocker
+from actors._journal.stores.address import DEFAULT, Address
+from actors._journal.stores.shared import SharedStore
+from actors._journal.stores.store import Store
+from supervisor._control import daemon_lock
+from supervisor._views import crashes, outline, shapes
+from supervisor._views.shapes import View
+from supervisor._views.situation import Situation, why
+
+
+def command(verb: str, run: Run | Named, address: Address, *more: str) -> str:
+    words = ["perdure", verb, shlex.quote(run.id), *more]
+    if run.user:
+        words += ["--user", shlex.quote(run.user)]
+    default = os.environ.get("PERDURE_STORE") or DEFAULT
+    if address.name != (without_secrets(default) if is_url(default) else os.path.realpath(default)):
+        words += ["--store", shlex.quote(address.name)]
+    return " ".join(words)
+
+
+def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
+    """For a parked run: each choice, and its command."""
+    choices = []
+    for step, seq in run.unsettled.items():
+        pick = ["--step", step] if len(run.unsettled) > 1 else []
+        it = f"step {step}" if pick or run.reason != "in_doubt" else "it"
+        did = "did" if it == "it" else "took effect"
+        done = [*pick, "--done", "RESULT_JSON", "--seq", str(seq)]
+        retry = [*pick, "--retry", "--seq", str(seq)]
+        choices += [
+            (f"if {it} {did}:", command("resolve", run, address, *done)),
+            (f"if {it} did not:", command("resolve", run, address, *retry)),
+        ]
+    for step in run.asking:
+        pick = ["--step", step] if len(run.asking) > 1 else []
+        it = f"step {step}" if pick else "it"
+        choices += [
+            (f"to allow {it}:", command("approve", run, address, *pick)),
+            (f"to refuse {it}:", command("deny", run, address, *pick, "--reason", "TEXT")),
+        ]
+    if run.reason == "budget" and (cap := next((cap for cap in CAPS if cap in run.detail), None)):
+        flag = "--" + cap.replace("_", "-")
+        return [*choices, ("to raise it:", command("resume", run, address, flag, "N"))]
+    return [*choices, ("then:" if choices else "to go on:", command("resume", run, address))]
+
+
+def parked(run: Run, address: Address) -> str:
+    choices = next_steps(run, address)
+    width = max(len(label) for label, _ in choices)
+    lines = [f"  {label:<{width}}  {text}" for label, text in choices]
+    return inert("\n".join([f"run {run.id!r} is parked ({run.reason}): {run.detail}", *lines]))
+
+
+def trouble(id: str, run: Run, end: Event | None, address: Address) -> PerdureError:
+    """Why ``id`` gave no result. ``run`` is that run, or a parked one that blocks it."""
+    if run.status == "parked":
+        blocked = "" if id == run.id else f"run {id!r} cannot go on until {run.id!r} does:\n"
+        return RunParked(run.id, blocked + parked(run, address), run.reason or "")
+    if run.status == "cancelled":
+        doubt = "".join(f"; step {step} may or may not have taken effect" for step in run.unsettled)
+        return RunCancelled(run.id, f"run {run.id!r} was cancelled{doubt}")
+    error, where = error_of(end) or "", end.details()["traceback"] if end else ""
+    return RunFailed(run.id, inert(f"run {run.id!r} failed: {error}\n{where}".rstrip()), error)
+
+
+def _has_hosts(store: Store) -> bool:
+    return isinstance(store, SharedStore) and bool(store.leases(daemons=True))
+
+
+def account(store: Store, run: Run, address: Address) -> View:
+    """What ``show`` adds to a run's details."""
+    waiting, last = run.status == "waiting", store.last_seq(run.number)
+    now = Situation(
+        run,
+        shapes.status_of(store, run),
+        outline.read(store, run.number, last - 1, last)[0],
+        daemon=not run.ended and (daemon_lock.is_taken(address) or _has_hosts(store)),
+        awaited=store.watched_by(run.number) if waiting else [],
+        blocker=blocker(store, run),
+    )
+    found, since = crashes.recent(store, run)
+    return {
+        "why": why(now),
+        "next": [
+            {"when": label.removesuffix(":"), "command": text}
+            for label, text in _choices(now, address)
+        ],
+        "crashes": [_crash(crash) for crash in found],
+        "crashes_since": since,
+    }
+
+
+def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:
+    run = now.run
+    if now.blocker or run.status == "parked":
+        return next_steps(now.blocker or run, address)
+    if run.status == "completed":
+        return [("to print its result:", command("wait", run, address))]
+    if run.ended:
+        return [
+            ("to try again:", command("fork", run, address, "--at", str(run.ended))),
+            ("to pick an earlier --at:", command("log", run, address)),
+        ]
+    choices = []
+    if run.status == "waiting" and run.wants_mail:
+        choices.append(("to send it a message:", command("send", run, address, "MESSAGE_JSON")))
+    if now.daemon or now.status == "running":
+        choices.append(("to follow it:", command("log", run, address, "--follow")))
+    else:
+        choices.append(("to go on:", command("resume", run, address)))
+    if not run.cancelling:
+        choices.append(("to end it:", command("cancel", run, address)))
+    return choices
+
+
+def _crash(crash: crashes.Crash) -> View:
+    details, (tokens, usd) = crash.end.details(), crash.charge()
+    return {
+        "attempt": details["attempt"],
+        "time": shapes.moment(crash.end.time),
+        "cause": details["cause"],
+        "interrupted": [{"step": each.step, "name": each.name} for each in crash.interrupted],
+        "repeated": [{"step": each.step, "name": each.name} for each in crash.repeated],
+        "tokens": tokens,
+        "cost_usd": usd,
+    }

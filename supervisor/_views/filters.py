@@ -1,0 +1,44 @@
+"""What a user may say to choose among runs."""
+
+from __future__ import annotations
+
+import time
+import typing
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import TypedDict
+
+from actors._common.errors import UsageError
+from actors._common.text import check_name, suggest
+from actors._journal.core.events import Status
+from actors._journal.stores.store import Filter
+
+_STATUSES = list(typing.get_args(Status))
+
+
+class Choice(TypedDict, total=False):
+    status: str | Iterable[str] | None
+    actor: str | None
+    since: float | timedelta | None
+    older_than: float | timedelta | None
+
+
+def filter_of(
+    status: str | Iterable[str] | None = None,
+    actor: str | None = None,
+    since: float | timedelta | None = None,
+    older_than: float | timedelta | None = None,
+) -> Filter:
+    statuses = tuple([status] if isinstance(status, str) else status or ())
+    for each in (x for x in statuses if x not in _STATUSES):
+        hint = suggest(str(each), _STATUSES) or f"; there are {', '.join(_STATUSES)}"
+        raise UsageError(f"there is no status {each!r}{hint}")
+    name = "" if actor is None else check_name("an actor's name", actor)
+    return Filter(statuses, name, _ago("since", since), _ago("older_than", older_than))
+
+
+def _ago(name: str, span: float | timedelta | None) -> float | None:
+    seconds = span.total_seconds() if isinstance(span, timedelta) else span
+    if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
+        raise UsageError(f"{name} takes seconds from 0 or a timedelta, not {span!r}")
+    return None if seconds is None else time.time() - seconds

@@ -1,0 +1,258 @@
+"""The verbs that only read. They need no supervisor, and start none.
+
+Each read is a short transaction, since a long one would stop SQLite's checkpoints. A verb that
+takes many reads fails at once if its first does, but once under way it rides out an outage.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeVar
+
+from actors._common.errors import StoreError, UsageError
+from actors._common.text import check_name
+from actors._journal.core import verify
+from actors._journal.core.events import Event, Run
+from actors._journal.core.rules import backoff_s
+from actors._journal.handlers.transaction import no_such_run
+from actors._journal.stores.address import Address
+from actors._journal.stores.store import ANY, Filter, Store, Unavailable
+from supervisor._views import explain, shapes
+from supervisor._views.shapes import View
+
+if TYPE_CHECKING:
+    from supervisor._control.protocol import Answer
+
+T = TypeVar("T")
+
+_PAGE = 500
+_PAGE_BYTES = 8 << 20
+_FOLLOW_S = 0.1
+_OUTAGE_S, _FOLLOWED_OUTAGE_S = 60.0, 3600.0
+
+
+class _Outage(StoreError):
+    """The store cannot be read now, but may be later."""
+
+
+class _Patience:
+    """Of one verb that takes many reads."""
+
+    def __init__(self, limit_s: float = _OUTAGE_S) -> None:
+        self._limit_s = limit_s
+        self._read_at: float | None = None
+        self._failures = 0
+
+    def succeeded(self) -> None:
+        self._read_at, self._failures = time.monotonic(), 0
+
+    def pause_after(self, outage: _Outage) -> float:
+        """Seconds until the next try. It raises the outage if there is to be none."""
+        if self._read_at is None:
+            raise outage
+        if not self._failures:
+            self._read_at = time.monotonic()  # The caller may have been slow to ask for more.
+        if time.monotonic() - self._read_at > self._limit_s:
+            raise outage
+        self._failures += 1
+        return _FOLLOW_S + backoff_s(2 * self._failures)
+
+    def read(self, read: Callable[[], T]) -> T:
+        while True:
+            try:
+                found = read()
+            except _Outage as outage:
+                time.sleep(self.pause_after(outage))
+            else:
+                self.succeeded()
+                return found
+
+
+class Reader:
+    def __init__(self, address: Address, user: str) -> None:
+        self.address = address
+        self.user = user
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[Store]:
+        try:
+            with self._opened() as store, store.transaction(write=False):
+                yield store
+        except Unavailable as error:
+            raise _Outage(f"cannot read the store {self.address.name}: {error}") from None
+
+    def _opened(self) -> contextlib.AbstractContextManager[Store]:
+        return contextlib.closing(self.address.open(write=False))
+
+    @contextlib.contextmanager
+    def reading_run(self, id: str) -> Iterator[tuple[Store, Run]]:
+        check_name("a run's id", id)
+        if not self.address.exists():
+            raise UsageError(
+                f"there is no run {id!r}: the store {self.address.name} does not exist"
+            )
+        with self.reading() as store:
+            if (run := store.find(self.user, id)) is None:
+                raise UsageError(no_such_run(self.user, id))
+            yield store, run
+
+    def show(self, id: str) -> View:
+        with self.reading_run(id) as (store, run):
+            view = shapes.details(store, run) | explain.account(store, run, self.address)
+        answer = None if run.ended else self._survey(timeout_s=1)
+        return view | {"stalled": (answer.text or None) if answer else None}
+
+    def runs(
+        self,
+        *,
+        all_users: bool = False,
+        limit: int | None = None,
+        where: Filter = ANY,
+        before: int = 0,
+    ) -> Iterator[View]:
+        """Newest first. ``limit`` only sizes the pages."""
+        size, wanted = min(limit or _PAGE, _PAGE), where.statuses
+        if "queued" in wanted:  # A run whose supervisor died is stored as running.
+            where = where._replace(statuses=(*wanted, "running"))
+
+        def read() -> tuple[list[Run], list[View]]:
+            with self.reading() as store:
+                page = store.runs(None if all_users else self.user, before, size, where)
+                return page, [shapes.summary(store, run) for run in page]
+
+        patience = _Patience()
+        while self.address.exists():
+            page, found = patience.read(read)
+            yield from (view for view in found if not wanted or view["status"] in wanted)
+            if len(page) < size:
+                return
+            before = page[-1].number
+
+    def page(self, id: str, seq: int, kind: str = "") -> tuple[Run, list[Event]]:
+        with self.reading_run(id) as (store, run):
+            return run, _bounded(store.events_after(run.number, seq, _PAGE, kind))
+
+    def events(self, id: str, *, kind: str = "", follow: bool = False) -> Iterator[Event]:
+        with contextlib.closing(Tail(self, id, kind=kind, follow=follow)) as tail:
+            while True:
+                page, pause_s = tail.advance()
+                yield from page
+                if pause_s is None:
+                    return
+                time.sleep(pause_s)
+
+    def ps(self) -> list[View]:
+        self.address.exists()
+        answer = self._survey(timeout_s=10)
+        rows = answer.processes if answer else []
+        return [{"role": role, "pid": pid, "run": run} for role, pid, run in rows]
+
+    def _survey(self, timeout_s: float) -> Answer | None:
+        from supervisor._control.connect import survey  # `perdure list` has no need of it.
+
+        return survey(self.address, timeout_s)
+
+    def verify(self) -> View:
+        if not self.address.exists():
+            raise StoreError(f"the store {self.address.name} does not exist")
+        report: View = {"runs": 0, "events": 0}
+        problems: list[str] = []
+        try:
+            with self.reading() as store:
+                problems += store.integrity()
+            self._audit(report, problems)
+        except StoreError as error:
+            if "damaged" not in str(error):
+                raise
+            problems.append(str(error))
+        return {"ok": not problems, **report, "problems": problems}
+
+    def _audit(self, report: View, problems: list[str]) -> None:
+        before, patience = 0, _Patience()
+        patience.succeeded()
+        while page := patience.read(functools.partial(self._audit_page, before)):
+            for run, events, found in page:
+                problems += [f"run {run.id!r}: {problem}" for problem in found]
+                report["runs"] += 1
+                report["events"] += events
+            before = page[-1][0].number
+
+    def _audit_page(self, before: int) -> list[tuple[Run, int, list[str]]]:
+        """Runs, each with its count of events and its problems."""
+        with self.reading() as store:
+            return [
+                (
+                    run,
+                    store.last_seq(run.number),
+                    list(verify.check(run, store.events_after(run.number, 0, 1 << 32))),
+                )
+                for run in store.runs(None, before, 100)
+            ]
+
+
+class Tail(Reader):
+    """A run's log, a page at a time. It never sleeps, so that sync and async callers can share it.
+
+    It keeps its connection to PostgreSQL, where a new one costs the server a process.
+    """
+
+    def __init__(self, reader: Reader, id: str, *, kind: str = "", follow: bool) -> None:
+        super().__init__(reader.address, reader.user)
+        self._id, self._kind, self._follow = id, kind, follow
+        self._seq = 0
+        self._patience = _Patience(_FOLLOWED_OUTAGE_S if follow else _OUTAGE_S)
+        self._kept: Store | None = None
+        self._reading = threading.Lock()
+        self._closed = False
+
+    def advance(self) -> tuple[list[Event], float | None]:
+        """The next events, and the seconds to wait before asking for more; None at the end."""
+        try:
+            with self._reading:
+                return self._advance()
+        finally:
+            if self._closed:
+                self.close()
+
+    def _advance(self) -> tuple[list[Event], float | None]:
+        try:
+            run, page = self.page(self._id, self._seq, self._kind)
+        except _Outage as outage:
+            self._disconnect()
+            return [], self._patience.pause_after(outage)
+        self._patience.succeeded()
+        if page:
+            self._seq = page[-1].seq
+            return page, 0
+        return [], None if not self._follow or run.ended or run.status == "parked" else _FOLLOW_S
+
+    def _opened(self) -> contextlib.AbstractContextManager[Store]:
+        if not self.address.url:
+            return super()._opened()
+        self._kept = self._kept or self.address.open(write=False)
+        return contextlib.nullcontext(self._kept)
+
+    def close(self) -> None:
+        """A cancelled async caller may leave a read in its thread. That one then does the closing."""
+        self._closed = True
+        if self._reading.acquire(blocking=False):
+            self._disconnect()
+            self._reading.release()
+
+    def _disconnect(self) -> None:
+        if self._kept:
+            self._kept.close()
+            self._kept = None
+
+
+def _bounded(events: Iterator[Event]) -> list[Event]:
+    page, size = [], 0
+    for event in events:
+        page.append(event)
+        if (size := size + len(event.value or b"")) > _PAGE_BYTES:
+            break
+    return page

@@ -1,0 +1,138 @@
+"""Runs and events as the JSON that commands print."""
+
+from __future__ import annotations
+
+import datetime as dt
+import os
+from typing import Any
+
+from actors._common import codec
+from actors._common.units import CAPS
+from actors._journal.core import budget
+from actors._journal.core.events import Event, Run
+from actors._journal.core.rules import error_of
+from actors._journal.handlers import approvals
+from actors._journal.handlers.fork import is_reused
+from actors._journal.handlers.operator import blocker
+from actors._journal.stores.shared import SharedStore
+from actors._journal.stores.store import Store
+
+View = dict[str, Any]
+
+_LAST_DAY = dt.datetime(9999, 12, 31, tzinfo=dt.UTC).timestamp()
+
+
+def moment(seconds: float) -> str:
+    """A time beyond the calendar, as of a run that sleeps for ever, is shown as its last day."""
+    when = dt.datetime.fromtimestamp(min(seconds, _LAST_DAY), dt.UTC)
+    return when.isoformat(timespec="microseconds")
+
+
+def parent_of(store: Store, run: Run) -> str | None:
+    """None, too, if the parent was pruned and another run has its id."""
+    return run.parent if run.parent and not is_reused(store, run, run.parent) else None
+
+
+def source_of(store: Store, run: Run) -> str | None:
+    """Of a fork. None, too, if the source was pruned and another run has its id."""
+    source = run.forked and run.forked.source
+    return source if source and not is_reused(store, run, source) else None
+
+
+def value(data: bytes | None) -> Any:
+    return None if data is None else codec.jsonable(codec.decode(data))
+
+
+def status_of(store: Store, run: Run) -> str:
+    """Actors die with their supervisor, and then nobody is left to record it."""
+    if run.status == "running" and not store.is_alive(run):
+        return "queued"
+    return run.status
+
+
+def _host(store: Store, run: Run) -> str | None:
+    shared = run.process and isinstance(store, SharedStore)
+    return os.path.basename(run.process.store) if shared and run.process else None
+
+
+def _lacking(store: Store, run: Run) -> str:
+    hosts = store.lacking(run) if isinstance(store, SharedStore) and run.status == "queued" else {}
+    return "\n".join(
+        f"host {host.partition('/')[0]} cannot load its code: {why}" for host, why in hosts.items()
+    )
+
+
+def summary(store: Store, run: Run) -> View:
+    end = store.event(run.number, run.ended) if run.ended else None
+    status = status_of(store, run)
+    return {
+        "id": run.id,
+        "user": run.user or None,
+        "actor": run.actor,
+        "status": status,
+        "reason": run.reason,
+        "attempt": run.attempt,
+        "pid": run.process.pid if run.process and status == "running" else None,
+        "host": _host(store, run) if status == "running" else None,
+        "result": value(end.value) if end else None,
+        "error": error_of(end),
+        "usage": budget.report(run),
+        "parent": parent_of(store, run),
+        "queue": run.queue or None,
+        "created": moment(run.created),
+        "updated": moment(run.updated),
+    }
+
+
+def calls(store: Store, run: Run, steps: dict[str, int]) -> list[View]:
+    events = [store.event(run.number, seq) for seq in steps.values()]
+    return [
+        {"step": e.step, "seq": e.seq, "name": e.name, "arguments": value(e.value)} for e in events
+    ]
+
+
+def details(store: Store, run: Run) -> View:
+    end = store.event(run.number, run.ended) if run.ended else None
+    settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
+    return summary(store, run) | {
+        "target": str(run.code),
+        "input": value(store.event(run.number, 1).value),
+        "forked_from": {"id": source_of(store, run), "at": run.forked.at} if run.forked else None,
+        "detail": run.detail or _lacking(store, run) or None,
+        "traceback": end.details().get("traceback") if end else None,
+        "in_doubt": calls(store, run, run.unsettled) if settled else [],
+        "approvals": calls(store, run, approvals.still_open(store, run)),
+        "children": [each.id for each in store.descendants(run) if each.parent == run.id],
+        "blocked_by": blocked_by.id if (blocked_by := blocker(store, run)) else None,
+        "unread": run.unread,
+        "budget": {name: run.caps.get(name) for name in CAPS},
+        "running_s": round(run.running_s, 3),
+        "wake_at": moment(run.wake_at) if run.wake_at and run.status == "waiting" else None,
+        "events": store.last_seq(run.number),
+        "output": store.output(run.number).decode(errors="backslashreplace"),
+    }
+
+
+def event(event: Event) -> View:
+    return {
+        "seq": event.seq,
+        "time": moment(event.time),
+        "kind": event.kind,
+        "step": event.step if event.step and "#" not in event.step else None,
+        "name": event.name or None,
+        "value": value(event.value),
+        "info": event.details(),
+    }
+
+
+def checkpoint(event: Event) -> View:
+    found = event.details()
+    return {
+        "seq": event.seq,
+        "time": moment(event.time),
+        "step": event.step,
+        "iteration": found["iteration"],
+        "done": found["done"],
+        "state": value(event.value),
+        "usage": budget.present(found["usage"]) if "usage" in found else None,
+    }

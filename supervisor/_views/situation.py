@@ -1,0 +1,93 @@
+"""One sentence on why a run has its status. No I/O."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from actors._common.text import one_line
+from actors._journal.core.events import GATED, Event, Run
+from actors._journal.core.rules import error_of
+from supervisor._views.shapes import moment
+
+_NAMED = 3
+
+
+class Situation(NamedTuple):
+    run: Run
+    status: str  # As users see it.
+    last: Event  # The newest of its log.
+    daemon: bool
+    awaited: list[Run]
+    blocker: Run | None
+
+
+def why(now: Situation) -> str:
+    run = now.run
+    doubt = "".join(f" Step {step} may or may not have taken effect." for step in run.unsettled)
+    match now.status:
+        case "queued":
+            return _queued(now)
+        case "running":
+            return _running(now)
+        case "waiting":
+            return _waiting(now)
+        case "parked":
+            return f"It is parked ({run.reason}): {run.detail}"
+        case "failed":
+            return f"It failed with {one_line(error_of(now.last) or '', 300).rstrip('.')}.{doubt}"
+        case "cancelled":
+            return f"It was cancelled at {_time(run.updated)}.{doubt}"
+    return f"It completed at {_time(run.updated)}, in attempt {run.attempt}."
+
+
+def _queued(now: Situation) -> str:
+    run = now.run
+    if run.status == "running":
+        past = f"The process of attempt {run.attempt} is gone, and no supervisor has recorded why"
+    elif now.last.kind == "attempt_ended":
+        past = f"Attempt {run.attempt} ended ({now.last.details()['cause']})"
+    else:
+        past = "It is ready to go on" if run.attempt else "It has not started yet"
+    if not now.daemon:
+        return f"{past}; no daemon is up, so it runs only while a client waits for it."
+    if run.queue.startswith(GATED):
+        return f"{past}; its supervision tree decides when it starts."
+    room = f" and the queue {run.queue!r} has room" if run.queue else ""
+    return f"{past}; the daemon starts it when a slot is free{room}."
+
+
+def _running(now: Situation) -> str:
+    run, last = now.run, now.last
+    if run.cancelling:
+        return "It is being cancelled, and first lets the calls that it began settle."
+    doing = f"its last event is {last.kind}, at {_time(last.time)}"
+    if run.reserves:
+        doing = f"it has called the model (step {_some(list(run.reserves))})"
+    elif last.kind == "step_keyed":
+        doing = f"it was in {last.name} (step {last.step}) at {_time(last.time)}"
+    elif last.kind == "step_started":
+        doing = f"it called {last.name} (step {last.step}) at {_time(last.time)}"
+    return f"Attempt {run.attempt} has been running since {_time(run.running_since)}; {doing}."
+
+
+def _waiting(now: Situation) -> str:
+    run = now.run
+    if now.blocker:
+        return f"It waits for run {now.blocker.id!r}, which is parked ({now.blocker.reason})."
+    causes = ["a message"] if run.wants_mail else []
+    if now.awaited:
+        word = "a reply from, or the end of," if run.asks else "the end of"
+        causes.append(f"{word} {_some([repr(other.id) for other in now.awaited])}")
+    if run.wake_at:
+        causes.append(f"its timer, set for {_time(run.wake_at)}")
+    alone = "" if now.daemon else "; no daemon is up, so it wakes only while a client waits for it"
+    return f"It waits, with no process, for {' or '.join(causes) or 'another run'}{alone}."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
+
+
+def _time(seconds: float) -> str:
+    return f"{moment(seconds)[:19].replace('T', ' ')} UTC"

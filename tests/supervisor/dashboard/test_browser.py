@@ -1,0 +1,99 @@
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from actors import RunParked
+
+HOSTILE = "<img src=x onerror=\"document.title='taken'\"><script>alert(1)</script>"
+APP = """
+@tool(idempotent=True)
+def draft(text: str) -> str:
+    print(text, flush=True)
+    return text
+
+@tool
+def send_email(body: str) -> str:
+    note("sent")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+@actor
+async def notify(ctx: Context, text: str) -> str:
+    for line in range(100):
+        ctx.log(f"line {line}")
+    return await ctx.call(send_email, await ctx.call(draft, text))
+"""
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-default-apps",
+    "--disable-domain-reliability",
+    "--disable-sync",
+    "--no-pings",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        yield browser.new_page()
+        browser.close()
+
+
+def test_a_person_resolves_an_email_in_doubt_and_sees_the_run_finish(sandbox, dashboard, page):
+    def press(name):
+        page.get_by_role("button", name=name, exact=True).click()
+
+    def follow(name):
+        page.get_by_role("link", name=name).click()
+
+    def shows_as_text():
+        expect(page.locator("main")).to_contain_text("<script>alert(1)</script>")
+        assert page.locator("main img, main script").count() == 0
+
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    with dashboard() as link:
+        page.goto(link)
+        expect(page.get_by_text("No runs yet")).to_be_visible()
+        assert "token" not in page.url
+        with sandbox.client() as client, pytest.raises(RunParked):
+            client.run(f"{sandbox.app(APP)}:notify", {"text": HOSTILE}, id="<b>mail</b>")
+        expect(page.locator("tbody")).to_contain_text("parked · in doubt")
+        follow("Inbox")
+        shows_as_text()
+        page.get_by_label("Its result").fill("sent")
+        press("It took effect")
+        expect(page.locator("fieldset .refusal")).to_contain_text("a string needs quotes")
+
+        follow("<b>mail</b>")
+        expect(page.locator(".crash")).to_contain_text("attempt 1 crashed")
+        shows_as_text()
+        page.get_by_label("Its result").fill('"delivered"')
+        press("It took effect")
+        expect(page.locator(".pill")).to_have_text("completed")
+        follow("output")
+        expect(page.locator("pre").first).to_have_text("delivered")
+        shows_as_text()
+
+        follow("timeline")
+        follow("First")
+        page.get_by_text("run started").click()
+        press("Fork here…")
+        expect(page.locator("dialog")).to_contain_text("may repeat 1 at-most-once call:send_email")
+        assert sandbox.ledger() == ["sent"]
+        page.get_by_label("New id").fill("again")
+        press("Fork")
+        expect(page.locator("h1")).to_have_text("again")
+        expect(page.locator(".pill")).to_have_text("parked · in doubt")
+        press("Cancel…")
+        press("Cancel the run")
+        expect(page.locator(".pill")).to_have_text("cancelled")
+    assert sandbox.ledger() == ["sent", "sent"] and not errors
