@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 
 from actors._common.limits import TAG, TAG_CHARS
-from actors._journal.core.events import ProcessId
+from actors._common.process_id import ProcessId
 
 LINUX = sys.platform == "linux"
 RECEIVE_FLAGS = getattr(socket, "MSG_CMSG_CLOEXEC", 0)

@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
-import msgspec
-
+from actors._common.message import Message
 from actors._journal.core.events import App, Event, Run
-
-
-class Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
-    pass
-
 
 # The supervisor and a spawner.
 

@@ -19,10 +19,10 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from actors._common import limits, linux
+from actors._common.message import Message
 from actors._journal.core.commands import FromJournal
 from actors._journal.core.events import App
 from actors._protocol import messages as m
-from actors._release import VERSION
 from actors._spawner import actor_process, describe, exit_hooks, import_plan, import_watch, sigterm
 from actors._spawner.import_plan import Plan
 from actors._spawner.sources import Sources
@@ -132,7 +132,7 @@ class _Spawner:
 
     def _answer(self, message: m.ToSpawner) -> None:
         fds = [self._supervisor.fds.popleft() for _ in range(3 if message == m.Fork() else 1)]
-        reply: m.Message | None = None
+        reply: Message | None = None
         if self._sources.changed():
             reply = m.Outdated()
         elif isinstance(message, m.Describe):
@@ -191,10 +191,6 @@ def main() -> None:
     spawner = _Spawner(supervisor, lifeline, import_plan.Origin((pipe, lifeline), bool(plan)))
     with contextlib.suppress(Closed):
         message = m.Load(plan.app) if plan else supervisor.receive()
-        if not rest:  # Only the first release does not say which it is, or check ours.
-            versions = f"has Perdure {VERSION}, and the supervisor has 0.1.0"
-            advice = "install the same release in both"
-            supervisor.post(m.Loaded(f"its interpreter, {sys.executable}, {versions}; {advice}"))
-        elif isinstance(message, m.Load) and spawner.load(message.app, plan):
+        if isinstance(message, m.Load) and spawner.load(message.app, plan):
             spawner.serve()
     os._exit(0)

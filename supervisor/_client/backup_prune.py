@@ -21,7 +21,7 @@ from actors._common.units import parse_duration
 from actors._journal.core.commands import Prune
 from actors._journal.core.events import FINISHED
 from actors._journal.handlers import prune as pruning
-from actors._journal.stores import sqlite, tables
+from actors._journal.stores import copying, sqlite
 from actors._journal.stores.store import Unavailable
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def backup(reader: Reader, file: str | os.PathLike[str]) -> View:
         with _draft_of(path) as draft:
             if reader.address.url:
                 with contextlib.closing(reader.address.open(write=False)) as source:
-                    runs, events = tables.snapshot(source, draft)
+                    runs, events = copying.snapshot(source, draft)
             else:
                 runs, events = sqlite.copy(store, draft)
             size = os.path.getsize(draft)

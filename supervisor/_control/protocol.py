@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import msgspec
 
+from actors._common.message import Message
+from actors._common.process_id import ProcessId
 from actors._journal.core.commands import ClientCommand, Named
-from actors._journal.core.events import App, Code, Event, ProcessId, Run
-from actors._protocol.messages import Message, Notice
+from actors._journal.core.events import App, Code, Event, Run
+from actors._protocol.messages import Notice
 
 SOCKET = "control.sock"
 # Raised when a client and a supervisor of different releases would misread each other. `Halt` and

@@ -7,7 +7,7 @@ import time
 
 from actors._common import limits, linux
 from actors._common.errors import StoreError, UsageError
-from actors._journal.core.events import ProcessId
+from actors._common.process_id import ProcessId
 from actors._journal.stores.address import Address
 from actors._wire.channel import Channel, Closed
 from supervisor._control import daemon_lock

@@ -12,8 +12,9 @@ import trio
 from msgspec.structs import replace
 
 from actors._common import crash_points, limits, linux
+from actors._common.process_id import ProcessId
 from actors._journal.core.commands import Block, Claim, QueueLimits, Release
-from actors._journal.core.events import FINISHED, Event, ProcessId, Run
+from actors._journal.core.events import FINISHED, Event, Run
 from actors._journal.core.rules import Refused
 from actors._journal.process import sweep
 from actors._protocol import messages as m

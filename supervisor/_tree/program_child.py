@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from actors._common import limits, linux
 from actors._common.errors import UsageError
+from actors._common.process_id import ProcessId
 from actors._journal.core.commands import Mark
-from actors._journal.core.events import App, Code, ProcessId, Run
+from actors._journal.core.events import App, Code, Run
 from actors._journal.process import sweep
 from supervisor._config.settings import ProgramSpec, Spec
 from supervisor._control.exits import describe_exit, end_child, wait_exit

@@ -12,7 +12,7 @@ import pytest
 from actors import StoreError
 from actors._journal.core.events import FORMAT
 from actors._journal.process import migrate
-from actors._journal.stores import address, tables, upgrade
+from actors._journal.stores import address, copying, upgrade
 from actors._journal.stores.store import Unavailable
 from actors._wire.channel import Channel
 from supervisor._control import connect as dial
@@ -55,7 +55,7 @@ def opened(store, *, write=False):
 def contents(store):
     """Its format, and the rows of every table."""
     with opened(store) as reader, reader.transaction(write=False):
-        whole = tables.tables_of(reader)
+        whole = copying.tables_of(reader)
         return reader.format, {table.name: list(whole.rows(table)) for table in whole.present()}
 
 

@@ -14,9 +14,10 @@ import tempfile
 
 import msgspec
 
+from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
 from actors._journal.core.budget import Quote
-from actors._journal.core.events import Event, Origin, ProcessId, info
+from actors._journal.core.events import Event, Origin, info
 from actors._journal.handlers import dispatch
 from actors._journal.process.server import Server
 from actors._journal.stores.address import Address

@@ -3,8 +3,9 @@
 import itertools
 
 from actors._common import codec, linux
+from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
-from actors._journal.core.events import App, Code, Origin, ProcessId
+from actors._journal.core.events import App, Code, Origin
 from actors._journal.handlers import dispatch
 from actors._journal.handlers.transaction import Transaction
 

@@ -6,9 +6,10 @@ from typing import Literal
 
 import msgspec
 
+from actors._common.message import Message
+from actors._common.process_id import ProcessId
 from actors._journal.core.budget import Quote
-from actors._journal.core.events import Code, Event, Meter, Origin, ProcessId, Run
-from actors._protocol.messages import Message
+from actors._journal.core.events import Code, Event, Meter, Origin, Run
 
 
 class Named(Message, frozen=True):

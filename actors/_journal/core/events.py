@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from actors._common.hash import sha256
+from actors._common.process_id import ProcessId
 
 FORMAT = 2
 
@@ -35,16 +36,6 @@ class Code(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.app.module or self.app.file}:{self.attribute}"
-
-
-class ProcessId(msgspec.Struct, frozen=True):
-    """Enough to tell a process from a later one with the same number."""
-
-    pid: int
-    started: int
-    boot: str
-    session: str = ""
-    store: str = ""
 
 
 def host_key(store: str, boot: str) -> str:

@@ -9,8 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from actors._common import limits
+from actors._common.process_id import ProcessId
 from actors._journal.core import budget
-from actors._journal.core.events import FINISHED, OUTCOMES, Code, Event, ProcessId, Run, info
+from actors._journal.core.events import FINISHED, OUTCOMES, Code, Event, Run, info
 
 _SETTLING = OUTCOMES | {"step_released", "step_resolved"}
 _PROGRESS = OUTCOMES | {"timer_started", "step_retrying", "step_timed_out"}

@@ -17,7 +17,7 @@ from actors._journal.core.events import Run
 from actors._journal.handlers import attempts
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.process import sweep
-from actors._journal.stores import migrated_mark, sqlite, tables
+from actors._journal.stores import copying, migrated_mark, sqlite
 from actors._journal.stores.address import Address
 from actors._journal.stores.shared import SharedStore, host_names
 from actors._journal.stores.store import Store, Unavailable, decode_run
@@ -114,7 +114,7 @@ def _alone(store: Store, address: Address, *, write: bool) -> Iterator[None]:
     with store.transaction(write=False):  # So that a refusal does not hold up live hosts.
         _refuse_hosts(store, address)
     with store.transaction(write=write):
-        tables.tables_of(store).exclude_writers()
+        copying.tables_of(store).exclude_writers()
         _refuse_hosts(store, address)
         yield
 
@@ -137,7 +137,7 @@ def _move(old: Store, new: Store) -> Moved:
     if problems := old.integrity():
         raise StoreError(f"the source is damaged, so nothing was moved: {problems[0]}")
     swept = _sweep_held(old)
-    tables.copy(tables.tables_of(old), copied := tables.tables_of(new))
+    copying.copy(copying.tables_of(old), copied := copying.tables_of(new))
     events, txn = copied.count("events"), Transaction(new, new.begin([]))
     held = list(new.execute("SELECT number, state FROM runs WHERE held = 1"))
     for number, state in held:

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterable
 
 from actors._common import linux
-from actors._journal.core.events import ProcessId, Run
+from actors._common.process_id import ProcessId
+from actors._journal.core.events import Run
 
 _EXEC_S = 2.0
 

@@ -1,16 +1,10 @@
-"""A store as whole tables, in the columns that every engine has: copying and comparing them."""
+"""A store as whole tables, in the columns that every engine has."""
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
-from actors._common.errors import StoreError
-from actors._journal.stores import migrated_mark
-from actors._journal.stores.shared import SharedStore
-from actors._journal.stores.sqlite import SqliteStore
 from actors._journal.stores.store import EVENT_COLUMNS, Store
 
 Row = tuple[Any, ...]
@@ -73,42 +67,3 @@ class Tables:
     def count(self, name: str) -> int:
         ((count,),) = self.store.execute(f"SELECT count(*) FROM {name}")
         return int(count)
-
-
-def tables_of(store: Store) -> Tables:
-    if isinstance(store, SharedStore):
-        from actors._journal.stores.postgres_tables import PostgresTables
-
-        return PostgresTables(store)
-    return Tables(store)
-
-
-def copy(source: Tables, destination: Tables) -> None:
-    """It replaces all that the destination holds, and then reads both again to compare them."""
-    for table in TABLES:
-        destination.store.execute(f"DELETE FROM {table.name}")
-    for table in source.present():
-        with contextlib.closing(source.rows(table)) as rows:
-            destination.load(table, rows)
-    if number := max(source.last_number(), destination.last_number()):
-        destination.set_last_number(number)
-    for table in source.present():
-        with (
-            contextlib.closing(source.rows(table)) as theirs,
-            contextlib.closing(destination.rows(table)) as ours,
-        ):
-            for index, (given, kept) in enumerate(itertools.zip_longest(theirs, ours), 1):
-                if given != kept:
-                    raise StoreError(f"row {index:,} of {table.name!r} differs in the copy")
-    migrated_mark.clear(destination.store)  # That mark is about the source alone.
-
-
-def snapshot(source: Store, draft: str) -> tuple[int, int]:
-    """Make the empty file ``draft`` a SQLite store. Returns its runs and events."""
-    with (
-        contextlib.closing(SqliteStore.drafted(draft)) as store,
-        source.transaction(write=False),
-        store.transaction(write=True),
-    ):
-        copy(tables_of(source), tables := Tables(store))
-        return tables.count("runs"), tables.count("events")

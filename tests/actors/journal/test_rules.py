@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
 from actors._journal.core import rules, verify
-from actors._journal.core.events import TERMINAL, Event, ProcessId, info
+from actors._journal.core.events import TERMINAL, Event, info
 from actors._journal.core.rules import Refused
 from tests.support.journal import CODE, Journal
 

@@ -12,8 +12,9 @@ import psycopg
 import pytest
 
 from actors import StoreError, UsageError
+from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
-from actors._journal.core.events import Event, Origin, ProcessId, info
+from actors._journal.core.events import Event, Origin, info
 from actors._journal.handlers import operator
 from actors._journal.handlers import prune as pruning
 from actors._journal.handlers.transaction import Transaction

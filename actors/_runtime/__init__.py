@@ -1,0 +1,1 @@
+"""Only what the first release looks for in another interpreter."""
