@@ -7,7 +7,6 @@ import stat
 
 import pytest
 from msgspec.structs import replace
-from tests.cases.test_daemon import serving
 
 from actors import StoreError, UsageError
 from actors._common import codec
@@ -16,6 +15,7 @@ from actors._journal.core.events import Event, Origin
 from actors._journal.handlers import prune
 from actors._journal.stores.address import Address
 from supervisor.api import connect
+from tests.e2e.test_daemon import serving
 from tests.support.journal import CODE, Journal
 from tests.support.project import in_background, kill, open_project
 from tests.support.sandbox import until

@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 
 import pytest
-from tests.cases.test_daemon import most_at_once, serving, start
 
 from actors import RunFailed
+from tests.e2e.test_daemon import most_at_once, serving, start
 from tests.support.project import kill, open_project, own_project, project
 from tests.support.sandbox import alive, until
 

@@ -31,7 +31,7 @@ REPLY_BEFORE_COMMIT = Bug(
 NO_FSYNC = Bug("actors._journal.stores.sqlite", "synchronous = FULL", "synchronous = OFF")
 NO_EPOCH_CHECK = Bug("actors._journal.core.rules", "    check_epoch(run, attempt)\n", "")
 NO_INTENT = Bug("actors._engine.tool_call", "not await self._declare_intent()", "False")
-NO_ORPHAN_SWEEP = Bug("actors._journal.process.sweep", "in _os.pids() if here else ()", "in ()")
+NO_ORPHAN_SWEEP = Bug("actors._journal.process.sweep", "in linux.pids() if here else ()", "in ()")
 RESENT_MESSAGE_IS_NEW = Bug(
     "actors._journal.handlers.messages",
     "txn.store.written_by(step.number, request.op, request.after)",
