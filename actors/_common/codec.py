@@ -17,6 +17,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from decimal import Decimal
+from hashlib import sha256
 from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
@@ -27,7 +28,6 @@ from msgspec.msgpack import Ext
 from actors._common import limits
 from actors._common.errors import UsageError
 from actors._common.handles import Child
-from actors._common.hash import sha256
 
 # The codes are part of the store's format. A subclass stands before its base.
 _EXTENSIONS: list[tuple[int, type, Callable[[Any], str], Callable[[str], Any]]] = [
@@ -105,7 +105,7 @@ def limited(data: bytes) -> bytes:
 def digest(value: object) -> int:
     """A 64-bit fingerprint, the same whatever the order of a dict's keys."""
     data = pack(_plain(value, 0, True))
-    return int.from_bytes(sha256(data)[:8], signed=True)
+    return int.from_bytes(sha256(data).digest()[:8], signed=True)
 
 
 def digest_flat(items: tuple[object, ...]) -> int | None:
@@ -113,7 +113,7 @@ def digest_flat(items: tuple[object, ...]) -> int | None:
     if not SCALARS.issuperset(map(type, items)):
         return None
     try:
-        return _signed(sha256(pack((items,))))[0]  # type: ignore[no-any-return]
+        return _signed(sha256(pack((items,))).digest())[0]  # type: ignore[no-any-return]
     except (OverflowError, UnicodeEncodeError):
         return None
 

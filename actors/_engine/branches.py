@@ -23,6 +23,7 @@ order, and their ``finally`` blocks run and may take steps.
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
@@ -57,6 +58,7 @@ class Branch:
         self.stopped = False  # It has lost a race, and has not been told yet.
         self.unwinding = False  # It has been told.
         self.may_clean_up = True  # Whether it may take steps while it unwinds.
+        self.doomed = False  # The log says that it loses its race.
         self.overdue = False  # It, or a branch in it, was woken while the attempt caught up.
         self.ended = False
         self.value: Any = None
@@ -100,7 +102,7 @@ Body = Callable[[Branch], Awaitable[Any]]
 Condition = Callable[[], bool]
 
 
-class Turns(trio.abc.Instrument):
+class Branches(trio.abc.Instrument):
     """Decides which branch runs next, and when new work may start."""
 
     def __init__(
@@ -116,8 +118,8 @@ class Turns(trio.abc.Instrument):
         self.live = False
         self.caught_up = False
         self.dry = False  # It never goes live, so all new work waits for ever.
-        self.shut = False  # No new step may start.
-        self.closed = False  # The attempt is being torn down, so any wait may be cancelled.
+        self.ending = False  # The attempt is ending, so no new step may start.
+        self._closed = False
         self.busy = 0  # Branches that are not blocked here.
         self._nursery = nursery
         self._on_live = on_live
@@ -127,6 +129,7 @@ class Turns(trio.abc.Instrument):
         self._ready: deque[Branch] = deque()
         self._waiters: dict[str, Branch] = {}  # By the step whose outcome each waits for.
         self._held: dict[Condition, dict[Branch, None]] = {}
+        self._observers: dict[Condition, trio.Event] = {}
         self._let_go = 0  # Branches that were held, and have been woken but have not run yet.
 
     @property
@@ -136,6 +139,21 @@ class Turns(trio.abc.Instrument):
 
     def awaits(self, step: str) -> bool:
         return step in self._waiters
+
+    def close(self) -> None:
+        """Wake nobody any more, and let every wait be given up."""
+        self._closed = True
+        with contextlib.suppress(KeyError):  # The attempt may never have begun.
+            trio.lowlevel.remove_instrument(self)
+
+    async def observe(self, condition: Condition) -> None:
+        """For a task that is no branch: wait until ``condition`` is true."""
+        while not condition():
+            self._observers[condition] = event = trio.Event()
+            try:
+                await event.wait()
+            finally:
+                del self._observers[condition]
 
     # Choosing who runs.
 
@@ -149,6 +167,9 @@ class Turns(trio.abc.Instrument):
             self._advance_phase()
         if self._held:
             self._check_conditions()
+        for condition, event in self._observers.items():
+            if condition():
+                event.set()
 
     def _wake_next(self) -> None:
         while self._ready and self._ready[0].ended:
@@ -166,7 +187,7 @@ class Turns(trio.abc.Instrument):
             if self.live and not self.caught_up:
                 for branch in self._running.lineage():
                     branch.overdue = True
-            self._wake(self._running, outcome.Value(self.history.release()))
+            self._wake(self._running, outcome.Value(self.history.pop()))
 
     def _advance_phase(self) -> None:
         if not self.live and self.history.consumed and not self.dry:
@@ -197,7 +218,7 @@ class Turns(trio.abc.Instrument):
         """``give_up`` says whether a cancellation may end the wait, and tidies up if so."""
 
         def abort(_: object) -> Abort:
-            if not (self.closed or give_up()):
+            if not (self._closed or give_up()):
                 return Abort.FAILED
             branch.blocked = False
             self.busy += 1
@@ -212,7 +233,7 @@ class Turns(trio.abc.Instrument):
         if not branch.stopped:
             head = self.history.head()
             if head and head.step == step and not self._ready and self._running in (None, branch):
-                return self.history.release()  # It would be next anyway.
+                return self.history.pop()  # It would be next anyway.
             self._waiters[step] = branch
         branch.step = step
         event: Event = await self._block(branch, lambda: self._waiters.pop(step, None))
@@ -245,7 +266,7 @@ class Turns(trio.abc.Instrument):
         await self.wait_until(branch, self._is_caught_up)
 
     def is_open(self, branch: Branch) -> bool:
-        return self.caught_up and not (self.shut or branch.stopped)
+        return self.caught_up and not (self.ending or branch.stopped)
 
     async def wait_open(self, branch: Branch, *, only_waits: bool = False) -> None:
         """Wait until a new step may start.
@@ -257,10 +278,10 @@ class Turns(trio.abc.Instrument):
             await self.wait_until(branch, self._is_live if only_waits else self._is_caught_up)
         if branch.stopped:
             raise Stopped
-        if self.shut and not only_waits:
+        if self.ending and not only_waits:
             await self._block(branch)
 
-    async def wait_forever(self, branch: Branch) -> NoReturn:
+    async def freeze(self, branch: Branch) -> NoReturn:
         """Leave a branch where it is for the rest of the attempt."""
         branch.work = trio.CancelScope()  # It is never at rest, so no race ends or unwinds it.
         await self._block(branch, lambda: False)

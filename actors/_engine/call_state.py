@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from actors._common import limits
+from actors._common.failure import Failure
+from actors._journal.core import details
 from actors._journal.core.events import Event
 
 _WITH_ARGUMENTS = ("step_started", "step_keyed", "approval_requested")
 
 
-class Tries:
+class CallState:
+    """The fold of one call's events."""
+
     def __init__(self, events: Iterable[Event]) -> None:
         self.unknown = False  # The effect may or may not have happened.
         self.abandoned = False  # By a host that may be frozen, and may yet have the effect.
@@ -43,19 +47,24 @@ class Tries:
             case "step_resolved":
                 self.abandoned = False
                 self.unknown, self.failures, self.last_failure = False, 0, None
-                self.answer = None if event.details()["answer"] == "retry" else event
+                self.answer = None if details.Resolved.of(event).answer == "retry" else event
+
+    @property
+    def failure(self) -> Failure | None:
+        """Of the last try that failed."""
+        return details.Failed.of(self.last_failure).failure if self.last_failure else None
 
     @property
     def denial(self) -> str | None:
-        if self.verdict is None or (answer := self.verdict.details())["approved"]:
+        if self.verdict is None or (answer := details.ApprovalAnswered.of(self.verdict)).approved:
             return None
-        return "a person denied this call" + (f": {answer['reason']}" if answer["reason"] else "")
+        return "a person denied this call" + (f": {answer.reason}" if answer.reason else "")
 
     def exhausted(self, retries: int, idempotent: bool) -> bool:
         """A try that was cut short and then found to have had no effect is owed another."""
         if self.last_failure is None:
             return False
-        cut_short = not idempotent and self.last_failure.details().get("cut_short")
+        cut_short = not idempotent and details.Retrying.of(self.last_failure).cut_short
         return self.failures > (max(retries, limits.UNKNOWN_RERUNS) if cut_short else retries)
 
     def backoff_s(self) -> float:

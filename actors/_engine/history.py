@@ -1,4 +1,19 @@
-"""What a run's log means for replay. No I/O, clock or randomness."""
+"""What a run's log means for replay. No I/O, clock or randomness.
+
+A step's key is its position: "2" is the actor's second step, "2.1.3" the third in branch 1 of that, and
+"2.i5.1" the first in iteration 5. The log is read newest first, so that a loop's last checkpoint can
+hide all that the loop did before it. What is left is sorted in two:
+
+- *Recorded* steps have an outcome. The outcomes wait in a queue, in journal order, and ``Branches``
+  pops each when the code has come back to its step. New outcomes join the same queue, so live code and
+  replay take one path.
+- *Unfinished* steps have events but no outcome: an intent, a timer, a failed try. ``match`` hands those
+  events to the step, which goes on from them.
+
+Replay is over when both are empty. ``match`` raises ``Diverged`` if the code takes another step than
+the one recorded under that key. The losers of a race may have recorded outcomes that they never
+received; ``lose`` has those dropped when they reach the head of the queue.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +21,7 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import chain
 
+from actors._journal.core import details
 from actors._journal.core.events import OUTCOMES, Event
 
 
@@ -25,12 +41,12 @@ class History:
         # Patches that were taken, with no step recorded after them. The code that took one may have
         # been rolled back since, so it counts only if this attempt asks for it too.
         self.unused_patches: dict[str, Event] = {}
-        self.reached = 0  # The seq of the outcome last released.
+        self.reached = 0  # The seq of the outcome last popped.
         self._lost: set[str] = set()  # Branches that lost a race.
         self._load(newest_first)
         loops = [event for event in self.outcomes if event.name == "ctx.iterate"]
         self.size = len(self.recorded) - len(loops)
-        self.checkpoint: int = loops[-1].details()["iteration"] if loops else 0
+        self.checkpoint: int = details.Checkpoint.of(loops[-1]).iteration if loops else 0
 
     def _load(self, newest_first: Iterable[Event]) -> None:
         checkpointed: set[str] = set()
@@ -63,7 +79,7 @@ class History:
 
     def _load_patch(self, latest: Event) -> None:
         """Called while only the events that are newer than this one have been loaded."""
-        if latest.details().get("withdrawn"):
+        if details.Patched.of(latest).withdrawn:
             return
         self.marks.add(latest.step)
         prefix, dot, position = latest.step.partition("#")[0].rpartition(".")
@@ -74,12 +90,18 @@ class History:
     def consumed(self) -> bool:
         return not self.recorded and not self.unfinished
 
+    def take_unused_patches(self) -> list[Event]:
+        """Forget the patches that this attempt has not asked for, and return them."""
+        unused, self.unused_patches = self.unused_patches, {}
+        self.marks -= unused.keys()
+        return list(unused.values())
+
     def digest_of(self, step: str) -> int | None:
         """Of the arguments with which the step was recorded, if it was."""
         known = self.recorded.get(step) or next(iter(self.unfinished.get(step, ())), None)
         return known.digest if known else None
 
-    def claim(self, step: str, name: str, digest: int) -> Event | list[Event]:
+    def match(self, step: str, name: str, digest: int) -> Event | list[Event]:
         """The step's outcome if it has one, and otherwise its events so far."""
         outcome = self.recorded.get(step)
         begun = [] if outcome else self.unfinished.get(step, [])
@@ -94,12 +116,12 @@ class History:
         return outcome or self.unfinished.pop(step)
 
     def head(self) -> Event | None:
-        """The outcome to release next."""
+        """The outcome to hand over next."""
         while self._lost and self.outcomes and _under(self.outcomes[0].step, self._lost):
-            self.release()
+            self.pop()
         return self.outcomes[0] if self.outcomes else None
 
-    def release(self) -> Event:
+    def pop(self) -> Event:
         event = self.outcomes.popleft()
         self.recorded.pop(event.step, None)
         self.reached = event.seq

@@ -42,9 +42,8 @@ async def invoke(
         result = call()
     else:
         result = await in_thread(call, abandon=abandon, alone=alone)
-        if (
-            type(result) is not CoroutineType
-        ):  # A plain decorator may have hidden an async function.
+        # A plain decorator may have hidden an async function.
+        if type(result) is not CoroutineType:
             return result
     if on_asyncio:
         result = _on_asyncio(result)

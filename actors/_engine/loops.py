@@ -11,55 +11,56 @@ from actors import _values as values
 from actors._api.tool import Done
 from actors._common.errors import UsageError
 from actors._common.types import hints
-from actors._engine import validate_once
-from actors._engine.branches import Branch
-from actors._engine.engine import Engine
-from actors._journal.core.events import Event, info
+from actors._engine.line import Line
+from actors._engine.step import Step
+from actors._engine.validate_once import validate_once
+from actors._journal.core import details
+from actors._journal.core.events import Event
 
 _NAME = "ctx.iterate"
 
 
 async def iterate(
-    engine: Engine,
-    branch: Branch,
+    line: Line,
     key: str,
     function: Callable[..., Any],
     state: Any,
     once: Callable[[int, Any], Awaitable[Any]],
 ) -> Any:
+    """Every checkpoint is an outcome of the one step ``key``, and replay sees only the last.
+
+    ``once`` runs the iteration of a given number on a state. ``function`` gives the types.
+    """
     state_type, result_type = _declared(function, state)
     count = since = 0
     result: Any = None
 
-    async def checkpoint(events: list[Event]) -> None:
+    async def checkpoint(step: Step) -> Event:
         done = isinstance(result, Done)
         data, _ = _settle(result.value if done else result, result_type if done else state_type)
-        await engine.turns.wait_replayed(branch)
-        details = info(iteration=count + 1, done=done, since=since)
-        engine.conclude(Event("checkpoint", key, _NAME, 0, data, details))
-        engine.notify("checkpoint", str(count + 1), key)
+        step.report("checkpoint", str(count + 1))
+        return step.event(details.Checkpoint(count + 1, done, since), data)
 
-    if key not in engine.history.recorded:
-        first = await validate_once.once(
-            engine, branch, f"{key}.i0.0", "state",
+    if not line.is_recorded(key):
+        first = await validate_once(
+            line, f"{key}.i0.0", "state",
             validate=lambda: _admit(state, state_type),
             load=lambda data: values.load(data, state_type),
         )  # fmt: skip
         result = await once(0, first)
     while True:
-        event = await engine.step(branch, key, _NAME, 0, checkpoint)
-        details = event.details()
-        count = details["iteration"]
+        step = line.step(key, _NAME)
+        event = await step.take(checkpoint)
+        reached = details.Checkpoint.of(event)
+        count = reached.iteration
         # With no sibling branches, all between this loop's first checkpoint and its last is its
         # own, and a resume need not even read it.
-        since = (details["since"] or event.seq) if branch is engine.root else 0
+        since = (reached.since or event.seq) if step.alone else 0
         try:
-            state = values.load(event.value or b"", result_type if details["done"] else state_type)
+            state = values.load(event.value or b"", result_type if reached.done else state_type)
         except UsageError as error:
-            await engine.diverge(
-                branch, key, f"checkpoint {count} of step {key} no longer fits: {error}"
-            )
-        if details["done"]:
+            await step.diverge(f"checkpoint {count} of step {key} no longer fits: {error}")
+        if reached.done:
             return state
         result = await once(count, state)
 

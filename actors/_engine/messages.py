@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
-import math
 import typing
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from actors import _values as values
-from actors._api import submission
-from actors._common import limits
+from actors._api import submission, targets
 from actors._common.errors import DeliveryError, RunCancelled, RunFailed, UsageError
-from actors._common.handles import Request
-from actors._engine import validate_once
-from actors._engine.waits import Wait
-from actors._journal.core.commands import Command, Expect, Poll, Reply, Step, Submit
+from actors._common.handles import Child, Exit, Request
+from actors._engine.line import Line
+from actors._engine.step import Step, Work
+from actors._engine.validate_once import validate_once
+from actors._journal.core import commands as c
+from actors._journal.core import details, rules
 from actors._journal.core.events import Event
+from actors._journal.core.replies import Outcome
 
-if TYPE_CHECKING:
-    from actors._engine.branches import Branch
-    from actors._engine.engine import Engine
-
+# The exceptions that the journal records as the outcome of these steps.
 _ERRORS: dict[str, type[Exception]] = {
     "TimeoutError": TimeoutError,
     "DeliveryError": DeliveryError,
@@ -28,129 +26,119 @@ _ERRORS: dict[str, type[Exception]] = {
 }
 
 
-def step_of(engine: Engine, key: str, name: str, *about: object) -> Step:
-    digest = values.digest(about) if about else 0
-    recorded = engine.history.digest_of(key)
-    if recorded is not None and recorded != digest and values.matches(about, recorded):
-        digest = recorded
-    return Step(engine.run.number, engine.run.attempt, key, name, digest)
+async def send(line: Line, id: str, message: object) -> None:
+    data = values.dump(message)
+    await _command(line, line.next_key(), "ctx.send", (id, message), lambda s: c.Send(s, id, data))
 
 
-async def act(engine: Engine, branch: Branch, step: Step, command: Command) -> Event:
-    """A step that the journal carries out."""
-
-    async def perform(_: list[Event]) -> None:
-        await engine.turns.wait_open(branch)
-        engine.send(command, lambda reply: engine.history.outcomes.extend(reply.events))
-
-    return _unless_failed(await engine.step(branch, step.key, step.name, step.digest, perform))
-
-
-async def expect(engine: Engine, branch: Branch, what: Expect, timeout_s: float | None) -> Event:
-    step = what.step
-
-    async def perform(events: list[Event]) -> None:
-        await engine.turns.wait_open(branch, only_waits=True)
-        deadline = math.inf if timeout_s is None else 0
-        if timeout_s:
-            deadline = engine.deadline(step.key, step.name, events, timeout_s, step.digest)
-        Poller(engine, what).begin(deadline)
-
-    return _unless_failed(await engine.step(branch, step.key, step.name, step.digest, perform))
+async def ask(line: Line, id: str, message: object, timeout_s: float | None) -> Any:
+    """Two steps: one sends the question, and the next takes the reply."""
+    data, key, reply_to = values.dump(message), line.next_key(), line.key_at(1)
+    sent = await _command(
+        line, key, "ctx.ask", (id, message), lambda s: c.Send(s, id, data, reply_to)
+    )
+    event = await _expect(line, "ctx.ask", "reply", details.Sent.of(sent).to, timeout_s=timeout_s)
+    return values.load(event.value or b"", Any)
 
 
-class Poller:
-    """Asks the journal for a step's outcome, and again whenever there may be news."""
-
-    def __init__(self, engine: Engine, what: Expect, child: Submit | None = None) -> None:
-        self._engine = engine
-        self._what = what
-        self._child = child
-        self._again = self._expired = False
-
-    def begin(self, deadline: float) -> None:
-        """With a deadline of 0, it asks once."""
-        if deadline:
-            wait = Wait(deadline, self._expire, self._what, self._ask)
-            self._engine.waits.add(self._what.step.key, wait)
-        self._expired = not deadline
-        self._ask()
-
-    def _expire(self) -> None:
-        self._expired = True
-        self._ask()
-
-    def _ask(self) -> None:
-        if (key := self._what.step.key) in self._engine.polling:
-            self._again = True
-        elif not self._engine.turns.shut:
-            self._engine.polling.add(key)
-            self._again = False
-            self._engine.send(Poll(self._what, self._expired, self._child), self._answered)
-
-    def _answered(self, reply: Reply) -> None:
-        engine, key = self._engine, self._what.step.key
-        engine.polling.remove(key)
-        self._child = None
-        if reply.events:
-            engine.waits.discard(key)
-            engine.history.outcomes.extend(reply.events)
-        elif self._again and engine.turns.awaits(key):
-            self._ask()
-        engine.waits.nudge()
+async def reply(line: Line, request: Request[Any], value: object) -> None:
+    data, _ = values.settle(value, Any)
+    await _command(
+        line, line.next_key(), "ctx.reply", (request.sender, value),
+        lambda step: c.Answer(step, request.sender, request.step, data),
+    )  # fmt: skip
 
 
-def _unless_failed(event: Event) -> Event:
-    if event.kind == "step_failed":
-        failure = event.details()
-        raise _ERRORS[failure["type"]](failure["message"])
-    return event
-
-
-def child_of(
-    engine: Engine, key: str, actor: object, input: object, id: str | None, options: Any
-) -> Submit:
-    run, encoded = engine.run, submission.encode_input(input)
-    if id is None:
-        id = f"{run.id}/{key}"
-        if len(id) > limits.NAME_CHARS:
-            id = f"{id[:200]}/{hashlib.sha256(id.encode()).hexdigest()[:32]}"
-    identity = submission.identify(actor, encoded.data)
-    return submission.submission(run.user, id, identity, encoded, options)
-
-
-async def message_of(engine: Engine, branch: Branch, event: Event, declared: Any) -> Any:
-    details = event.details()
+async def receive(line: Line, declared: Any, timeout_s: float | None) -> Any:
+    event = await _expect(line, "ctx.receive", "message", "", timeout_s=timeout_s)
+    mail = details.Received.of(event)
     wants_request = Request in (declared, typing.get_origin(declared))
     if wants_request:
         declared = next(iter(typing.get_args(declared)), Any)
     try:
-        if wants_request and "reply_to" not in details:
+        if wants_request and not mail.reply_to:
             raise UsageError("expected a Request, and this was sent without ask")
-        value = await validate_once.once(
-            engine, branch, f"{event.step}.v.0", "message",
+        value = await validate_once(
+            line, f"{event.step}.v.0", "message",
             validate=lambda: values.admit(event.value or b"", declared),
             load=lambda data: values.load(data, declared),
         )  # fmt: skip
     except values.Edited as error:
         how = f"a message (step {event.step}) no longer fits its type: {error}"
-        await engine.diverge(branch, event.step, how)
+        await line.diverge(event.step, how)
     except UsageError as error:
-        where = f"event {details['mail']} of the run's log"
+        where = f"event {mail.mail} of the run's log"
         raise UsageError(f"a message ({where}) does not fit its type: {error}") from None
-    if "reply_to" in details:
-        return Request(value, details["sender"], details["reply_to"])
-    return value
+    return Request(value, mail.sender, mail.reply_to) if mail.reply_to else value
 
 
-async def result_of(engine: Engine, branch: Branch, event: Event, id: str, declared: Any) -> Any:
-    details = event.details()
-    if details["status"] == "cancelled":
+async def spawn(line: Line, actor: Any, input: object, id: str | None, options: Any) -> Child[Any]:
+    key = line.next_key()
+    child = child_of(line, key, actor, input, id, options)
+    about = (child.origin.actor, child.digest, id)
+    event = await _command(line, key, "ctx.spawn", about, lambda step: c.Spawn(step, child))
+    spawned = details.Spawned.of(event)
+    return Child(spawned.child, targets.spelling(actor), spawned.number)
+
+
+def child_of(
+    line: Line, key: str, actor: object, input: object, id: str | None, options: Any
+) -> c.Submit:
+    """The submission of a child that the step ``key`` starts."""
+    encoded = submission.encode_input(input)
+    id = rules.default_child_id(line.run.id, key) if id is None else id
+    identity = submission.identify(actor, encoded.data)
+    return submission.submission(line.run.user, id, identity, encoded, options)
+
+
+async def monitor(line: Line, id: str) -> Exit:
+    event = await _expect(line, "ctx.monitor", "end", id)
+    end = details.Awaited.of(event)
+    return Exit(id, end.status, event.value and values.load(event.value, Any), end.error)
+
+
+async def result(line: Line, id: str, number: int, declared: Any) -> Any:
+    event = await _expect(line, "child.result", "end", id, number)
+    end = details.Awaited.of(event)
+    if end.status == "cancelled":
         raise RunCancelled(id, f"run {id!r} was cancelled")
-    if details["status"] == "failed":
-        raise RunFailed(id, f"run {id!r} failed: {details['error']}", details["error"])
+    if end.status == "failed":
+        raise RunFailed(id, f"run {id!r} failed: {end.error}", end.error or "")
     try:
         return values.load(event.value or b"", declared)
     except values.Edited as error:
-        how = f"the result of run {id!r} no longer fits its type: {error}"
-        await engine.diverge(branch, event.step, how)
+        await line.diverge(event.step, f"the result of run {id!r} no longer fits its type: {error}")
+
+
+async def _command(
+    line: Line,
+    key: str,
+    name: str,
+    about: tuple[object, ...],
+    make: Callable[[c.StepRef], c.Command[Outcome]],
+) -> Event:
+    return await _take(line, key, name, about, lambda step: step.command(make(step.ref)))
+
+
+async def _expect(
+    line: Line,
+    name: str,
+    what: c.Expected,
+    id: str,
+    number: int = 0,
+    timeout_s: float | None = None,
+) -> Event:
+    async def work(step: Step) -> None:
+        await step.expect(what, id, number, timeout_s=timeout_s)
+
+    return await _take(line, line.next_key(), name, (id,), work)
+
+
+async def _take(line: Line, key: str, name: str, about: tuple[object, ...], work: Work) -> Event:
+    """``about`` is what replay compares, as it does a tool's arguments."""
+    step = line.step(key, name, values.digest(about), lambda digest: values.matches(about, digest))
+    event = await step.take(work)
+    if event.kind == "step_failed":
+        failure = details.Failed.of(event)
+        raise _ERRORS[failure.type](failure.message)
+    return event

@@ -1,4 +1,4 @@
-"""Steps in parallel: ``gather``, ``map`` and ``race``."""
+"""Branches in parallel: ``gather`` and ``race``."""
 
 from __future__ import annotations
 
@@ -9,47 +9,27 @@ from typing import Any
 import trio
 
 from actors._common.failure import describe
+from actors._engine.attempt_state import AttemptState
 from actors._engine.branches import Body, Branch
-from actors._engine.engine import Engine
-from actors._engine.tool_call import Call
-from actors._journal.core.events import Event, info
+from actors._engine.step import Step, interrupted
+from actors._journal.core import details
+from actors._journal.core.events import Event
 
 
-async def gather(engine: Engine, parent: Branch, bodies: Sequence[Body]) -> list[Any]:
+async def gather(state: AttemptState, parent: Branch, bodies: Sequence[Body]) -> list[Any]:
     """Run each body in a branch of its own. When all have ended, raise the first error, if any."""
-    children = engine.turns.start_children(parent, bodies, lambda index: False, race=False)
-    await _uninterrupted(engine, parent, engine.turns.join)
+    children = state.branches.start_children(parent, bodies, lambda index: False, race=False)
+    await _uninterrupted(state, parent, state.branches.join)
     return [child.unwrap() for child in children]
 
 
 async def _uninterrupted(
-    engine: Engine, parent: Branch, wait: Callable[[Branch], Awaitable[None]]
+    state: AttemptState, parent: Branch, wait: Callable[[Branch], Awaitable[None]]
 ) -> None:
     try:
         await wait(parent)
     except trio.Cancelled:
-        await engine.interrupted(parent)
-        raise
-
-
-async def map_calls(
-    engine: Engine, parent: Branch, key: str, calls: Sequence[Call], limit: int
-) -> list[Any]:
-    results: list[Any] = [None] * len(calls)
-    errors: dict[int, Exception] = {}
-    todo = enumerate(calls)
-
-    async def work(branch: Branch) -> None:
-        for index, call in todo:
-            try:
-                results[index] = await call.run(branch, f"{key}.{index}")
-            except Exception as error:
-                errors[index] = error
-
-    await gather(engine, parent, [work] * min(limit, len(calls)))
-    if errors:
-        raise errors[min(errors)]
-    return results
+        await interrupted(state, parent)
 
 
 class Race:
@@ -59,37 +39,42 @@ class Race:
     calls have settled, and nobody learns of it sooner. Then the losers unwind.
     """
 
-    def __init__(self, engine: Engine, parent: Branch, key: str, bodies: Sequence[Body]) -> None:
-        self._engine, self._parent, self._key, self._bodies = engine, parent, key, bodies
-        recorded = engine.history.recorded.get(key)
-        details = recorded.details() if recorded else {"cleanup": True}
-        self._winner: int | None = details.get("winner")
+    def __init__(
+        self, state: AttemptState, parent: Branch, key: str, bodies: Sequence[Body]
+    ) -> None:
+        self._state, self._parent, self._key, self._bodies = state, parent, key, bodies
+        recorded = state.history.recorded.get(key)
+        is_race = recorded and recorded.name == "ctx.race"
+        won = details.RaceWon.of(recorded) if recorded and is_race else details.RaceWon(None, True)
+        self._winner = won.winner
         # Under store format 1 the losers unwound before the outcome, and could take no steps.
-        self._cleanup: bool = details.get("cleanup", False)
-        self._replayed = engine.history.is_decided(key)
+        self._cleanup = won.cleanup
+        self._replayed = state.history.is_decided(key)
         self._decided = False
         self._losers: set[str] = set()
         self._unsettled: list[Branch] = []
 
     async def run(self) -> Any:
         """The winner's result, or its error."""
-        engine, parent = self._engine, self._parent
+        state, parent = self._state, self._parent
         contenders = [functools.partial(self._contend, index) for index in range(len(self._bodies))]
-        children = engine.turns.start_children(parent, contenders, self._on_end, race=True)
+        children = state.branches.start_children(parent, contenders, self._on_end, race=True)
+        for index, child in enumerate(children):
+            child.doomed = self._winner not in (None, index)
         try:
-            await _uninterrupted(engine, parent, engine.turns.wait_children)
+            await _uninterrupted(state, parent, state.branches.wait_children)
             if not self._cleanup:
                 for child in children:
                     child.may_clean_up = False
-                await engine.turns.join(parent)
-            await engine.step(parent, self._key, "ctx.race", len(children), self._conclude)
+                await state.branches.join(parent)
+            await Step(state, parent, self._key, "ctx.race", len(children)).take(self._conclude)
         finally:  # Also when an outer race is lost before this one has an outcome.
-            engine.history.forget(self._losers)
-            await _uninterrupted(engine, parent, engine.turns.join)
+            state.history.forget(self._losers)
+            await _uninterrupted(state, parent, state.branches.join)
         for index, child in enumerate(children):
             if index != self._winner and isinstance(child.error, Exception) and child.unwinding:
                 text = f"a branch that lost a race raised {describe(child.error)} as it unwound"
-                engine.log(f"{self._key}.{index}#unwound", f"warning: {text}")
+                state.log(f"{self._key}.{index}#unwound", f"warning: {text}")
         return children[self._winner or 0].unwrap()
 
     async def _contend(self, index: int, branch: Branch) -> Any:
@@ -97,11 +82,11 @@ class Race:
             return await self._bodies[index](branch)
         finally:
             first = self._winner is None and not (self._replayed or self._is_lost(branch))
-            if first and self._engine.history.has_intent_under(self._key):
+            if first and self._state.history.has_intent_under(self._key):
                 # The code was edited, and now wins before a loser is back at the call that it has
                 # to settle.
                 self._winner = index
-                await self._engine.turns.wait_replayed(branch)
+                await self._state.branches.wait_replayed(branch)
 
     def _is_lost(self, branch: Branch) -> bool:
         return branch.stopped or branch.unwinding
@@ -113,23 +98,20 @@ class Race:
             return False
         self._winner, self._decided = index, True
         self._losers = {f"{self._key}.{other}" for other in range(len(children)) if other != index}
-        self._unsettled = self._engine.turns.stop(children)
+        self._unsettled = self._state.branches.stop(children)
         for branch in self._unsettled:
-            self._engine.waits.discard(branch.step)
-        self._engine.history.lose(self._losers, keep_unfinished=self._replayed)
+            self._state.waits.discard(branch.step)
+        self._state.history.lose(self._losers, keep_unfinished=self._replayed)
         return True
 
     def _has_settled(self) -> bool:
         while self._unsettled and self._unsettled[-1].at_rest:
             self._unsettled.pop()
         # A loser's question, if sent again to a new journal, could be answered after this record.
-        asking = (step.startswith(f"{self._key}.") for step in self._engine.polling)
+        asking = (step.startswith(f"{self._key}.") for step in self._state.waits.polling)
         return not self._unsettled and not any(asking)
 
-    async def _conclude(self, _: list[Event]) -> None:
-        await self._engine.turns.wait_replayed(self._parent)
-        await self._engine.turns.wait_until(self._parent, self._has_settled)
-        details = info(winner=self._winner, cleanup=True)
-        self._engine.conclude(
-            Event("step_completed", self._key, "ctx.race", len(self._bodies), None, details)
-        )
+    async def _conclude(self, step: Step) -> Event:
+        await self._state.branches.wait_replayed(self._parent)
+        await self._state.branches.wait_until(self._parent, self._has_settled)
+        return step.event(details.RaceWon(self._winner, cleanup=True))

@@ -1,12 +1,27 @@
-"""One call of a tool: its intent, tries, timeout, reconciliation and outcome."""
+"""One call of a tool: its intent, tries, timeout, reconciliation and outcome.
+
+A call is a loop over ``CallState``, the fold of its events. Each pass does the one thing that the state
+calls for, and notes what happened, so an attempt that starts after a crash enters the same loop at the
+same place. In order of precedence:
+
+1. A try of an at-most-once call has begun and has no outcome, so it may have had its effect. A person's
+   answer or the ``reconcile`` hook says which, and with neither the run parks as ``in_doubt``.
+2. The tries are used up, or a person denied the call, so it fails.
+3. It needs an approval, so the run parks.
+4. It is tried. An at-most-once try records its intent first. An idempotent one records nothing until
+   it ends, which halves its cost, unless the tool asks for its idempotency key.
+
+A timeout cancels an async tool. Nothing can cancel a thread, so the supervisor is also told of the
+deadline, and kills the process if the tool is still running shortly after it.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-import os
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Sequence
+from hashlib import sha256
+from typing import Any, NoReturn
 
 import trio
 from msgspec.structs import replace
@@ -16,16 +31,15 @@ from actors._api.tool import Done, Tool, current_key
 from actors._common import codec, crash_points, limits
 from actors._common.errors import OutcomeUnknown, UsageError
 from actors._common.failure import Failure, describe, sole
-from actors._common.hash import sha256
 from actors._common.text import storable
 from actors._engine import leftovers, threads
 from actors._engine.arguments import Arguments
-from actors._engine.branches import Branch
-from actors._engine.call_state import Tries
-from actors._engine.engine import Engine, failure_info, failure_of
+from actors._engine.call_state import CallState
 from actors._engine.invoke import invoke, is_async
-from actors._journal.core.events import Event, info
-from actors._protocol.messages import Deadline
+from actors._engine.line import Line
+from actors._engine.step import Step
+from actors._journal.core import details
+from actors._journal.core.events import Event, Kind
 
 _NOTHING: Any = object()
 
@@ -34,10 +48,15 @@ class _KeyNotRecorded(BaseException):
     """Ends a try of an idempotent tool that would get its key before the call is on disk."""
 
 
-class Call:
+class _InDoubt(Exception):
+    """Nobody can say whether a try had its effect. The message says why not."""
+
+
+class ToolCall:
+    """A tool with its arguments fixed. ``digest`` replaces that of the arguments."""
+
     def __init__(
         self,
-        engine: Engine,
         tool: Tool[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
@@ -50,168 +69,129 @@ class Call:
                 f"expected a tool and found {tool!r}; mark the function with @tool, "
                 "and pass it uncalled: ctx.call(fetch, url)"
             )
-        self._engine = engine
         self._tool = tool
         self._settings = tool._settings
         self._arguments = Arguments(tool, args, kwargs, digest)
-        self._digest = self._arguments.digest
-        self._value = _NOTHING
+        self._value = _NOTHING  # The result as replay would load it, if this attempt made it.
 
-    async def run(self, branch: Branch, key: str) -> Any:
-        name = self._settings.name
-        recorded = self._engine.history.digest_of(key)
-        if recorded is not None and self._arguments.matches(recorded):
-            self._digest = recorded
-        perform = functools.partial(self.perform, branch, key)
-        event = await self._engine.step(branch, key, name, self._digest, perform)
+    async def run(self, line: Line, key: str) -> Any:
+        """Take the call as the step ``key``, and return its result or raise its ``ToolError``."""
+        name, arguments = self._settings.name, self._arguments
+        step = line.step(key, name, arguments.digest, arguments.matches)
+        event = await step.take(self.work)
         if event.kind == "step_failed":
-            raise failure_of(event).as_error()
+            raise details.Failed.of(event).failure.as_error()
         if self._value is not _NOTHING:
             return self._value
         try:
             return values.load(event.value or b"", self._tool._returns)
         except UsageError as error:
-            how = f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
-            await self._engine.diverge(branch, key, how)
+            await step.diverge(
+                f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
+            )
 
-    async def perform(
-        self,
-        branch: Branch,
-        key: str,
-        events: list[Event],
-        prepare: Callable[[], Awaitable[None]] | None = None,
-    ) -> None:
-        """Take the call on from its events so far, until its outcome is on its way to the journal.
+    async def work(self, step: Step, prepare: Callable[[], Awaitable[None]] | None = None) -> Event:
+        """Take the call on from its events so far, and return its outcome.
 
         ``prepare`` runs only if the tool is about to, and before the intent: a crash in it leaves
         no doubt.
         """
-        engine, settings = self._engine, self._settings
-        self._branch, self._key = branch, key
-        self._tries = tries = Tries(events)
-        self._on_record = bool(events)  # Whether the log shows that this call has begun.
+        settings = self._settings
+        self._step = step
+        self._state = state = CallState(step.events)
+        self._on_record = bool(step.events)  # Whether the log shows that this call has begun.
         self._tried_here = False
         self._executing = False  # Whether the tool or its hook is being waited for.
-        if tries.arguments is not None:
-            try:
-                self._arguments.adopt(tries.arguments)
-            except UsageError as error:
-                how = f"the recorded arguments of {settings.name} (step {key}) no longer fit"
-                await engine.diverge(branch, key, f"{how}: {error}")
+        if state.arguments is not None:
+            await self._adopt(state.arguments)
         outcome = None
         while outcome is None:
-            if tries.answer or (tries.unknown and not settings.idempotent):
-                await engine.turns.wait_replayed(self._branch, settling=True)
-                if self._tried_here and settings.reconcile and leftovers.any_running():
-                    engine.restart()  # The try may still have its effect after the hook has looked.
-                    await engine.freeze(branch)
-                with engine.flight(protected=True):
-                    outcome = self._answered(tries.answer) if tries.answer else await self._settle()
-                if outcome is None and tries.unknown:
-                    await engine.freeze(self._branch)
-            elif tries.last_failure and tries.exhausted(settings.retries, settings.idempotent):
-                await engine.turns.wait_replayed(self._branch)
-                outcome = self._failed(failure_of(tries.last_failure))
-            elif denial := tries.denial:
-                await engine.turns.wait_replayed(self._branch)
+            if state.answer or (state.unknown and not settings.idempotent):
+                outcome = await self._settle()
+            elif (failure := state.failure) and state.exhausted(
+                settings.retries, settings.idempotent
+            ):
+                outcome = self._failed(failure)
+            elif denial := state.denial:
                 outcome = self._failed(Failure("Denied", denial))
             elif flaw := self._tool._flaw:
-                await engine.turns.wait_replayed(self._branch)
                 outcome = self._failed(Failure("UsageError", flaw, self._definition()))
-            elif settings.approval and not tries.verdict:
+            elif settings.approval and not state.verdict:
                 await self._ask_approval()
             elif prepare:
-                outcome, prepare = await self._prepared(prepare), None
+                outcome, prepare = await self._prepare(prepare), None
             else:
-                if not engine.turns.is_open(branch):
-                    await engine.turns.wait_open(branch)
-                if tries.verdict and branch.racing:
-                    await engine.yield_to_overdue_rivals(branch)
-                if branch is engine.root or is_async(self._tool._function):
-                    outcome = await self._try()
-                else:  # The wait for a thread comes before the intent and the timeout's clock.
-                    async with threads.place():
-                        outcome = await self._try()
-        engine.conclude(outcome)
-        engine.notify("failed" if outcome.info else "finished", settings.name, self._key)
+                outcome = await self._try()
+        step.report("failed" if outcome.info else "finished", settings.name)
+        return outcome
 
-    async def _prepared(self, prepare: Callable[[], Awaitable[None]]) -> Event | None:
-        await self._engine.turns.wait_open(self._branch)
+    async def _adopt(self, recorded: bytes) -> None:
         try:
-            with self._engine.flight(protected=False):
-                await prepare()
+            self._arguments.adopt(recorded)
+        except UsageError as error:
+            await self._step.diverge(
+                f"the recorded arguments of {self._label} no longer fit: {error}"
+            )
+
+    async def _prepare(self, prepare: Callable[[], Awaitable[None]]) -> Event | None:
+        try:
+            await self._step.perform(prepare)
         except Exception as error:
             return self._failed(describe(error))
         return None
 
-    async def _ask_approval(self) -> None:
-        await self._engine.turns.wait_caught_up(self._branch)
-        if not self._tries.asked:
-            self._note(self._event("approval_requested", self._arguments.encode()))
-        self._engine.park("approval", f"{self._settings.name} (step {self._key}) needs approval.")
-        await self._engine.freeze(self._branch)
+    async def _ask_approval(self) -> NoReturn:
+        request = None if self._state.asked else self._with_arguments("approval_requested")
+        await self._step.park("approval", f"{self._label} needs approval.", request)
+
+    # One try.
 
     async def _try(self) -> Event | None:
-        if not self._engine.turns.is_open(self._branch):
-            await self._engine.turns.wait_open(self._branch)
-        with self._engine.flight(protected=not self._settings.idempotent):
-            if not self._settings.idempotent and not await self._declare_intent():
-                return None
-            self._tried_here = True
-            return await self._execute()
+        """The call's outcome, or None if it is not over."""
+        intent = None if self._settings.idempotent else self._with_arguments("step_started")
+        return await self._step.perform(
+            functools.partial(self._execute, intent),
+            intent=intent,
+            needs_thread=not (self._step.alone or is_async(self._tool._function)),
+            approved=self._state.verdict is not None,
+        )
 
-    async def _execute(self) -> Event | None:
-        self._engine.notify("started", self._settings.name, self._key)
+    async def _execute(self, intent: Event | None) -> Event | None:
+        step, settings = self._step, self._settings
+        if intent is not None:
+            self._state.note(intent)
+            self._on_record = True
+        self._tried_here = True
+        step.report("started", settings.name)
         if crash_points.ARMED:
-            self._reach("actor.before_tool")
-        if self._settings.timeout is None:
-            value, error = await self._capture(self._tool._function, self._settings.idempotent)
+            step.reach("actor.before_tool")
+        if settings.timeout is None:
+            value, error = await self._capture(self._tool._function, settings.idempotent)
         else:
-            value, error = await self._timed(self._settings.timeout)
+            with step.killed_after(settings.timeout + limits.TIMEOUT_GRACE_S, self._timed_out()):
+                value, error = await self._capture(
+                    self._tool._function, settings.idempotent, settings.timeout
+                )
         if crash_points.ARMED:
-            self._reach("actor.after_tool")
-        if error is not None and isinstance(sole(error), _KeyNotRecorded):
-            await self._record_key()
-            return None
+            step.reach("actor.after_tool")
         if error is not None:
             return await self._raised(error)
         if value is _NOTHING:
-            self._note(self._timeout_event())
+            self._note(self._timed_out())
             return None
         return self._returned(value)
-
-    async def _declare_intent(self) -> bool:
-        if crash_points.ARMED:
-            self._reach("actor.before_intent")
-        try:
-            intent = self._event("step_started", self._arguments.encode())
-        except UsageError as error:
-            raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
-        if stored := await self._engine.record(self._branch, intent):
-            self._tries.note(intent)
-            self._on_record = True
-        return stored
-
-    async def _timed(self, timeout_s: float) -> tuple[Any, BaseException | None]:
-        """What the tool returned or raised; neither if it gave way at its timeout."""
-        tell, abandon = self._engine.supervisor.tell, self._settings.idempotent
-        event = self._timeout_event()
-        tell(Deadline(event, timeout_s + limits.TIMEOUT_GRACE_S))
-        try:
-            return await self._capture(self._tool._function, abandon, timeout_s)
-        finally:
-            tell(Deadline(event, None))
 
     async def _capture(
         self, function: Callable[..., Any], abandon: bool, timeout_s: float = math.inf
     ) -> tuple[Any, BaseException | None]:
+        """What the function returned or raised; neither if it gave way at its timeout."""
         token, self._executing = current_key.set(self._idempotency_key), True
         try:
             args, kwargs = self._arguments.fresh()
             call = functools.partial(function, *args, **kwargs)
             return await invoke(
                 call, _NOTHING, on_asyncio=self._settings.asyncio, abandon=abandon,
-                alone=self._branch is self._engine.root, timeout_s=timeout_s,
+                alone=self._step.alone, timeout_s=timeout_s,
             ), None  # fmt: skip
         except BaseException as error:
             if isinstance(sole(error), trio.Cancelled):
@@ -222,13 +202,17 @@ class Call:
             current_key.reset(token)
 
     async def _raised(self, error: BaseException) -> Event | None:
+        if isinstance(sole(error), _KeyNotRecorded):
+            self._on_record = await self._step.record(self._with_arguments("step_keyed"))
+            return None
         failure = _explained(describe(error))
         cut_short = isinstance(sole(error), OutcomeUnknown) and not self._settings.idempotent
-        if not cut_short and self._tries.failures >= self._settings.retries:
+        if not cut_short and self._state.failures >= self._settings.retries:
             return self._failed(failure)
-        self._note(self._event("step_retrying", None, failure_info(failure, cut_short=cut_short)))
+        retrying = replace(details.Retrying.from_failure(failure), cut_short=cut_short)
+        self._note(self._step.event(retrying))
         if self._settings.idempotent or self._settings.reconcile:
-            await trio.sleep(self._tries.backoff_s())
+            await trio.sleep(self._state.backoff_s())
         return None
 
     def _returned(self, value: object) -> Event:
@@ -238,15 +222,45 @@ class Call:
             text = f"{self._settings.name} ran, but its result cannot be recorded: {error}"
             return self._failed(Failure("UsageError", storable(text), self._definition()))
 
+    def _idempotency_key(self) -> str:
+        """The key follows from the call's position, so the call is recorded before a tool sees it.
+
+        An edit could otherwise move a call that was cut off, and it would go again under a new key.
+        """
+        if not self._on_record and self._executing:
+            if not self._step.record_blocking(self._keyed_event):
+                raise _KeyNotRecorded
+            self._on_record = True
+        return sha256(f"{self._step.nonce}/{self._step.key}".encode()).hexdigest()[:32]
+
+    def _keyed_event(self) -> Event | None:
+        """A call that has been dropped is never made again, and so needs no record."""
+        dropped = self._step.stopped or not self._executing
+        return None if dropped else self._with_arguments("step_keyed")
+
+    # A try whose outcome is unknown.
+
     async def _settle(self) -> Event | None:
-        """Learn whether the effect happened, or park the run."""
-        if self._tries.abandoned:
-            return self._doubt(
-                "Its host lost its lease, and if only frozen may yet finish the call."
-            )
+        """The outcome of the last try, or None if it had no effect. It parks if nobody can tell."""
+        if self._tried_here and self._settings.reconcile and leftovers.any_running():
+            await (
+                self._step.restart()
+            )  # The try may still have its effect after the hook has looked.
+        try:
+            return await self._step.settle(self._find_out)
+        except _InDoubt as doubt:
+            why = storable(str(doubt)).rstrip()
+        event = self._step.event(details.InDoubt(why), self._arguments.encode())
+        detail = f"{self._label} may or may not have taken effect. {why}".rstrip()
+        await self._step.park("in_doubt", detail, event)
+
+    async def _find_out(self) -> Event | None:
+        if self._state.answer:
+            return self._answered(self._state.answer)
+        if self._state.abandoned:
+            raise _InDoubt("Its host lost its lease, and if only frozen may yet finish the call.")
         if self._settings.reconcile is None:
-            last = self._tries.last_failure
-            return self._doubt(f"It ended in {failure_of(last)}" if last else "")
+            raise _InDoubt(f"It ended in {self._state.failure}" if self._state.failure else "")
         verdict: Any = _NOTHING
         error: BaseException | None = TimeoutError("it did not answer in time")
         async with threads.place():
@@ -254,82 +268,52 @@ class Call:
                 verdict, error = await self._capture(self._settings.reconcile, abandon=True)
         if error is not None:
             failure = describe(error)
-            return self._doubt(f"Its reconcile hook raised {failure}\n{failure.traceback}")
+            raise _InDoubt(f"Its reconcile hook raised {failure}\n{failure.traceback}")
         if isinstance(verdict, Done):
             return self._returned(verdict.value)
         if verdict is not None:
-            return self._doubt(f"Its reconcile hook returned {verdict!r}, not Done(value) or None.")
-        self._note(self._event("step_released"))
+            raise _InDoubt(f"Its reconcile hook returned {verdict!r}, not Done(value) or None.")
+        self._note(Event("step_released", self._step.key, self._step.name, self._step.digest))
         return None
 
-    def _answered(self, answer: Event) -> Event | None:
-        if answer.details()["answer"] == "fail":
+    def _answered(self, answer: Event) -> Event:
+        if details.Resolved.of(answer).answer == "fail":
             return self._failed(Failure("Resolved", storable(codec.decode(answer.value or b""))))
         try:
             return self._completed(*values.settle_data(answer.value or b"", self._tool._returns))
         except UsageError as error:
-            return self._doubt(f"The value given to resolve does not fit: {error}")
+            raise _InDoubt(f"The value given to resolve does not fit: {error}") from None
 
-    def _doubt(self, why: str) -> Event | None:
-        why = storable(why).rstrip()
-        self._note(self._event("step_in_doubt", self._arguments.encode(), info(why=why)))
-        what = f"{self._settings.name} (step {self._key}) may or may not have taken effect."
-        self._engine.park("in_doubt", f"{what} {why}".rstrip())
-        return None
+    # Events.
 
     def _completed(self, data: bytes, value: Any) -> Event:
         self._value = value
-        return self._event("step_completed", data)
+        return self._step.completed(data)
 
     def _failed(self, failure: Failure) -> Event:
-        return self._event("step_failed", None, failure_info(failure))
+        return self._step.event(details.Failed.from_failure(failure))
 
-    def _timeout_event(self) -> Event:
+    def _timed_out(self) -> Event:
         text = f"{self._settings.name} did not finish within {self._settings.timeout:g} s"
-        failure = Failure("TimeoutError", text, self._definition())
-        return self._event("step_timed_out", None, failure_info(failure, cut_short=True))
+        return self._step.event(details.TimedOut("TimeoutError", text, self._definition(), True))
 
-    def _event(self, kind: str, value: bytes | None = None, details: str | None = None) -> Event:
-        return Event(kind, self._key, self._settings.name, self._digest, value, details)
+    def _with_arguments(self, kind: Kind) -> Event:
+        try:
+            arguments = self._arguments.encode()
+        except UsageError as error:
+            raise UsageError(f"the arguments of {self._settings.name}: {error}") from None
+        return Event(kind, self._step.key, self._step.name, self._step.digest, arguments)
 
     def _note(self, event: Event) -> None:
-        self._tries.note(event)
-        self._engine.note(event)
+        self._state.note(event)
+        self._step.note(event)
 
-    def _owes_record(self) -> bool:
-        """A call that has been dropped is never made again, and a forked process cannot record."""
-        dropped = self._branch.stopped or not self._executing
-        return not (self._on_record or dropped) and os.getpid() == self._engine.pid
-
-    async def _record_key(self) -> None:
-        await self._engine.record(self._branch, self._keyed_event())
-        self._on_record = True
-
-    async def _record_key_if_owed(self) -> None:
-        if self._owes_record():
-            await self._record_key()
-
-    def _keyed_event(self) -> Event:
-        return self._event("step_keyed", self._arguments.encode())
-
-    def _idempotency_key(self) -> str:
-        """The key follows from the call's position, so the call is recorded before a tool sees it.
-
-        An edit could otherwise move a call that was cut off, and it would go again under a new key.
-        """
-        if self._owes_record():
-            if (
-                not trio.lowlevel.in_trio_run()
-                or trio.lowlevel.current_trio_token() is not self._engine.token
-            ):
-                threads.run_in_event_loop(self._engine.token, self._record_key_if_owed)
-            elif self._engine.record_now(self._keyed_event()):
-                self._on_record = True
-            else:
-                raise _KeyNotRecorded
-        return sha256(f"{self._engine.run.nonce}/{self._key}".encode()).hex()[:32]
+    @property
+    def _label(self) -> str:
+        return f"{self._settings.name} (step {self._step.key})"
 
     def _definition(self) -> str:
+        """Where the tool is defined, as a line of a traceback."""
         code = getattr(self._tool._function, "__code__", None)
         if code is None:
             return ""
@@ -337,8 +321,24 @@ class Call:
             f'  File "{code.co_filename}", line {code.co_firstlineno}, in {code.co_name}\n'
         )
 
-    def _reach(self, point: str) -> None:
-        self._engine.reach(point, self._key, self._settings.name)
+
+async def map_calls(line: Line, key: str, calls: Sequence[ToolCall], limit: int) -> list[Any]:
+    """``ctx.map``: ``limit`` branches take the calls in order, each under the key of its index."""
+    results: list[Any] = [None] * len(calls)
+    errors: dict[int, Exception] = {}
+    todo = enumerate(calls)
+
+    async def work(worker: Line) -> None:
+        for index, call in todo:
+            try:
+                results[index] = await call.run(worker, f"{key}.{index}")
+            except Exception as error:
+                errors[index] = error
+
+    await line.gather(key, [work] * min(limit, len(calls)))
+    if errors:
+        raise errors[min(errors)]
+    return results
 
 
 def _explained(failure: Failure) -> Failure:

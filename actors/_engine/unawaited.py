@@ -14,11 +14,11 @@ from types import CoroutineType
 
 from actors._common.failure import Failure, here
 from actors._common.handles import current_context
-from actors._engine.engine import Engine
+from actors._engine.line import Line
 
 
 def watch() -> None:
-    """From now on, a step that is discarded in this process is reported to its engine."""
+    """From now on, a step that is discarded in this process is reported to its run."""
     warnings.filterwarnings("error", r"coroutine 'Context\.\w+' was never awaited", RuntimeWarning)
     if getattr(sys.unraisablehook, "func", None) is not _hook:
         sys.unraisablehook = functools.partial(_hook, sys.unraisablehook)
@@ -33,16 +33,16 @@ def _hook(
         and isinstance(coroutine, CoroutineType)
         and coroutine.__qualname__.startswith("Context.")
     ):
-        _report(ctx._engine, f"ctx.{coroutine.__name__}")
+        _report(ctx._line, f"ctx.{coroutine.__name__}")
     else:
         previous(unraisable)
 
 
-def _report(engine: Engine, verb: str) -> None:
+def _report(line: Line, verb: str) -> None:
     text, where = f"{verb}(...) was never awaited, so it did nothing; put 'await' before it", here()
     # An exception may rightly discard steps that were made in advance. And a run that has already
     # gone on without the step must still be able to finish.
-    if engine.raised or not engine.history.consumed:
-        engine.log(f"#unawaited:{verb}", f"warning: {text}\n{where}".rstrip())
+    if line.has_raised or line.replaying:
+        line.log_once(f"#unawaited:{verb}", f"warning: {text}\n{where}".rstrip())
     else:
-        engine.fail(Failure("UsageError", text, where))
+        line.fail(Failure("UsageError", text, where))

@@ -10,16 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from actors import _values as values
-from actors._api.submission import began_in_format_1
 from actors._common.errors import UsageError
-from actors._engine.branches import Branch
-from actors._engine.engine import Engine
-from actors._journal.core.events import Event
+from actors._engine.line import Line
 
 
-async def once(
-    engine: Engine,
-    branch: Branch,
+async def validate_once(
+    line: Line,
     key: str,
     what: str,
     validate: Callable[[], tuple[Any, bool]],
@@ -27,15 +23,12 @@ async def once(
 ) -> Any:
     """``validate`` gives the value and whether it was converted. ``key`` is one that no call has."""
     name, data = f"validate.{what}", b""
-    if what == "input":  # Every attempt begins here, and the input tells the run's format.
-        values.naming_classes.set(not began_in_format_1(engine.history.input))
-    if key not in engine.history.recorded:
-        history = engine.history
-        enforce = what in ("input", "message") and not began_in_format_1(history.input)
+    if not line.is_recorded(key):
+        enforce = what in ("input", "message") and not line.began_in_format_1
         with values.enforced(enforce) as enforcement:
             value, converted = validate()
         # A run of format 1 keeps its steps, and one that went on without this step cannot take it now.
-        if not converted or began_in_format_1(history.input) or history.goes_beyond(key):
+        if not converted or line.began_in_format_1 or line.went_on_without(key):
             return value
         try:
             if not enforcement.ran_code and not values.runs_code(value):
@@ -44,12 +37,9 @@ async def once(
         except UsageError:  # A validator made something that only it can make again.
             return value
 
-    async def perform(_: list[Event]) -> None:
-        await engine.turns.wait_open(branch)
-        engine.conclude(Event("step_completed", key, name, 0, data))
-
-    event = await engine.step(branch, key, name, 0, perform)
+    step = line.step(key, name)
+    event = await step.record_value(lambda: data)
     try:
         return load(event.value or b"")
     except UsageError as error:
-        await engine.diverge(branch, key, f"the recorded {what} no longer fits its type: {error}")
+        await step.diverge(f"the recorded {what} no longer fits its type: {error}")

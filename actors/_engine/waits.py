@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import trio
 
+from actors._common.clock import Clock
 from actors._journal.core.commands import Expect
 
 _TICK_S = 0.25  # The wall clock can jump, so look at it again this often.
@@ -22,7 +22,11 @@ class Wait(NamedTuple):
 
 
 class Waits:
-    def __init__(self) -> None:
+    """The steps of an attempt that wait for a deadline or for news."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.polling: set[str] = set()  # Steps whose question is on its way to the journal.
+        self._clock = clock
         self._waits: dict[str, Wait] = {}
         self._nap = trio.CancelScope()
 
@@ -34,18 +38,19 @@ class Waits:
 
     def add(self, step: str, wait: Wait) -> None:
         self._waits[step] = wait
-        self.nudge()
+        self.wake()
 
     def discard(self, step: str) -> None:
         self._waits.pop(step, None)
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
+        """End the current ``wait_change``."""
         self._nap.cancel()
 
     def expects(self) -> list[Expect]:
         return [wait.expect for wait in self._waits.values() if wait.expect]
 
-    def poke(self, news: Collection[str] | None) -> None:
+    def notify(self, news: Collection[str] | None) -> None:
         """``news`` holds "" for a message, a step for its reply, an id for that run's end. With
         None, anything may have happened."""
         for step, wait in list(self._waits.items()):
@@ -55,13 +60,15 @@ class Waits:
                 and (news is None or step in news or wait.expect.id in news)
             ):
                 wait.poll()
+        self.wake()
 
     def next_at(self) -> float | None:
         soonest = min((wait.deadline for wait in self._waits.values()), default=math.inf)
         return None if soonest == math.inf else soonest
 
-    def fire_due(self, now: float) -> None:
+    def fire_due(self) -> None:
         """Earliest first, so that a race between timers ends the same after any downtime."""
+        now = self._clock()
         due = sorted((w.deadline, step) for step, w in self._waits.items() if w.deadline <= now)
         for _, step in due:
             self._waits.pop(step).fire()
@@ -69,6 +76,6 @@ class Waits:
     async def wait_change(self, at_most_s: float) -> None:
         """Sleep until a wait is added or may be due."""
         if self._waits:
-            at_most_s = min(at_most_s, _TICK_S, (self.next_at() or math.inf) - time.time())
+            at_most_s = min(at_most_s, _TICK_S, (self.next_at() or math.inf) - self._clock())
         with trio.CancelScope() as self._nap:
             await trio.sleep(max(at_most_s, 0))

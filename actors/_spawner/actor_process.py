@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 import trio
 
 from actors._common import limits, linux
-from actors._engine.engine import Engine, Halt
+from actors._engine.engine import Engine
 from actors._engine.history import History
-from actors._journal.core.commands import Append, FromJournal
+from actors._journal.core.commands import Append
 from actors._journal.core.events import Event
+from actors._journal.core.replies import FromJournal
 from actors._journal.core.rules import parking
 from actors._journal.process.client import JournalClient
 from actors._protocol import messages as m
@@ -38,7 +39,7 @@ def main(
         start = control.receive()
         if isinstance(start, m.Start):
             linux.wear_tag(start.tag)
-            trio.run(_Attempt(_import(app), control, start).main)
+            trio.run(_ActorProcess(_import(app), control, start).main)
         elif isinstance(start, m.Replay):
             tag = exit_hooks.wear_new_tag()
             wind_up = (
@@ -80,7 +81,9 @@ def _exit(code: int) -> NoReturn:
     os._exit(code)
 
 
-class _Attempt:
+class _ActorProcess:
+    """The engine's host in a real process: it obeys the supervisor and keeps a journal pipe."""
+
     def __init__(
         self, module: ModuleType | Event, control: Channel[m.ToActor], start: m.Start
     ) -> None:
@@ -131,8 +134,7 @@ class _Attempt:
         if last is not None:
             command = Append(run.number, run.attempt, last) if isinstance(last, Event) else last
             await self._journal.ask(command)
-        while self._journal.pending:
-            await trio.sleep(0.001)
+        await self._journal.wait_answered()
         for event in self._deadlines.values():  # Of calls that were abandoned.
             self._control.post(m.Deadline(event, None))
         exit_hooks.wind_up()
@@ -144,12 +146,11 @@ class _Attempt:
             await self._journal.serve(Link(Channel(pipe, FromJournal)))
             self._control.post(m.NeedPipe())
             pipe = await self._new_pipes.receive()
-            self._poke(None)  # News may have died with the journal.
+            self._notify(None)  # News may have died with the journal.
 
-    def _poke(self, news: list[str] | None) -> None:
+    def _notify(self, news: list[str] | None) -> None:
         if self._engine_made.is_set():
-            self._engine.waits.poke(news)
-            self._engine.waits.nudge()
+            self._engine.notify(news)
 
     async def _obey(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -161,9 +162,9 @@ class _Attempt:
                         self.watched = message.watched
                     case m.Crowd():
                         self.crowded = message.crowded
-                        self._poke([])
+                        self._notify([])
                     case m.Poke():
-                        self._poke(message.news)
+                        self._notify(message.news)
                     case m.Stop():
                         self._control.post(m.Stopping())
                         nursery.start_soon(self._stop, message)
@@ -174,7 +175,7 @@ class _Attempt:
         if message.why == "cancel":
             self._engine.cancel()
         else:
-            self._engine.halt(Halt.DRAIN)
+            self._engine.drain()
 
 
 async def _vital(task: Any, *args: Any) -> None:

@@ -6,22 +6,21 @@ import contextlib
 from types import ModuleType
 from typing import Any
 
-import msgspec
-
 from actors import _values as values
 from actors._api import targets
 from actors._api.actor import Actor
 from actors._common.errors import UsageError
 from actors._context import Context
-from actors._engine import unawaited, validate_once
-from actors._engine.branches import Branch
+from actors._engine import unawaited
+from actors._engine.ending import Last
 from actors._engine.engine import Engine
-from actors._journal.core.commands import Suspend
+from actors._engine.line import Line
+from actors._engine.validate_once import validate_once
 from actors._journal.core.events import Event
 from actors._journal.core.rules import parking
 
 
-async def play(module: ModuleType | Event, engine: Engine) -> Event | Suspend | None:
+async def play(module: ModuleType | Event, engine: Engine) -> Last:
     """Returns what ends the attempt, or None for a drain.
 
     In place of a module that could not be imported comes the event that says so.
@@ -35,25 +34,29 @@ async def play(module: ModuleType | Event, engine: Engine) -> Event | Suspend | 
             raise UsageError(f"{run.code} is now the actor {name!r}, not {run.actor!r}")
     except UsageError as error:
         return parking("blocked", str(error))
-
-    async def body(branch: Branch) -> Any:
-        arguments = await _arguments(engine, branch, actor)
-        result = await actor(Context(engine, branch), **arguments)
-        return msgspec.Raw(_stored(result, actor._hints.get("return", Any)))
-
     unawaited.watch()
+    return await play_actor(actor, engine)
+
+
+async def play_actor(actor: Actor[Any], engine: Engine) -> Last:
+    async def body(line: Line) -> bytes:
+        values.naming_classes.set(not line.began_in_format_1)  # Branches inherit it from here.
+        arguments = await _arguments(line, actor)
+        result = await actor(Context(line), **arguments)
+        return _stored(result, actor._hints.get("return", Any))
+
     return await engine.play(body)
 
 
-async def _arguments(engine: Engine, branch: Branch, actor: Actor[Any]) -> dict[str, Any]:
+async def _arguments(line: Line, actor: Actor[Any]) -> dict[str, Any]:
     try:
-        arguments: dict[str, Any] = await validate_once.once(
-            engine, branch, "0", "input",
-            validate=lambda: actor._bind(engine.history.input),
+        arguments: dict[str, Any] = await validate_once(
+            line, "0", "input",
+            validate=lambda: actor._bind(line.input),
             load=lambda data: actor._bind(data, recorded=True)[0],
         )  # fmt: skip
     except UsageError as error:
-        await engine.diverge(branch, "0", f"the run's input no longer fits its actor: {error}")
+        await line.diverge("0", f"the run's input no longer fits its actor: {error}")
     return arguments
 
 

@@ -1,6 +1,6 @@
 """The spawner: it imports an app once, and then forks a process for each attempt.
 
-If the import cannot be shared, it holds only the app's libraries; ``sharing`` tells how.
+If the import cannot be shared, it holds only the app's libraries; ``import_plan`` tells how.
 It stays single-threaded and never forks inside ``trio.run``, or its children could not start trio.
 """
 
@@ -20,17 +20,17 @@ from typing import Any, NoReturn
 
 from actors._common import limits, linux
 from actors._common.message import Message
-from actors._journal.core.commands import FromJournal
 from actors._journal.core.events import App
+from actors._journal.core.replies import FromJournal
 from actors._protocol import messages as m
 from actors._spawner import actor_process, describe, exit_hooks, import_plan, import_watch, sigterm
 from actors._spawner.import_plan import Plan
 from actors._spawner.sources import Sources
-from actors._spawner.warm_up import THOROUGH, rehearse
+from actors._spawner.warm_up import THOROUGH, warm_up
 from actors._wire.channel import Channel, Closed, decoder
 
 _WHILE_IMPORTING = 200_001  # Allocations between collections.
-_FEW_FORKS = 4  # A thorough rehearsal takes as long as these do, so it waits to be worth it.
+_FEW_FORKS = 4  # A thorough warm-up takes as long as these do, so it waits to be worth it.
 
 
 class _Spawner:
@@ -61,7 +61,7 @@ class _Spawner:
         # Whatever is made before the fork is shared by all the actors.
         for incoming in (m.ToActor, FromJournal):
             decoder(incoming)
-        rehearse(self._names(), 1)
+        warm_up(self._names(), 1)
         exit_hooks.disown_finalizers()
         exit_hooks.flush_output()
         if gc.get_threshold()[0] == _WHILE_IMPORTING:  # Unless the app has chosen its own.
@@ -115,11 +115,11 @@ class _Spawner:
             for message in self._supervisor.pull():
                 self._answer(message)
             if before < _FEW_FORKS <= self._forks:
-                self._rehearse_thoroughly()
+                self._warm_up_thoroughly()
 
-    def _rehearse_thoroughly(self) -> None:
+    def _warm_up_thoroughly(self) -> None:
         signal.set_wakeup_fd(-1)  # trio wants it for itself.
-        rehearse(self._names(), THOROUGH)
+        warm_up(self._names(), THOROUGH)
         gc.freeze()
         signal.set_wakeup_fd(self._alarm[1], warn_on_full_buffer=False)
         os.write(self._alarm[1], b"!")  # A child may have ended meanwhile.

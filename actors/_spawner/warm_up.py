@@ -1,6 +1,7 @@
 """What a spawner does so that each child writes to fewer shared pages.
 
-Those copies are most of what an actor costs, in time and in memory.
+Those copies are most of what an actor costs, in time and in memory: without this, an actor holds
+6.9 MiB in place of 4.4.
 """
 
 from __future__ import annotations
@@ -20,24 +21,16 @@ from actors._context import Context
 from actors._engine.engine import Engine
 from actors._engine.history import History
 from actors._journal.core import commands as c
+from actors._journal.core import replies
 from actors._journal.core.events import App, Code, Event, Run
 from actors._journal.process.client import JournalClient
+from actors._spawner.dry_run import NoHost
 from actors._spawner.entry import play
 from actors._wire.channel import Channel
 from actors._wire.link import Link
 
 # The interpreter rewrites a function's bytecode during its first several calls.
 THOROUGH = 9
-
-
-class _Nobody:
-    watched = crowded = False
-
-    def tell(self, message: object) -> None:
-        """There is no supervisor."""
-
-    def die(self, why: str) -> Any:
-        raise RuntimeError(why)
 
 
 @tool(idempotent=True)
@@ -67,18 +60,21 @@ async def _play() -> None:
 
     async def agree() -> None:
         async for request in far:
-            far.post(c.Reply(request.op, events=[started]))
+            is_read = isinstance(request.command, c.Read)
+            far.post(
+                replies.Page(request.op, [started], 0) if is_read else replies.Stored(request.op, 0)
+            )
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(agree)
-        nursery.start_soon(journal.serve, Link(Channel(ours, c.FromJournal)))
-        engine = Engine(run, History(await journal.read(0)), journal, _Nobody(), nursery)
+        nursery.start_soon(journal.serve, Link(Channel(ours, replies.FromJournal)))
+        engine = Engine(run, History(await journal.read(0)), journal, NoHost(), nursery)
         await play(sys.modules[__name__], engine)
         nursery.cancel_scope.cancel()
     far.close()
 
 
-def rehearse(names: dict[str, Any], runs: int) -> None:
+def warm_up(names: dict[str, Any], runs: int) -> None:
     """``names`` are the app's globals."""
     armed, crash_points.ARMED = crash_points.ARMED, ""
     for _ in range(runs):

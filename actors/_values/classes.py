@@ -12,6 +12,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
+from hashlib import sha256
 from pathlib import PurePath
 from typing import Any, NamedTuple, TypeVar, cast
 from uuid import UUID
@@ -19,7 +20,6 @@ from uuid import UUID
 import msgspec
 
 from actors._common.handles import Child
-from actors._common.hash import sha256
 from actors._common.types import class_hints
 
 # A library's class is known by name, since the app may not have imported the library.
@@ -147,7 +147,9 @@ def runs_code(cls: type) -> bool:
 def marks_of(cls: type) -> dict[str, bytes]:
     """Three bytes for each field, which change with its type, but not with a module or an address."""
     return {
-        name: sha256(re.sub(r"[\w<>]+\.|0x\w+", "", ascii((name, field.declared))).encode())[:3]
+        name: sha256(
+            re.sub(r"[\w<>]+\.|0x\w+", "", ascii((name, field.declared))).encode()
+        ).digest()[:3]
         for name, field in fields_of(cls).items()
     }
 

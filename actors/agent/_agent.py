@@ -98,16 +98,16 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     async def _as_run(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
         from actors.agent._loop import Loop
 
-        own = ctx._engine.run.actor == targets.locate(self)[0] if targets.spelling(self) else False
+        own = ctx._line.run.actor == targets.locate(self)[0] if targets.spelling(self) else False
         result = await Loop(self, ctx, prompt, after, mailbox=own).run()
         return result if own else await self._kept(ctx, result)
 
     async def _kept(self, ctx: Context, result: AgentResult[T]) -> AgentResult[T]:
         """With the output as it was first parsed, since the calling run goes on to use it."""
-        from actors._engine import validate_once
+        from actors._engine.validate_once import validate_once
 
-        output = await validate_once.once(
-            ctx._engine, ctx._branch, f"{ctx._prefix}{ctx._position}.v.0", "output",
+        output = await validate_once(
+            ctx._line, f"{ctx._line.key_at(0)}.v.0", "output",
             validate=lambda: (result.output, self._output is not None),
             load=lambda data: values.load_whole(data, self._output_type),
         )  # fmt: skip

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from actors._common import codec
+from actors._journal.core import details
 from actors._journal.core.events import Event
 
 Block = dict[str, Any]
@@ -66,15 +67,15 @@ def result(call: Block, outcome: Event | None, remote: bool, limit: int) -> Bloc
     if outcome is None:
         return block | {"is_error": True, "content": _NO_RESULT}
     if outcome.kind == "step_failed":
-        failure = outcome.details()
-        words = clip(f"{failure['type']}: {failure['message']}", limit)
+        failure = details.Failed.of(outcome)
+        words = clip(f"{failure.type}: {failure.message}", limit)
         return block | {"is_error": True, "content": words}
-    child = outcome.details()
-    if child.get("status", "completed") != "completed":
-        words = clip(f"The agent's run {child['status']}. {child.get('error', '')}", limit)
+    child = details.Awaited.of(outcome)  # It has a status only if the tool is an agent.
+    if child.status not in ("", "completed"):
+        words = clip(f"The agent's run {child.status}. {child.error or ''}", limit)
         return block | {"is_error": True, "content": words}
     value = codec.decode(outcome.value or b"")
-    value = value["output"] if child else value
+    value = value["output"] if child.status else value
     if remote and isinstance(value, list) and value and all(map(_is_block, value)):
         share = max(limit // len(value), 200)
         parts = [text(clip(p["text"], share)) if p["type"] == "text" else p for p in value]

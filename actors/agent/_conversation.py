@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from typing import Any
 
 import msgspec
 
 from actors._common import codec
+from actors._journal.core import details
 from actors._journal.core.events import OUTCOMES, Event
 from actors.agent import _content as content
 from actors.agent._content import Block
@@ -52,6 +52,8 @@ def setup_of(event: Event) -> Setup:
 
 
 class Conversation:
+    """The messages so far, and what is known of their size."""
+
     def __init__(self) -> None:
         self.setup = Setup("", 0)
         self.messages: list[Block] = []
@@ -94,7 +96,7 @@ class Conversation:
             return
         self.close_turn()
         if event.kind == "step_failed":
-            self._failed(event.details())
+            self._failed(details.ModelFailed.of(event))
         elif event.name == INBOX or (event.name == TURN and event.kind == "step_completed"):
             self.say(
                 content.clip(content.spell(codec.decode(event.value or b"")), self.setup.window)
@@ -127,7 +129,10 @@ class Conversation:
         cut = reply["stop_reason"] in CUT
         if blocks := content.resendable(reply["content"], cut):
             self._append("assistant", blocks)
-        self._known_tokens, self._new_bytes = int(event.details()["usage"].get("tokens", 0)), 0
+        self._known_tokens, self._new_bytes = (
+            int(details.Billed.of(event).usage.get("tokens", 0)),
+            0,
+        )
         self._turn, self.compactable = event.step, True
         self.overflows = int(reply["stop_reason"] == "model_context_window_exceeded")
         self.calls = [block for block in blocks if block["type"] == "tool_use"]
@@ -135,10 +140,10 @@ class Conversation:
             self.close_turn()
             self.say(_WAS_CUT)
 
-    def _failed(self, details: dict[str, Any]) -> None:
-        if details.get("remedy") == "compact":
+    def _failed(self, failure: details.ModelFailed) -> None:
+        if failure.remedy == "compact":
             self.overflows += 1
-            window = min(self.setup.window, details.get("window") or self.setup.window)
+            window = min(self.setup.window, failure.window or self.setup.window)
             self.setup = msgspec.structs.replace(self.setup, window=window)
 
     def _compacted(self, summary: str) -> None:

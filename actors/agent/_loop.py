@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from actors._common import codec
 from actors._common.errors import UsageError
 from actors._context import Context
-from actors._engine.messages import step_of
-from actors._journal.core import budget
-from actors._journal.core.commands import Expect, Get, Poll
+from actors._engine.step import Step
+from actors._journal.core import budget, details
 from actors._journal.core.events import FINISHED, Event
 from actors._journal.core.rules import Refused
 from actors.agent import _content as content
@@ -24,7 +23,7 @@ from actors.agent import _prices, _requests
 from actors.agent._content import Block
 from actors.agent._conversation import Conversation, Setup
 from actors.agent._mcp import Unreachable
-from actors.agent._requests import Request
+from actors.agent._requests import ModelRequest
 from actors.agent._toolbox import Toolbox
 from actors.agent._values import AgentError, AgentResult, Usage
 
@@ -44,21 +43,23 @@ _SUMMARIZE = (
 
 
 class Loop:
+    """One conversation, as steps on a line."""
+
     def __init__(
         self, agent: Agent[Any], ctx: Context, prompt: str, after: str | None, mailbox: bool = False
     ) -> None:
         self._mailbox = mailbox  # Whether the run's messages are for this conversation.
         self._agent = agent
         self._ctx = ctx
-        self._engine = ctx._engine
+        self._line = ctx._line
         self._prompt, self._after = prompt, after
-        self._tariff = _prices.Tariff(agent._model, agent._price)
-        self._toolbox = Toolbox(agent, self._engine)
+        self._prices = _prices.Prices(agent._model, agent._price)
+        self._toolbox = Toolbox(agent, self._line)
         self._talk = Conversation()
         self._turns = self._failures = self._cuts = self._wrong_answers = 0
 
     async def run(self) -> AgentResult[Any]:
-        with self._engine.allowance.under(self._agent._budget._caps()):
+        with self._line.under_budget(self._agent._budget._caps()):
             return await self._converse()
 
     async def _converse(self) -> AgentResult[Any]:
@@ -70,23 +71,14 @@ class Loop:
             turn = await self._ask(steps.TURN, self._turn_request)
             answer = await self._follow(turn) if turn and turn.kind == "checkpoint" else None
             if answer and not await self._has_more():
-                run = await self._engine.allowance.current(self._ctx._branch)
+                run = await self._line.look_up(self._line.run.id)
                 return AgentResult(answer[0], Usage(**budget.report(run)))
 
     async def _has_more(self) -> bool:
         """A message that came during the last reply keeps the conversation going."""
         if not self._mailbox:
             return False
-        engine, branch, key = self._engine, self._ctx._branch, self._ctx._next()
-
-        async def perform(_: list[Event]) -> None:
-            await engine.turns.wait_replayed(branch)
-            with engine.flight(protected=True):  # A park must not come between a run and its end.
-                step = step_of(engine, key, steps.INBOX)
-                reply = await engine.ask(branch, Poll(Expect(step, "message"), expired=True))
-                engine.history.outcomes.extend(reply.events)
-
-        event = await engine.step(branch, key, steps.INBOX, 0, perform)
+        event = await self._next_step(steps.INBOX).take(Step.take_mail)
         if event.kind == "step_completed":
             self._talk.take(event)
         return event.kind == "step_completed"
@@ -96,7 +88,7 @@ class Loop:
         talk, stop = self._talk, self._talk.reply["stop_reason"]
         self._turns += 1
         if stop in steps.CUT:
-            self._cuts += not turn.details().get("shrunk")  # If it was, the budget ends it.
+            self._cuts += not details.ModelTurn.of(turn).shrunk  # If it was, the budget ends it.
             if self._cuts >= _CUTS:
                 self._cuts = 0
                 await self._pause(f"{_CUTS} replies in a row were cut off ({stop}); raise the "
@@ -104,9 +96,7 @@ class Loop:
             return None
         self._cuts = 0
         if stop == "tool_use" and talk.calls:
-            for event in await self._toolbox.run(
-                self._ctx._branch, turn.step, talk.calls, talk.setup
-            ):
+            for event in await self._toolbox.run(turn.step, talk.calls, talk.setup):
                 talk.take(event)
             talk.close_turn()
             return None
@@ -139,43 +129,41 @@ class Loop:
 
     # Model calls.
 
-    async def _ask(self, name: str, build: Callable[[], Request]) -> Event | None:
+    async def _ask(self, name: str, build: Callable[[], ModelRequest]) -> Event | None:
         """One try. After a failure this waits as the failure calls for, and returns None."""
-        ctx, key = self._ctx, self._ctx._next()
 
-        async def perform(_: list[Event]) -> None:
-            await self._engine.turns.wait_replayed(ctx._branch)
+        async def work(step: Step) -> Event | None:
             if name == steps.TURN and self._turns >= self._agent._max_turns:
                 why = f"it has taken {self._turns} turns, its limit; raise the Agent's max_turns."
-                self._engine.park("budget", why)
-            await _requests.perform(ctx, key, name, build())
+                await step.park("budget", why)
+            return await _requests.call_model(step, build())
 
-        event = await self._engine.step(ctx._branch, key, name, 0, perform)
+        event = await self._next_step(name).take(work)
         self._talk.take(event)
         if event.kind != "step_failed":
             self._failures = 0
             return event
-        await self._recover(event.details())
+        await self._recover(details.ModelFailed.of(event))
         return None
 
-    async def _recover(self, trouble: dict[str, Any]) -> None:
-        message = trouble["message"]
+    async def _recover(self, trouble: details.ModelFailed) -> None:
+        message = trouble.message
         self._failures += 1
-        if trouble["remedy"] == "compact":
+        if trouble.remedy == "compact":
             if not self._talk.compactable or self._talk.overflows > _OVERFLOWS:
                 raise AgentError(f"the conversation cannot be made to fit: {message}")
-        elif trouble["remedy"] == "wait" and self._failures < _OUTAGE_TRIES:
-            wait_s = trouble["wait_s"] or min(0.25 * 2 ** (self._failures - 1), 60)
+        elif trouble.remedy == "wait" and self._failures < _OUTAGE_TRIES:
+            wait_s = trouble.wait_s or min(0.25 * 2 ** (self._failures - 1), 60)
             self._ctx.log(f"{message}; trying again in {wait_s:.4g} s")
             await self._ctx.sleep(wait_s)
         else:
-            outage = f"{self._failures} calls in a row failed; " * (trouble["remedy"] == "wait")
+            outage = f"{self._failures} calls in a row failed; " * (trouble.remedy == "wait")
             self._failures = 0
             await self._pause(outage + message)
             if not self._turns:  # Nothing is bound to the prompt and tools yet, so take any mends.
                 await self._set_up()
 
-    def _turn_request(self) -> Request:
+    def _turn_request(self) -> ModelRequest:
         agent, talk = self._agent, self._talk
         talk.close_turn()
         body: Block = {"model": agent._model, "max_tokens": agent._max_tokens}
@@ -195,16 +183,16 @@ class Loop:
                 "format": agent._output.format,
             }
             most_input += len(json.dumps(agent._output.format))
-        return Request(
+        return ModelRequest(
             body | {"messages": talk.messages},
             most_input,
-            self._tariff,
+            self._prices,
             self._turns + 1,
             self._mailbox and talk.reply.get("stop_reason") != "pause_turn",
         )
 
     async def _compact(self) -> None:
-        def build() -> Request:
+        def build() -> ModelRequest:
             window = self._talk.setup.window
             chars = int(window * 1.5) >> max(self._talk.overflows - 1, 0)
             blocks = [content.text(content.transcript(self._talk.messages, chars))]
@@ -214,34 +202,34 @@ class Loop:
                 "system": _SUMMARIZE,
                 "messages": [{"role": "user", "content": blocks}],
             }
-            return Request(body, content.weight(blocks) + len(_SUMMARIZE), self._tariff, 0)
+            return ModelRequest(body, content.weight(blocks) + len(_SUMMARIZE), self._prices, 0)
 
         await self._ask(steps.COMPACT, build)
 
     # Other steps.
 
+    def _next_step(self, name: str) -> Step:
+        return self._line.step(self._line.next_key(), name)
+
     async def _recorded(self, name: str, compute: Callable[[], Awaitable[object]]) -> Event:
-        engine, branch, key = self._engine, self._ctx._branch, self._ctx._next()
+        async def work(step: Step) -> Event:
+            try:
+                return step.completed(codec.encode(await step.perform(compute)))
+            except Unreachable as error:
+                why = str(error)
+            await step.park("blocked", why)
 
-        async def perform(_: list[Event]) -> None:
-            await engine.turns.wait_open(branch)
-            engine.conclude(Event("step_completed", key, name, 0, codec.encode(await compute())))
-
-        return await engine.step(branch, key, name, 0, perform)
+        return await self._next_step(name).take(work)
 
     async def _pause(self, detail: str) -> None:
         """Park as blocked, and go on from here when the run is resumed."""
-        engine, branch, key = self._engine, self._ctx._branch, self._ctx._next()
 
-        async def perform(events: list[Event]) -> None:
-            await engine.turns.wait_open(branch)
-            if not events:
-                engine.note(Event("step_blocked", key, steps.PAUSE))
-                engine.park("blocked", detail)
-                await engine.freeze(branch)
-            engine.conclude(Event("step_completed", key, steps.PAUSE))
+        async def work(step: Step) -> Event:
+            if not step.events:
+                await step.park("blocked", detail, Event("step_blocked", step.key, step.name))
+            return step.completed()
 
-        await engine.step(branch, key, steps.PAUSE, 0, perform)
+        await self._next_step(steps.PAUSE).take(work)
 
     async def _set_up(self) -> None:
         async def describe() -> Setup:
@@ -249,11 +237,7 @@ class Loop:
             window = agent._window or _prices.window_of(agent._model)
             if self._after is not None:
                 return Setup(self._prompt, window, self._after)
-            try:
-                tools, remote, warnings = await self._toolbox.inventory()
-            except Unreachable as error:
-                self._engine.park("blocked", str(error))
-                await self._engine.freeze(self._ctx._branch)
+            tools, remote, warnings = await self._toolbox.inventory()
             for warning in warnings:
                 self._ctx.log(f"warning: {warning}")
             bare = [replace(tool, description="", input_schema={}) for tool in remote]
@@ -262,8 +246,7 @@ class Loop:
         recorded = await self._recorded(steps.SETUP, describe)
         setup = steps.setup_of(recorded)
         self._talk = Conversation()
-        with self._engine.flight(protected=True):
-            earlier = await self._earlier(setup.after, recorded.time or math.inf)
+        earlier = await self._earlier(setup.after, recorded.time or math.inf)
         for opening, events in earlier:
             self._talk.begin(opening)
             for event in events:
@@ -275,18 +258,18 @@ class Loop:
 
         A run that began after ``id`` was named has only inherited the id, from one that was pruned.
         """
-        kept = self._engine.run.needs  # These cannot have been pruned.
+        kept = self._line.run.needs  # These cannot have been pruned.
         chain: list[tuple[Setup, list[Event]]] = []
         while id is not None:
             try:
-                run = (await self._engine.journal.ask(Get(self._engine.run.user, id))).run
+                run = await self._line.look_up(id)
             except Refused as refusal:
                 raise UsageError(f"after: {refusal}") from None
-            if run is None or run.status not in FINISHED:
+            if run.status not in FINISHED:
                 raise UsageError(f"after: run {id!r} has not finished")
             if id not in kept and run.created > named_at:
                 raise UsageError(f"after: run {id!r} was pruned, and another run has its id")
-            found = steps.last_conversation(reversed(await self._engine.journal.read(run.number)))
+            found = steps.last_conversation(await self._line.read_log(run))
             if found is None:
                 raise UsageError(f"after: run {id!r} holds no conversation")
             chain.append(found)

@@ -36,7 +36,7 @@ def window_of(model: str) -> int:
 
 
 @dataclass(frozen=True)
-class Tariff:
+class Prices:
     model: str
     override: Price | None
 

@@ -6,26 +6,25 @@ import functools
 from dataclasses import dataclass
 
 from actors._common import codec, crash_points
-from actors._common.failure import Failure
 from actors._common.text import storable
-from actors._context import Context
-from actors._engine import messages
-from actors._engine.engine import Engine, failure_info
+from actors._engine.step import Step
+from actors._journal.core import details
 from actors._journal.core.budget import Quote
-from actors._journal.core.commands import Expect
-from actors._journal.core.events import Event, info
+from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import TURN
-from actors.agent._prices import Tariff
+from actors.agent._prices import Prices
 
 _LEAST_OUTPUT = 256
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
+    """A request's body, with what is needed to reserve its cost."""
+
     body: Block
     most_input: int
-    tariff: Tariff
+    prices: Prices
     iteration: int
     after_mail: bool = False  # If a message waits, the step takes that and makes no call.
 
@@ -36,61 +35,46 @@ class Request:
         tools = body.get("tools", ())
         searches = sum(t["max_uses"] for t in tools if t.get("type", "").startswith("web_search"))
         cached_for = (body["cache_control"].get("ttl") or "5m") if body.get("cache_control") else ""
-        return self.tariff.quote(self.most_input, least, body["max_tokens"], searches, cached_for)
+        return self.prices.quote(self.most_input, least, body["max_tokens"], searches, cached_for)
 
 
-async def perform(ctx: Context, key: str, name: str, request: Request) -> None:
+async def call_model(step: Step, request: ModelRequest) -> Event | None:
+    """A step's work. It gives None if a waiting message became the outcome instead."""
     from actors.agent import _model
 
-    engine, branch = ctx._engine, ctx._branch
-    reach = functools.partial(engine.reach, key=key, name=name)
-    while True:
-        await engine.turns.wait_open(branch)
-        with engine.flight(protected=True):
-            if crash_points.ARMED:
-                reach("actor.before_intent")
-            quote = request.quote()
-            granted = await engine.allowance.reserve(branch, key, name, quote, request.after_mail)
-            if granted == "mail":
-                take_mail(engine, key, name)
-                return
-            if isinstance(granted, str):
-                continue
-            if crash_points.ARMED:
-                reach("actor.before_tool")
-            engine.notify("started", request.body["model"], key)
-            on_text = functools.partial(engine.notify, "text") if name == TURN else lambda _: None
-            answer = await _model.call(request.body | {"max_tokens": granted}, on_text)
-            if crash_points.ARMED:
-                reach("actor.after_tool")
+    model = request.body["model"]
+
+    async def call(granted: int) -> Event:
+        if crash_points.ARMED:
+            step.reach("actor.before_tool")
+        step.report("started", model)
+        on_text = functools.partial(step.report, "text") if step.name == TURN else lambda _: None
+        answer = await _model.call(request.body | {"max_tokens": granted}, on_text)
+        if crash_points.ARMED:
+            step.reach("actor.after_tool")
         if isinstance(answer, _model.Trouble):
-            details = failure_info(
-                Failure("ModelError", storable(answer.message)), remedy=answer.remedy,
-                cut_off=answer.cut_off, wait_s=answer.wait_s, window=answer.window,
-            )  # fmt: skip
-            engine.conclude(Event("step_failed", key, name, info=details))
-            engine.notify("failed", request.body["model"], key)
-        else:
-            engine.conclude(_reply_event(key, name, request, answer, granted))
-            engine.notify("finished", request.body["model"], key)
-        return
+            step.report("failed", model)
+            return step.event(details.ModelFailed(
+                "ModelError", storable(answer.message), "",
+                answer.remedy, answer.cut_off, answer.wait_s, answer.window,
+            ))  # fmt: skip
+        step.report("finished", model)
+        return _reply_event(step, request, answer, granted)
+
+    return await step.perform_billed(request.quote, call, unless_mail=request.after_mail)
 
 
-def take_mail(engine: Engine, key: str, name: str) -> None:
-    messages.Poller(engine, Expect(messages.step_of(engine, key, name), "message")).begin(0)
-
-
-def _reply_event(key: str, name: str, request: Request, message: Block, granted: int) -> Event:
+def _reply_event(step: Step, request: ModelRequest, message: Block, granted: int) -> Event:
     stop = message["stop_reason"]
     reply = {"content": message["content"], "stop_reason": stop, "model": message.get("model")}
     if container := message.get("container"):
         reply["container"] = container["id"]
     if stop_details := message.get("stop_details"):
         reply["stop_details"] = stop_details
-    details: Block = {"usage": request.tariff.bill(message.get("usage") or {})}
-    if granted < request.body["max_tokens"]:
-        details["shrunk"] = True
-    if name != TURN:
-        return Event("step_completed", key, name, 0, codec.encode(reply), info(**details))
-    details |= {"iteration": request.iteration, "done": stop in ("end_turn", "stop_sequence")}
-    return Event("checkpoint", key, name, 0, codec.encode(reply), info(**details))
+    usage = request.prices.bill(message.get("usage") or {})
+    shrunk = granted < request.body["max_tokens"]
+    said = details.ModelReplied(usage, shrunk)
+    if step.name == TURN:
+        done = stop in ("end_turn", "stop_sequence")
+        said = details.ModelTurn(usage, shrunk, iteration=request.iteration, done=done)
+    return step.event(said, codec.encode(reply))

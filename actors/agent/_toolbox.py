@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-import math
 from typing import TYPE_CHECKING, Any
 
 from actors._api.tool import Tool, tool
 from actors._common.errors import UsageError
 from actors._common.text import one_line, suggest
-from actors._engine import messages, parallel
-from actors._engine.branches import Branch
-from actors._engine.engine import Engine
-from actors._engine.tool_call import Call
-from actors._journal.core.commands import Expect
+from actors._engine import messages
+from actors._engine.line import Line
+from actors._engine.step import Step
+from actors._engine.tool_call import ToolCall
+from actors._journal.core.commands import Submit
 from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import Setup
@@ -29,15 +28,17 @@ class InvalidCall(Exception):
 
 
 class Toolbox:
-    def __init__(self, agent: Agent[Any], engine: Engine) -> None:
+    """The tools of one conversation."""
+
+    def __init__(self, agent: Agent[Any], line: Line) -> None:
         self._agent = agent
-        self._engine = engine
+        self._line = line
 
     @functools.cached_property
     def _connections(self) -> Connections:
         from actors.agent._mcp_client import Connections
 
-        return Connections(self._engine.nursery)
+        return Connections(self._line.nursery)
 
     async def inventory(self) -> tuple[list[Block], list[RemoteTool], list[str]]:
         """Every tool's definition, the remote tools, and warnings. This starts the MCP servers."""
@@ -54,48 +55,37 @@ class Toolbox:
         ]
         return local + definitions, remote, warnings
 
-    async def run(self, branch: Branch, turn: str, calls: list[Block], setup: Setup) -> list[Event]:
+    async def run(self, turn: str, calls: list[Block], setup: Setup) -> list[Event]:
         """The outcome of each call. Recorded ones are not checked against today's tools."""
 
-        async def one(index: int, branch: Branch) -> Event:
-            call, key = calls[index], f"{turn}.{index}"
-            name = one_line(call["name"], 200) or "?"
-
-            async def perform(events: list[Event]) -> None:
-                if await self._delegate(branch, key, call):
-                    return
-                chosen, arguments, server = self._choose(call, setup, events)
-                named = chosen if chosen._settings.name == name else chosen.options(name=name)
-                prepare = functools.partial(self._connections.ready, server) if server else None
-                await Call(self._engine, named, (), arguments, 0).perform(
-                    branch, key, events, prepare
-                )
-
-            return await self._engine.step(branch, key, name, 0, perform)
+        async def one(index: int, line: Line) -> Event:
+            name = one_line(calls[index]["name"], 200) or "?"
+            work = functools.partial(self._work, calls[index], setup)
+            return await line.step(f"{turn}.{index}", name).take(work)
 
         if len(calls) == 1:
-            return [await one(0, branch)]
-        bodies = [functools.partial(one, index) for index in range(len(calls))]
-        return await parallel.gather(self._engine, branch, bodies)
+            return [await one(0, self._line)]
+        return await self._line.gather(turn, [functools.partial(one, i) for i in range(len(calls))])
 
-    async def _delegate(self, branch: Branch, key: str, call: Block) -> bool:
-        """If the call is a sound one of an agent, run that as a child, on this run's budget."""
-        agent, engine = self._agent._delegates.get(call["name"]), self._engine
-        if (
-            agent is None
-            or not isinstance(call["input"], dict)
-            or list(call["input"]) != ["prompt"]
-        ):
-            return False
+    async def _work(self, call: Block, setup: Setup, step: Step) -> Event | None:
+        if child := self._child(step.key, call):
+            await step.expect("end", child.origin.id, child=child)
+            step.report("started", call["name"])
+            return None
+        chosen, arguments, server = self._choose(call, setup, step.events)
+        prepare = functools.partial(self._connections.ready, server) if server else None
+        named = chosen if chosen._settings.name == step.name else chosen.options(name=step.name)
+        return await ToolCall(named, (), arguments, 0).work(step, prepare)
+
+    def _child(self, key: str, call: Block) -> Submit | None:
+        """If the call is a sound one of an agent, the child run that it stands for."""
+        agent, input = self._agent._delegates.get(call["name"]), call["input"]
+        if agent is None or not isinstance(input, dict) or list(input) != ["prompt"]:
+            return None
         try:
-            child = messages.child_of(engine, key, agent, call["input"], None, {})
+            return messages.child_of(self._line, key, agent, input, None, {})
         except UsageError:
-            return False
-        await engine.turns.wait_open(branch)
-        step = messages.step_of(engine, key, call["name"])
-        messages.Poller(engine, Expect(step, "end", child.origin.id), child).begin(math.inf)
-        engine.notify("started", call["name"], key)
-        return True
+            return None
 
     def _choose(
         self, call: Block, setup: Setup, events: list[Event]

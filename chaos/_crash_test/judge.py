@@ -122,7 +122,7 @@ def _repeats(record: Record, records: Sequence[Record]) -> Iterator[Finding]:
         run, step = spot.run, spot.step
         if len({x.pid for x in record.entries(run, step)}) < 2:
             continue
-        event = Event("", step, spot.name)
+        event = Event("step_started", step, spot.name)
         if _ran_after_its_record(record, run, step):
             what = "it ran again after its result was recorded"
             yield _finding("repeated", run, event, what, _OUR_BUG, True)

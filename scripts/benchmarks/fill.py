@@ -6,9 +6,10 @@ import contextlib
 import secrets
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from actors._journal.core.events import Event, info
+from actors._journal.core.events import Event
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.sqlite import SqliteStore
 from scripts.benchmarks.daemon import serve, store_in
@@ -68,7 +69,7 @@ def _multiply(folder: Path, models: int, runs: int) -> None:
 
 def _copy(txn: Transaction, log: list[Event], id: str) -> None:
     own = {"id": id, "seed": secrets.token_hex(16), "nonce": secrets.token_hex(16)}
-    run = txn.begin(replace(log[0], info=info(**log[0].details() | own)))
+    run = txn.begin(replace(log[0], info=msgspec.json.encode(log[0].details() | own).decode()))
     for event in log[1:]:
         txn.now = event.time
         run = txn.add(run, replace(event))

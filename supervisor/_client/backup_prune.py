@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+import msgspec
 from msgspec.structs import replace
 
 from actors._common.errors import StoreError, UsageError
@@ -20,6 +21,7 @@ from actors._common.text import suggest
 from actors._common.units import parse_duration
 from actors._journal.core.commands import Prune
 from actors._journal.core.events import FINISHED
+from actors._journal.core.replies import PruneBatch, PruneVerdict
 from actors._journal.handlers import prune as pruning
 from actors._journal.stores import copying, sqlite
 from actors._journal.stores.store import Unavailable
@@ -107,7 +109,7 @@ def prune(
     user = None if all_users else reader.user
     command = Prune(user, time.time() - _age_s(older_than), _statuses(status))
     _existing(reader)
-    verdicts: list[pruning.Verdict] = []
+    verdicts: list[PruneVerdict] = []
     gone: set[int] = set()
     while True:
         if dry_run:
@@ -118,15 +120,15 @@ def prune(
             answer = yield command
             if answer.refusal:
                 raise UsageError(answer.refusal[1])
-            batch = pruning.batch_of(answer.text)
+            batch = msgspec.json.decode(answer.text, type=PruneBatch)
         verdicts += batch.verdicts
         if not batch.after:
             return _report(verdicts[::-1], dry_run)
         command = replace(command, after=batch.after)
 
 
-def _report(verdicts: list[pruning.Verdict], dry_run: bool) -> View:
-    def view(verdict: pruning.Verdict) -> View:
+def _report(verdicts: list[PruneVerdict], dry_run: bool) -> View:
+    def view(verdict: PruneVerdict) -> View:
         return {"id": verdict.id, "user": verdict.user or None, "status": verdict.status}
 
     return {
@@ -148,7 +150,7 @@ def _age_s(age: float | dt.timedelta | str) -> float:
 
 
 def _statuses(status: str | Iterable[str] | None) -> list[str]:
-    finished = sorted(FINISHED)
+    finished = sorted(map(str, FINISHED))
     given = finished if status is None else [status] if isinstance(status, str) else list(status)
     for each in given or [""]:
         if each not in finished:

@@ -14,7 +14,8 @@ from actors._api import targets
 from actors._api.submission import identify
 from actors._common.errors import StoreError, UsageError
 from actors._journal.core import commands as c
-from actors._journal.core.events import App, Run
+from actors._journal.core import details, replies
+from actors._journal.core.events import App, Event, Run
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import operator, steps
 from actors._journal.handlers.transaction import Transaction
@@ -80,7 +81,7 @@ def _problems(reader: Reader, replayer: Replayer, runs: list[Run]) -> Iterator[V
     for run in runs:
         try:
             verdict = replayer.replay(run, functools.partial(_read, reader))
-            step, found = verdict.step, verdict.details()
+            step, found = verdict.step, _problem(verdict)
         except Unchecked as error:
             step, found = "", {"reason": "blocked", "detail": str(error)}
         if found and _is_unfinished(reader, run):  # A daemon may have finished it meanwhile.
@@ -88,12 +89,24 @@ def _problems(reader: Reader, replayer: Replayer, runs: list[Run]) -> Iterator[V
             yield who | {"target": str(run.code), "step": step or None, **found}
 
 
+def _problem(last: Event) -> dict[str, str]:
+    """What is wrong with a replay that would have recorded this event next, if anything."""
+    if last.kind == "run_parked":
+        parked = details.Parked.of(last)
+        return {"reason": parked.reason, "detail": parked.detail}
+    if last.kind == "run_failed":
+        failure = details.RunFailure.of(last).failure
+        detail = f"the code raised {failure} before it took a new step.\n{failure.traceback}"
+        return {"reason": "failed", "detail": detail.rstrip()}
+    return {}
+
+
 def _is_unfinished(reader: Reader, run: Run) -> bool:
     with reader.reading() as store:
         return (now := store.run(run.number)) is not None and not now.ended
 
 
-def _read(reader: Reader, request: c.Request) -> c.Reply:
+def _read(reader: Reader, request: c.Request) -> replies.Reply:
     with reader.reading() as store:
         txn = Transaction(store, time.time())
         try:
@@ -103,4 +116,4 @@ def _read(reader: Reader, request: c.Request) -> c.Reply:
                 return operator.get(txn, request.command, request)
             raise Refused("malformed", "a check only reads")
         except Refused as refusal:
-            return c.Reply(request.op, refusal=(refusal.code, str(refusal)))
+            return refusal.reply(request.op)

@@ -13,8 +13,9 @@ from typing import Any
 from msgspec.structs import asdict
 
 from actors._common import limits
-from actors._journal.core.commands import Append, Reply, Request
+from actors._journal.core.commands import Append, Request
 from actors._journal.core.events import App, Event, Run
+from actors._journal.core.replies import Reply
 from actors._protocol import messages as m
 from actors._wire.channel import Channel, Closed
 from supervisor._control import launch

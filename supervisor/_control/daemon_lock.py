@@ -14,10 +14,10 @@ import os
 import select
 import socket
 import time
+from hashlib import sha256
 
 from actors._common import linux
 from actors._common.errors import StoreError
-from actors._common.hash import sha256
 from actors._journal.stores.address import Address
 
 _NAME = "daemon.lock"
@@ -84,4 +84,4 @@ def _show_presence(address: Address) -> None:
 
 def _presence(address: Address) -> str:
     owner = f"{linux.boot_id()} {os.geteuid()} {address.path}"
-    return f"\0perdure-{sha256(os.fsencode(owner)).hex()}"
+    return f"\0perdure-{sha256(os.fsencode(owner)).hexdigest()}"

@@ -6,7 +6,7 @@ import msgspec
 
 from actors._common.message import Message
 from actors._common.process_id import ProcessId
-from actors._journal.core.commands import ClientCommand, Named
+from actors._journal.core.commands import ClientCommand
 from actors._journal.core.events import App, Code, Event, Run
 from actors._protocol.messages import Notice
 
@@ -35,9 +35,11 @@ class Hello(Message, frozen=True):
     version: int
 
 
-class Wait(Named, frozen=True):
+class Wait(Message, frozen=True):
     """Answered when the run has finished or parked."""
 
+    user: str
+    id: str
     environment: Environment
     watch: bool = False
 
@@ -50,8 +52,11 @@ class Identify(Message, frozen=True):
     environment: Environment
 
 
-class Hold(Named, frozen=True):
+class Hold(Message, frozen=True):
     """Do not start this run before this client waits for it, or leaves."""
+
+    user: str
+    id: str
 
 
 class Forget(Message, frozen=True):

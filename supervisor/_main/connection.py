@@ -7,9 +7,11 @@ import os
 import socket
 from typing import TYPE_CHECKING
 
+import msgspec
 import trio
 
 from actors._common import linux
+from actors._journal.core.commands import Get, Prune
 from actors._journal.core.rules import Refused
 from actors._protocol.messages import Notice
 from actors._wire.channel import Channel
@@ -128,9 +130,15 @@ class Connection:
                 return p.Answer(ask.op)
             case p.Hello() | p.Hold() | p.Forget():
                 return p.Answer(ask.op)
-        reply = await supervisor.journal.ask(question, ask.op, ask.resent)
-        end = next(iter(reply.events), None)
-        return p.Answer(ask.op, run=reply.run, end=end, text=reply.text, numbers=reply.numbers)
+            case Get():
+                run = await supervisor.journal.ask(question, ask.op, ask.resent)
+                return p.Answer(ask.op, run=run.run, end=run.end)
+            case Prune():
+                pruned = await supervisor.journal.ask(question, ask.op, ask.resent)
+                return p.Answer(ask.op, text=msgspec.json.encode(pruned.batch).decode())
+        return p.Answer(
+            ask.op, run=(await supervisor.journal.ask(question, ask.op, ask.resent)).run
+        )
 
     async def _wait(self, op: int, question: p.Wait) -> p.Answer:
         self._let_go((question.user, question.id))

@@ -16,7 +16,7 @@ import trio
 from actors._common import linux
 from actors._common.errors import UsageError
 from actors._common.units import lease_s
-from actors._journal.core.commands import Changed, Health
+from actors._journal.core.replies import Changed, Health
 from actors._journal.core.rules import Refused
 from actors._journal.process.file_watch import Names
 from actors._journal.stores.address import Address

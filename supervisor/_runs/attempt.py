@@ -131,7 +131,7 @@ class Attempt:
             claim = Claim(
                 run.number, run.code, process, self._terms.counts_for_s, self._terms.limits
             )
-            claimed = (await journal.ask(claim)).run or run
+            claimed = (await journal.ask(claim)).run
             if crash_points.ARMED:
                 crash_points.reach("supervisor.after_claim", run=run.id)
             if self.run.attempt < claimed.attempt:
@@ -234,5 +234,5 @@ async def release(services: Services, run: Run, how: Release, *, urgent: bool) -
     """No claim of the run succeeds before this is done."""
     await services.sweeper.sweep(run, urgent=urgent or run.status not in FINISHED)
     with contextlib.suppress(Refused):
-        run = (await services.journal.ask(how)).run or run
+        run = (await services.journal.ask(how)).run
     return run

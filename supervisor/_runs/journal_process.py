@@ -8,18 +8,10 @@ from collections.abc import Callable
 
 import trio
 
-from actors._journal.core.commands import (
-    Adopt,
-    Changed,
-    Command,
-    FromJournal,
-    Health,
-    Prune,
-    Reply,
-    Request,
-)
+from actors._journal.core.commands import Adopt, Command, Prune, Request
+from actors._journal.core.replies import Changed, FromJournal, Health, Refusal
 from actors._journal.core.rules import Refused, backoff_s
-from actors._journal.process.client import JournalClient
+from actors._journal.process.client import JournalClient, R
 from actors._journal.process.file_watch import Names
 from actors._journal.process.full_disk import cannot_prune, lacks_room
 from actors._journal.stores.address import Address
@@ -77,14 +69,15 @@ class Keeper(JournalClient):
                     failures += 1
                     self._on_report(Health(f"cannot start a journal process: {error}"))
 
-    async def ask(self, command: Command, op: int = 0, resent: bool = False) -> Reply:
+    async def ask(self, command: Command[R], op: int = 0, resent: bool = False) -> R:
         """Everything waits for a stalled store but a prune, which may be meant to end the stall."""
-        if not isinstance(command, Prune):
+        is_prune = isinstance(command, Prune)
+        if not is_prune:
             return await super().ask(command, op, resent)
         answered = trio.Event()
-        replies: list[Reply] = []
+        replies: list[R | Refusal] = []
 
-        def on_reply(reply: Reply) -> None:
+        def on_reply(reply: R | Refusal) -> None:
             replies.append(reply)
             answered.set()
 
@@ -96,9 +89,11 @@ class Keeper(JournalClient):
                 with trio.move_on_after(1):
                     await answered.wait()
                 stalled_s = stalled_s + 1 if self.trouble else 0
-        if refusal := replies[0].refusal if replies else cannot_prune(self.trouble):
-            raise Refused(*refusal)
-        return replies[0]
+        if not replies:
+            raise cannot_prune(self.trouble)
+        if isinstance(reply := replies[0], Refusal):
+            raise Refused(reply.code, reply.message)
+        return reply
 
     async def open_pipe(self) -> int:
         """An actor's end of a new pipe. If this journal dies, the actor asks for another."""

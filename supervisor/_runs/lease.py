@@ -66,7 +66,7 @@ class Lease:
                 log("lease_regained")
             self._scheduler.fenced = False
             self._scheduler.wake()
-        return bool(reply.text)
+        return reply.lapsed
 
     async def _guard(self) -> None:
         while True:

@@ -8,7 +8,8 @@ import os
 import trio
 
 from actors._common import limits
-from actors._journal.core.commands import Output, Reply
+from actors._journal.core.commands import Output
+from actors._journal.core.replies import Reply
 from actors._journal.process.client import JournalClient
 
 _EVERY_S = 0.5

@@ -14,6 +14,7 @@ from typing import Literal
 import trio
 
 from actors._journal.core import commands as c
+from actors._journal.core import replies
 from actors._journal.core.events import GATED, Run
 from actors._journal.core.rules import Refused, backoff_s, lane_of
 from actors._protocol import messages as m
@@ -219,7 +220,7 @@ class Scheduler:
 
     # News from the journal.
 
-    def on_change(self, change: c.Changed) -> None:
+    def on_change(self, change: replies.Changed) -> None:
         run, attempt = change.run, self.attempts.get(change.run.number)
         if change.news is not None:
             if attempt:
@@ -253,7 +254,7 @@ class Scheduler:
         unheld = {number: each for number, each in self.attempts.items() if each.pid}
         for run in (await self._services.journal.ask(c.Held())).runs:
             unheld.pop(run.number, None)
-            self.on_change(c.Changed(run))
+            self.on_change(replies.Changed(run))
         for attempt in unheld.values():
             if attempt.pid:  # Another host took it over while this machine slept, clock and all.
                 attempt.fence()
@@ -262,14 +263,12 @@ class Scheduler:
         self.wake()
 
     async def _look_up(self, user: str, id: str) -> Run | None:
-        reply = await self._services.journal.ask(c.Get(user, id))
-        if run := reply.run:
-            self.demand.learn(run, reply.numbers)
-            if reply.numbers:
-                self.wake()
-            end = next(iter(reply.events), None)
-            self.demand.settle(run, c.Changed((reply.runs or [run])[0], end))
-        return run
+        found = await self._services.journal.ask(c.Get(user, id))
+        self.demand.learn(found.run, found.awaited)
+        if found.awaited:
+            self.wake()
+        self.demand.settle(found.run, replies.Changed(found.blocker or found.run, found.end))
+        return found.run
 
     async def _look_again(self, user: str, id: str) -> None:
         with contextlib.suppress(Refused):
@@ -277,7 +276,7 @@ class Scheduler:
 
     # What is wanted.
 
-    async def wait(self, user: str, id: str, waiter: Waiter) -> c.Changed | None:
+    async def wait(self, user: str, id: str, waiter: Waiter) -> replies.Changed | None:
         run = None
         try:
             with self.demand.waiting((user, id), waiter):

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import trio
 
-from actors._journal.core.commands import Changed
 from actors._journal.core.events import Run
+from actors._journal.core.replies import Changed
 from actors._protocol.messages import Notice
 from supervisor._control.protocol import Environment
 

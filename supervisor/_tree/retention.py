@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from actors._journal.core.commands import Prune
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import prune
 from actors._journal.process.client import JournalClient
 from supervisor._control.log import log
 
@@ -43,7 +42,7 @@ class Retention:
         runs = events = 0
         try:
             while True:
-                batch = prune.batch_of((await self._journal.ask(command)).text)
+                batch = (await self._journal.ask(command)).batch
                 removed = [verdict.events for verdict in batch.verdicts if not verdict.why]
                 runs, events = runs + len(removed), events + sum(removed)
                 if not batch.after:

@@ -9,7 +9,6 @@ from actors._common.errors import PerdureError, RunCancelled, RunFailed, RunPark
 from actors._common.passwords import is_url, without_secrets
 from actors._common.text import inert
 from actors._common.units import CAPS
-from actors._journal.core.commands import Named
 from actors._journal.core.events import Event, Run
 from actors._journal.core.rules import error_of
 from actors._journal.handlers.operator import blocker
@@ -17,12 +16,13 @@ from actors._journal.stores.address import DEFAULT, Address
 from actors._journal.stores.shared import SharedStore
 from actors._journal.stores.store import Store
 from supervisor._control import daemon_lock
+from supervisor._control.protocol import Wait
 from supervisor._views import crashes, outline, shapes
 from supervisor._views.shapes import View
 from supervisor._views.situation import Situation, why
 
 
-def command(verb: str, run: Run | Named, address: Address, *more: str) -> str:
+def command(verb: str, run: Run | Wait, address: Address, *more: str) -> str:
     words = ["perdure", verb, shlex.quote(run.id), *more]
     if run.user:
         words += ["--user", shlex.quote(run.user)]

@@ -13,6 +13,7 @@ import pytest
 
 from actors import StoreError
 from actors._journal.core import commands as c
+from actors._journal.core import replies
 from actors._journal.process.file_watch import Custody, Displaced
 from actors._journal.process.server import Server
 from actors._journal.stores.address import Address
@@ -86,7 +87,7 @@ def test_no_write_is_acknowledged_afterwards_and_none_before_is_lost(address, tm
         kept_at = displace(path)
         with contextlib.closing(server._selector), pytest.raises(Displaced, match=str(path)):
             server._transact([(peer, c.Request(1, c.Mark("key", "value")))], write=True)
-        assert not Channel(ours, c.FromJournal).pull()
+        assert not Channel(ours, replies.FromJournal).pull()
         said = custody.rescue(store)
     assert ids_in(kept_at or said.rpartition(" ")[2]) == ["before"]
     if displace is replace_file:

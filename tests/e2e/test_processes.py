@@ -6,7 +6,8 @@ import socket
 import pytest
 
 from actors import RunFailed
-from actors._journal.core.commands import FromJournal, Health, Request
+from actors._journal.core.commands import Request
+from actors._journal.core.replies import FromJournal, Health
 from actors._journal.process.server import Server
 from actors._wire.channel import Channel
 

@@ -63,7 +63,7 @@ class Clerk(Journal):
         return self.claim(self.do(self.submission(id, **origin)).run.number)
 
     def spawn(self, parent, id):
-        self.do(c.Spawn(c.Step(parent.number, 1, id, "ctx.spawn", 0), self.submission(id)))
+        self.do(c.Spawn(c.StepRef(parent.number, 1, id, "ctx.spawn", 0), self.submission(id)))
         child = self.store.find("", id)
         return child if child.ended else self.claim(child.number)
 
@@ -80,8 +80,8 @@ class Clerk(Journal):
         command, batches = c.Prune(user, self.now + 1, statuses), []
         while not batches or batches[-1].after:
             op = next(self.ops)
-            batches.append(prune.batch_of(self.do(command, op).text))
-            assert prune.batch_of(self.do(command, op, resent=True).text) == batches[-1]
+            batches.append(self.do(command, op).batch)
+            assert self.do(command, op, resent=True).batch == batches[-1]
             command = replace(command, after=batches[-1].after)
         return batches
 
@@ -137,7 +137,7 @@ def test_prune_keeps_what_is_still_needed_and_a_dry_run_foretells_it(
     clerk.done("adopted")
     clerk.spawn(live, "adopted")
     watched = clerk.start("watched")
-    step = c.Step(live.number, 1, "9", "ctx.monitor", 0)
+    step = c.StepRef(live.number, 1, "9", "ctx.monitor", 0)
     clerk.do(c.Poll(c.Expect(step, "end", "watched"), False))
     clerk.end(watched)
     elder = clerk.start("elder")

@@ -16,8 +16,10 @@ import msgspec
 
 from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
+from actors._journal.core import replies
 from actors._journal.core.budget import Quote
-from actors._journal.core.events import Event, Origin, info
+from actors._journal.core.events import Event, Origin
+from actors._journal.core.replies import Refusal
 from actors._journal.handlers import dispatch
 from actors._journal.process.server import Server
 from actors._journal.stores.address import Address
@@ -25,14 +27,14 @@ from actors._protocol import messages as m
 from actors._wire.channel import Channel, Closed
 from actors._wire.frames import frame
 from supervisor._control import protocol as p
-from tests.support.journal import CODE, Journal
+from tests.support.journal import CODE, Journal, info
 
 AWKWARD = [b"\xc0", b"\xc1", b"\xff" * 4, b"\x91" * 3000, b"\xdd\xff\xff\xff\xff", b"\xed\xa0\x80"]
 AWKWARD += [b"\xdb\xff\xff\xff\xff", b"\xcb\x7f\xf8" + bytes(6), b"\xcf" + b"\xff" * 8, b"\0"]
 
 
 def corpus(run):
-    step, who = c.Step(run.number, 1, "1", "ctx.send", 7), (run.number, 1)
+    step, who = c.StepRef(run.number, 1, "1", "ctx.send", 7), (run.number, 1)
     child = c.Submit(Origin(user="", id="kid", actor="a", code=CODE, seed="", nonce=""), b"\x80", 0)
     checkpoint = Event("checkpoint", "2", "t", 0, b"\x01", info(since=0, usage={"tokens": 1}))
     commands = [
@@ -53,7 +55,7 @@ def corpus(run):
     others = [
         (p.Ask, p.Ask(1, p.Wait("", "id", {b"A": b"b"}))),
         (p.ToClient, p.Answer(1, run=run, end=checkpoint)),
-        (c.FromJournal, c.Reply(1, events=[checkpoint], runs=[run])),
+        (replies.FromJournal, replies.Found(1, run, checkpoint, run, [2])),
         (m.FromActor, m.Deadline(checkpoint, 1.0)),
         (m.ToActor, m.Start(run, "tag", True, False)),
     ]
@@ -91,7 +93,7 @@ def fuzz(cases, seed):
         store.execute("PRAGMA synchronous = OFF")
         ours, theirs = socket.socketpair()
         peer = stack.enter_context(contextlib.closing(Channel(ours, c.Request)))
-        answers = stack.enter_context(contextlib.closing(Channel(theirs, c.FromJournal)))
+        answers = stack.enter_context(contextlib.closing(Channel(theirs, replies.FromJournal)))
         server, journal = Server(store, peer), Journal(store)
         stack.callback(server._selector.close)
         stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
@@ -106,9 +108,9 @@ def fuzz(cases, seed):
                 for request in messages if kind is c.Request else ():
                     write = not isinstance(request.command, dispatch.READS)
                     server._transact([(peer, request)], write=write)
-                    while not isinstance(reply := answers.receive(5), c.Reply):
+                    while not isinstance(reply := answers.receive(5), replies.Reply):
                         pass
-                    seen["refused" if reply.refusal else "applied"] += 1
+                    seen["refused" if isinstance(reply, Refusal) else "applied"] += 1
             except Exception as error:
                 raise AssertionError(f"seed {seed}, case {case}: {stream[:300]!r}") from error
         assert store.integrity() == []

@@ -2,6 +2,8 @@
 
 import itertools
 
+import msgspec
+
 from actors._common import codec, linux
 from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
@@ -33,3 +35,8 @@ class Journal:
 
     def events(self, number):
         return list(self.store.events_after(number, 0, 1 << 30))
+
+
+def info(**details):
+    """Any details as an event holds them, whether or not they are sound."""
+    return msgspec.json.encode(details).decode()

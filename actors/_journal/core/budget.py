@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from actors._journal.core import details
 from actors._journal.core.events import Event, Meter, Run
 
 _CAPS = {"tokens": "max_tokens", "cost_usd": "max_cost_usd"}
@@ -61,8 +62,8 @@ def total(run: Run) -> Meter:
 def settle(run: Run, event: Event) -> Run:
     reserves = dict(run.reserves)
     reserve = reserves.pop(event.step)
-    details = event.details()
-    spent = _cut_off(reserve) if details.get("cut_off") else details.get("usage", {})
+    billed = details.Billed.of(event)
+    spent = _cut_off(reserve) if billed.cut_off else billed.usage
     return replace(run, reserves=reserves, usage=plus(run.usage, spent))
 
 
@@ -76,7 +77,9 @@ def end_attempt(run: Run, event: Event) -> dict[str, Any]:
     usage = run.usage
     for reserve in run.reserves.values():
         usage = plus(usage, _cut_off(reserve))
-    ran_s = event.details().get("ran_s", event.time - run.running_since)
+    ran_s = event.time - run.running_since
+    if event.kind == "attempt_ended":  # It may have been noticed long after the process died.
+        ran_s = details.AttemptEnded.of(event).ran_s
     return {"usage": usage, "reserves": {}, "running_s": run.running_s + max(ran_s, 0)}
 
 
@@ -86,7 +89,7 @@ def tightest(budgets: Sequence[Meter]) -> Meter:
     return {name: min(budget.get(name, math.inf) for budget in budgets) for name in names}
 
 
-def redeclared(run: Run, declared: Meter, edited: Sequence[str]) -> dict[str, Meter]:
+def redeclared(run: Run, declared: Meter, edited: Sequence[str]) -> details.BudgetSet:
     """The changes to a run whose code now declares these caps.
 
     A cap that a person set outlasts the conversation that it was set in: a later budget is raised
@@ -103,7 +106,7 @@ def redeclared(run: Run, declared: Meter, edited: Sequence[str]) -> dict[str, Me
         cap = max(declared.get(name, math.inf), raised.get(name, 0))
         if (cap := min(cap, lowered.get(name, math.inf))) < math.inf:
             caps[name] = cap
-    return {"caps": caps, "declared": declared, "raised": raised, "lowered": lowered}
+    return details.BudgetSet(caps, declared, raised, lowered)
 
 
 def out_of_time(run: Run, ran_s: float) -> str:

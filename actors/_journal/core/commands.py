@@ -1,18 +1,25 @@
-"""What may be asked of the journal, and how it answers."""
+"""What may be asked of the journal."""
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
 from actors._common.message import Message
 from actors._common.process_id import ProcessId
+from actors._journal.core import replies
 from actors._journal.core.budget import Quote
-from actors._journal.core.events import Code, Event, Meter, Origin, Run
+from actors._journal.core.events import Code, Event, Meter, Origin
+
+R_co = TypeVar("R_co", bound=replies.Reply, covariant=True)
 
 
-class Named(Message, frozen=True):
+class Command(Message, Generic[R_co], frozen=True):
+    """Its parameter is the type of its reply."""
+
+
+class Named(Command[R_co], frozen=True):
     """A command from a person, who knows a run by its user and id."""
 
     user: str
@@ -22,13 +29,13 @@ class Named(Message, frozen=True):
 # From actors.
 
 
-class Append(Message, frozen=True):
+class Append(Command[replies.Stored], frozen=True):
     number: int
     attempt: int
     event: Event
 
 
-class Reserve(Message, frozen=True):
+class Reserve(Command[replies.Reserved], frozen=True):
     """Set money aside for a model call, against the run and all its ancestors."""
 
     number: int
@@ -39,20 +46,20 @@ class Reserve(Message, frozen=True):
     unless_mail: bool = False
 
 
-class Tick(Message, frozen=True):
+class Tick(Command[replies.Reply], frozen=True):
     number: int
     attempt: int
     ran_s: float
 
 
-class Read(Message, frozen=True):
+class Read(Command[replies.Page], frozen=True):
     """One page of what replay needs, newest first, from ``before`` (0: the end) down."""
 
     number: int
     before: int = 0
 
 
-class Step(msgspec.Struct, frozen=True, array_like=True):
+class StepRef(msgspec.Struct, frozen=True, array_like=True):
     """A step whose outcome the journal writes."""
 
     number: int
@@ -62,41 +69,44 @@ class Step(msgspec.Struct, frozen=True, array_like=True):
     digest: int
 
 
+Expected = Literal["message", "reply", "end"]
+
+
 class Expect(msgspec.Struct, frozen=True, array_like=True):
     """What a step waits for: a message, or a reply or the end of the run ``id``."""
 
-    step: Step
-    what: Literal["message", "reply", "end"]
+    step: StepRef
+    what: Expected
     id: str = ""
     number: int = 0  # If given, only this run will do, and not a later one with its id.
 
 
-class Send(Message, frozen=True):
-    step: Step
+class Send(Command[replies.Outcome], frozen=True):
+    step: StepRef
     to: str
     message: bytes
     reply_to: str = ""  # For an ask: the sender's step that awaits the reply.
 
 
-class Answer(Message, frozen=True):
-    step: Step
+class Answer(Command[replies.Outcome], frozen=True):
+    step: StepRef
     to: str
     reply_to: str
     value: bytes
 
 
-class Spawn(Message, frozen=True):
-    step: Step
+class Spawn(Command[replies.Outcome], frozen=True):
+    step: StepRef
     child: Submit
 
 
-class Poll(Message, frozen=True):
+class Poll(Command[replies.Outcome], frozen=True):
     expect: Expect
     expired: bool
     child: Submit | None = None  # Spawn this first, unless it exists.
 
 
-class Suspend(Message, frozen=True):
+class Suspend(Command[replies.Reply], frozen=True):
     number: int
     attempt: int
     wake_at: float | None
@@ -106,47 +116,47 @@ class Suspend(Message, frozen=True):
 # From clients, through the supervisor.
 
 
-class Submit(Message, frozen=True):
+class Submit(Command[replies.RunState], frozen=True):
     origin: Origin
     input: bytes
     digest: int
     resume: bool = True  # Otherwise a run that exists is left as it is.
 
 
-class Get(Named, frozen=True):
+class Get(Named[replies.Found], frozen=True):
     pass
 
 
-class Resume(Named, frozen=True):
+class Resume(Named[replies.RunState], frozen=True):
     code: Code | None = None
     actor: str = ""
     caps: Meter = {}
 
 
-class Cancel(Named, frozen=True):
+class Cancel(Named[replies.RunState], frozen=True):
     pass
 
 
-class Resolve(Named, frozen=True):
+class Resolve(Named[replies.RunState], frozen=True):
     step: str | None
     answer: Literal["done", "retry", "fail"]
     value: bytes | None = None
     seq: int = 0  # If given, the answer is for the try that this event is about, and no later one.
 
 
-class Post(Named, frozen=True):
+class Post(Named[replies.RunState], frozen=True):
     message: bytes
     key: str = ""
 
 
-class Approve(Named, frozen=True):
+class Approve(Named[replies.RunState], frozen=True):
     step: str | None
     approved: bool
     reason: str = ""
     seq: int = 0  # If given, the answer is for this request and no later one.
 
 
-class Fork(Named, frozen=True):
+class Fork(Named[replies.RunState], frozen=True):
     at: int
     new_id: str
     nonce: str
@@ -154,7 +164,7 @@ class Fork(Named, frozen=True):
     actor: str = ""
 
 
-class Prune(Message, frozen=True):
+class Prune(Command[replies.Pruned], frozen=True):
     """One batch, of the runs numbered below ``after`` (0: all). With no ``user``, of everyone's."""
 
     user: str | None
@@ -172,7 +182,7 @@ class QueueLimits(msgspec.Struct, frozen=True):
     period_s: float = 1.0
 
 
-class Due(Message, frozen=True):
+class Due(Command[replies.DueRuns], frozen=True):
     """Runs that could start now: any, or only those ``among`` the given and in their families."""
 
     limit: int
@@ -183,7 +193,7 @@ class Due(Message, frozen=True):
     queues: dict[str, QueueLimits] = {}  # For a shared store to hold all hosts to.
 
 
-class Claim(Message, frozen=True):
+class Claim(Command[replies.RunState], frozen=True):
     number: int
     code: Code
     process: ProcessId
@@ -191,14 +201,14 @@ class Claim(Message, frozen=True):
     limits: QueueLimits | None = None  # Of its queue.
 
 
-class Block(Message, frozen=True):
+class Block(Command[replies.RunState], frozen=True):
     number: int
     code: Code
     detail: str
     patient: bool = False  # A host that has the code may yet come up.
 
 
-class Release(Message, frozen=True):
+class Release(Command[replies.RunState], frozen=True):
     """The attempt's process and its descendants are dead."""
 
     number: int
@@ -211,7 +221,7 @@ class Release(Message, frozen=True):
     timeouts: list[Event] = []  # Of all the calls that were overdue when it was killed.
 
 
-class Renew(Message, frozen=True):
+class Renew(Command[replies.Renewed], frozen=True):
     """Extend this host's lease on a shared store. 0 gives it up."""
 
     lease_s: float
@@ -219,37 +229,37 @@ class Renew(Message, frozen=True):
     daemon: bool = True  # Otherwise it runs only what its own clients wait for.
 
 
-class Reap(Message, frozen=True):
+class Reap(Command[replies.NextAt], frozen=True):
     """Release the runs of hosts whose leases have expired, and say when the next one will."""
 
 
-class Expire(Message, frozen=True):
+class Expire(Command[replies.NextAt], frozen=True):
     """Fail the runs with no process whose deadlines have passed, and say when the next will."""
 
 
-class Starts(Message, frozen=True):
+class Starts(Command[replies.StartTimes], frozen=True):
     """When runs of a queue with a rate limit lately started."""
 
     queue: str
 
 
-class Mark(Message, frozen=True):
+class Mark(Command[replies.MarkText], frozen=True):
     """Read a durable string, after setting it if ``value`` is given."""
 
     key: str
     value: str | None = None
 
 
-class Held(Message, frozen=True):
+class Held(Command[replies.Runs], frozen=True):
     """Runs whose latest attempt has not been released."""
 
 
-class Output(Message, frozen=True):
+class Output(Command[replies.Reply], frozen=True):
     number: int
     data: bytes
 
 
-class Adopt(Message, frozen=True):
+class Adopt(Command[replies.Reply], frozen=True):
     """Comes with one end of an actor's pipe. It has no reply."""
 
 
@@ -257,44 +267,13 @@ ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve | Post | Fork
 ActorCommand = Append | Reserve | Tick | Read | Send | Answer | Spawn | Poll | Suspend
 OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
 HostCommand = Renew | Reap
-Command = ClientCommand | ActorCommand | OwnCommand | HostCommand
+AnyCommand = ClientCommand | ActorCommand | OwnCommand | HostCommand
 
 
 class Request(msgspec.Struct, array_like=True):
     """``op`` is stored with the event that the request writes, so a resend can be recognised."""
 
     op: int
-    command: Command
+    command: AnyCommand
     resent: bool = False
     after: int = 0  # That event's seq is above this.
-
-
-class Reply(Message, frozen=True):
-    op: int = 0
-    seq: int = 0
-    refusal: tuple[str, str] | None = None
-    run: Run | None = None
-    events: list[Event] = []
-    runs: list[Run] = []
-    next_at: float | None = None
-    numbers: list[int] = []
-    times: list[float] = []
-    text: str = ""
-
-
-class Changed(Message, frozen=True):
-    """To the supervisor: a run has another status, is being cancelled, or has ``news``."""
-
-    run: Run
-    end: Event | None = None
-    news: list[str] | None = None  # For its actor; see Waits.poke.
-
-
-class Health(Message, frozen=True):
-    """To the supervisor: the store is open, or why it cannot be written now or ever."""
-
-    trouble: str = ""
-    fatal: bool = False
-
-
-FromJournal = Reply | Changed | Health

@@ -2,19 +2,37 @@
 
 from __future__ import annotations
 
+from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
 
-from actors._common.hash import sha256
 from actors._common.process_id import ProcessId
 
 FORMAT = 2
 
 Status = Literal["queued", "running", "waiting", "parked", "completed", "failed", "cancelled"]
-FINISHED = frozenset({"completed", "failed", "cancelled"})
-TERMINAL = frozenset({"run_completed", "run_failed", "run_cancelled"})
-OUTCOMES = frozenset({"step_completed", "step_failed", "checkpoint"})
+ParkReason = Literal["in_doubt", "approval", "budget", "diverged", "crash_loop", "blocked"]
+
+# The kinds of event. The module ``details`` has a class for each that carries details.
+Kind = Literal[
+    # The run's life.
+    "run_started", "run_forked", "code_moved", "budget_set", "attempt_started", "attempt_ended",
+    "run_suspended", "run_parked", "run_resumed", "cancel_requested",
+    "run_completed", "run_failed", "run_cancelled",
+    # A step under way.
+    "step_started", "step_keyed", "step_retrying", "step_timed_out", "step_in_doubt",
+    "step_released", "step_resolved", "step_abandoned", "step_blocked", "timer_started",
+    "model_started", "approval_requested", "approval_answered", "approvals_withdrawn",
+    # A step's outcome.
+    "step_completed", "step_failed", "checkpoint",
+    # Neither.
+    "message", "reply", "patched", "log",
+]  # fmt: skip
+
+FINISHED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
+TERMINAL: frozenset[Kind] = frozenset({"run_completed", "run_failed", "run_cancelled"})
+OUTCOMES: frozenset[Kind] = frozenset({"step_completed", "step_failed", "checkpoint"})
 GATED = "tree:"  # Starts the name of a queue whose runs a supervision tree starts.
 
 Meter = dict[str, float]  # Amounts by name: of usage, or of caps.
@@ -41,31 +59,28 @@ class Code(msgspec.Struct, frozen=True):
 def host_key(store: str, boot: str) -> str:
     """Names the one supervisor that can hold the lock of ``store`` on a machine that is up."""
     where = f"{boot}\0{store}".encode(errors="surrogateescape")
-    return f"{store.rpartition('/')[2]}/{sha256(where).hex()[:16]}"
+    return f"{store.rpartition('/')[2]}/{sha256(where).hexdigest()[:16]}"
 
 
 def code_key(code: Code) -> str:
-    return sha256(msgspec.json.encode(code)).hex()[:24]
+    return sha256(msgspec.json.encode(code)).hexdigest()[:24]
 
 
 class Event(msgspec.Struct, array_like=True, gc=False):
     """One row of a run's log. The journal fills in ``seq`` and ``time``."""
 
-    kind: str
+    kind: Kind
     step: str = ""
     name: str = ""
     digest: int = 0
     value: bytes | None = None  # A user's value, in the codec's form.
-    info: str | None = None  # Perdure's own details, as a JSON object.
+    info: str | None = None  # Perdure's own details, as a JSON object; see ``details``.
     seq: int = 0
     time: float = 0.0
 
     def details(self) -> dict[str, Any]:
+        """Untyped, for showing to people. Code reads them through the classes in ``details``."""
         return msgspec.json.decode(self.info, type=dict[str, Any]) if self.info else {}
-
-
-def info(**details: object) -> str:
-    return msgspec.json.encode(details).decode()
 
 
 class Lineage(msgspec.Struct, frozen=True):
@@ -103,9 +118,9 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     number: int = 0
     input_digest: int = 0
     status: Status = "queued"
-    reason: str | None = None
+    reason: ParkReason | None = None
     detail: str = ""
-    attempt: int = 0  # The epoch.
+    attempt: int = 0  # The number of the latest attempt. Only that one may write.
     deaths: int = 0  # In a row, with no progress between them.
     cancelling: bool = False
     wake_at: float | None = None

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from actors._common import codec
 from actors._common.handles import Child
-from actors._journal.core.events import OUTCOMES, Event, Run, info
+from actors._journal.core import details
+from actors._journal.core.events import OUTCOMES, Event, Run
 
 # These stand on their own. Any other event of a step is kept only along with the step's outcome.
 _LASTING = frozenset({"log", "patched", "step_blocked"})
@@ -28,7 +29,7 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
     for event in newest_first:
         step = event.step
         if event.kind == "reply":
-            replies[event.details()["reply_to"]] = event
+            replies[details.MailReply.of(event).reply_to] = event
         elif not step or (loops and _within(step, loops)) or event.kind == "model_started":
             continue
         elif event.kind in OUTCOMES:
@@ -38,7 +39,7 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
                 untaken.append(replies[wait])
             if event.name == "ctx.iterate":
                 loops.add(step)  # All that it supersedes is left out, so it is the loop's first.
-                event = replace(event, info=info(**event.details() | {"since": 0}))
+                event = replace(event, info=replace(details.Checkpoint.of(event), since=0).json())
             concluded.add(step)
             kept.append(event)
         elif event.kind in _LASTING or step in concluded:
@@ -51,7 +52,7 @@ def fatal_step(end: Event, newest_first: Iterable[Event]) -> Event | None:
 
     It need not be the last outcome, since ``gather`` and ``map`` let the other branches settle.
     """
-    message, position, found = end.details()["message"], "", None
+    message, position, found = details.Failed.of(end).message, "", None
     for count, event in enumerate(e for e in newest_first if e.kind in OUTCOMES):
         position = position or event.step.partition(".")[0]
         if event.kind == "checkpoint" or event.step.partition(".")[0] != position:
@@ -59,7 +60,7 @@ def fatal_step(end: Event, newest_first: Iterable[Event]) -> Event | None:
         if event.kind != "step_failed":
             continue
         if found is None:
-            said = event.details()["message"]
+            said = details.Failed.of(event).message
             found = event if not count or (said and said in message) else None
         elif _map_of(event.step) and _map_of(event.step) == _map_of(found.step):
             found = event
@@ -73,7 +74,7 @@ def _map_of(step: str) -> str:
 
 def awaits_reply(outcome: Event) -> str:
     """If this is the sending half of an ask, the step that takes the reply."""
-    return str(outcome.details().get("reply_to", "")) if outcome.name == "ctx.ask" else ""
+    return details.Sent.of(outcome).reply_to if outcome.name == "ctx.ask" else ""
 
 
 def _within(step: str, loops: set[str]) -> bool:
@@ -98,7 +99,7 @@ def children(copied: Iterable[Event]) -> Iterator[str]:
     """The runs to which the fork's code will hold handles."""
     for event in copied:
         if event.name == "ctx.spawn" and event.kind == "step_completed":
-            yield event.details()["child"]
+            yield details.Spawned.of(event).child
         elif event.name == "ctx.iterate":
             yield from _handles(codec.decode(event.value or b""))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,22 +10,37 @@ import msgspec
 from msgspec.structs import replace
 
 from actors._common import limits
-from actors._common.process_id import ProcessId
-from actors._journal.core import budget
-from actors._journal.core.events import FINISHED, OUTCOMES, Code, Event, Run, info
+from actors._journal.core import budget, details
+from actors._journal.core.events import (
+    FINISHED,
+    OUTCOMES,
+    Event,
+    Kind,
+    ParkReason,
+    Run,
+    Status,
+)
+from actors._journal.core.replies import Refusal, RefusalCode
 
-_SETTLING = OUTCOMES | {"step_released", "step_resolved"}
-_PROGRESS = OUTCOMES | {"timer_started", "step_retrying", "step_timed_out"}
-_ENDS_ATTEMPT = frozenset({"run_completed", "run_failed", "run_parked", "run_suspended"})
-_UNFINISHED = ("queued", "running", "waiting", "parked")
+_SETTLING: frozenset[Kind] = frozenset({*OUTCOMES, "step_released", "step_resolved"})
+_PROGRESS: frozenset[Kind] = frozenset(
+    {*OUTCOMES, "timer_started", "step_retrying", "step_timed_out"}
+)
+_ENDS_ATTEMPT: frozenset[Kind] = frozenset(
+    {"run_completed", "run_failed", "run_parked", "run_suspended"}
+)
+_UNFINISHED: tuple[Status, ...] = ("queued", "running", "waiting", "parked")
 
 
 class Refused(Exception):
     """A request that the rules do not allow. Nothing of it is stored."""
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: RefusalCode, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+    def reply(self, op: int) -> Refusal:
+        return Refusal(op, self.code, str(self))
 
 
 def backoff_s(failures: int) -> float:
@@ -70,10 +86,10 @@ def _advance_step(run: Run, event: Event) -> Run:
     if kind == "approval_requested":
         return replace(run, asking={**run.asking, step: event.seq})
     if kind == "approvals_withdrawn":
-        lost = event.details()["steps"]
+        lost = details.ApprovalsWithdrawn.of(event).steps
         return replace(run, asking={k: seq for k, seq in run.asking.items() if k not in lost})
     if kind == "model_started":
-        return replace(run, reserves={**run.reserves, step: event.details()["reserve"]})
+        return replace(run, reserves={**run.reserves, step: details.ModelStarted.of(event).reserve})
     if step in run.unsettled and kind in _SETTLING:
         return replace(run, unsettled=_without(run.unsettled, step))
     if step in run.reserves and kind in OUTCOMES:
@@ -82,15 +98,15 @@ def _advance_step(run: Run, event: Event) -> Run:
 
 
 def _advance_mail(run: Run, event: Event) -> Run:
-    details = event.details()
     if event.kind == "message":
         return replace(run, unread=run.unread + 1)
+    mail = details.Received.of(event)  # A reply and the sending of an ask have its `reply_to` too.
     if event.kind == "reply":
-        return replace(run, asks={**run.asks, details["reply_to"]: event.seq})
-    if "mail" in details:
-        return replace(run, unread=run.unread - 1, mail_cursor=details["mail"])
-    if "reply_to" in details:
-        return replace(run, asks={**run.asks, details["reply_to"]: 0})
+        return replace(run, asks={**run.asks, mail.reply_to: event.seq})
+    if mail.mail:
+        return replace(run, unread=run.unread - 1, mail_cursor=mail.mail)
+    if mail.reply_to:
+        return replace(run, asks={**run.asks, mail.reply_to: 0})
     if run.asks:  # The outcome of an ask closes it, and that of a race the asks of its losers.
         within = f"{event.step}."
         return replace(
@@ -103,12 +119,12 @@ def _without(steps: dict[str, int], step: str) -> dict[str, int]:
     return {key: seq for key, seq in steps.items() if key != step}
 
 
-def _status(status: str, **more: object) -> dict[str, Any]:
+def _status(status: Status, **more: object) -> dict[str, Any]:
     return {"status": status, "reason": None, "detail": "", "wake_at": None, **more}
 
 
 def _attempt_started(run: Run, event: Event) -> dict[str, Any]:
-    process = msgspec.convert(event.details()["process"], ProcessId)
+    process = details.AttemptStarted.of(event).process
     return _status(
         "running",
         attempt=run.attempt + 1,
@@ -120,27 +136,34 @@ def _attempt_started(run: Run, event: Event) -> dict[str, Any]:
 
 
 def _attempt_ended(run: Run, event: Event) -> dict[str, Any]:
-    deaths = run.deaths + bool(event.details().get("died"))
+    deaths = run.deaths + details.AttemptEnded.of(event).died
     return _status("queued", deaths=deaths, wake_at=event.time)
 
 
 def _suspended(run: Run, event: Event) -> dict[str, Any]:
-    details = event.details()
-    return _status(
-        "waiting", deaths=0, wake_at=details["wake_at"], wants_mail=bool(details.get("mail"))
-    )
+    until = details.Suspended.of(event)
+    return _status("waiting", deaths=0, wake_at=until.wake_at, wants_mail=until.mail)
 
 
 def _parked(run: Run, event: Event) -> dict[str, Any]:
-    details = event.details()
-    return _status("parked", reason=details["reason"], detail=details["detail"])
+    parked = details.Parked.of(event)
+    return _status("parked", reason=parked.reason, detail=parked.detail)
 
 
-def _ended(status: str) -> Callable[[Run, Event], dict[str, Any]]:
+def with_budget(run: Run, change: details.BudgetSet) -> Run:
+    return replace(run, **_budget_fields(change))
+
+
+def _budget_fields(change: details.BudgetSet) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(change)
+    return {name: meter for name, meter in fields.items() if meter is not msgspec.UNSET}
+
+
+def _ended(status: Status) -> Callable[[Run, Event], dict[str, Any]]:
     return lambda run, event: _status(status, ended=event.seq, cancelling=False, asking={})
 
 
-_TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, Any]]]] = {
+_TRANSITIONS: dict[Kind, tuple[tuple[Status, ...], Callable[[Run, Event], dict[str, Any]]]] = {
     "run_started": ((), lambda run, event: {}),
     "attempt_started": (("queued", "waiting"), _attempt_started),
     "attempt_ended": (("running",), _attempt_ended),
@@ -152,9 +175,9 @@ _TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, 
     ),
     "code_moved": (
         _UNFINISHED,
-        lambda run, event: {"code": msgspec.convert(event.details()["code"], Code)},
+        lambda run, event: {"code": details.CodeMoved.of(event).code},
     ),
-    "budget_set": (_UNFINISHED, lambda run, event: event.details()),
+    "budget_set": (_UNFINISHED, lambda run, event: _budget_fields(details.BudgetSet.of(event))),
     "cancel_requested": (("running",), lambda run, event: {"cancelling": True}),
     "run_completed": (("running",), _ended("completed")),
     "run_failed": (_UNFINISHED, _ended("failed")),
@@ -162,22 +185,24 @@ _TRANSITIONS: dict[str, tuple[tuple[str, ...], Callable[[Run, Event], dict[str, 
 }
 
 
-def check_epoch(run: Run, attempt: int) -> None:
+def check_attempt(run: Run, attempt: int) -> None:
     if run.attempt != attempt or run.status != "running":
         raise Refused("stale", f"attempt {attempt} of run {run.id!r} is over")
 
 
 def admit(run: Run, attempt: int, event: Event) -> Event:
     """What to store for an event from the actor of ``attempt``."""
-    check_epoch(run, attempt)
+    check_attempt(run, attempt)
     if run.cancelling:
         if event.kind in ("step_started", "model_started"):
             raise Refused("cancelled", f"run {run.id!r} is being cancelled")
         if event.kind in _ENDS_ATTEMPT:  # The cancel was acknowledged first, so it wins.
             return Event("run_cancelled")
-    if event.kind == "budget_set" and "edited" in (details := event.details()):
-        # Only the journal knows what a person has set since the attempt began.
-        event.info = info(**budget.redeclared(run, details["declared"], details["edited"]))
+    if event.kind == "budget_set":
+        wanted = details.BudgetSet.of(event)
+        if isinstance(wanted.edited, list) and isinstance(wanted.declared, dict):
+            # Only the journal knows what a person has set since the attempt began.
+            event.info = budget.redeclared(run, wanted.declared, wanted.edited).json()
     return event
 
 
@@ -209,12 +234,12 @@ def after_death(run: Run, cause: str) -> Event | None:
     return None
 
 
-def parking(reason: str, detail: str) -> Event:
-    return Event("run_parked", info=info(reason=reason, detail=detail))
+def parking(reason: ParkReason, detail: str) -> Event:
+    return details.Parked(reason, detail).event()
 
 
 def failing(type: str, message: str) -> Event:
-    return Event("run_failed", info=info(type=type, message=message, traceback=""))
+    return details.RunFailure(type, message).event()
 
 
 def past_deadline(run: Run) -> Event:
@@ -224,5 +249,13 @@ def past_deadline(run: Run) -> Event:
 def error_of(end: Event | None) -> str | None:
     if end is None or end.kind != "run_failed":
         return None
-    failure = end.details()
-    return f"{failure['type']}: {failure['message']}".removesuffix(": ")
+    failure = details.RunFailure.of(end)
+    return f"{failure.type}: {failure.message}".removesuffix(": ")
+
+
+def default_child_id(parent: str, key: str) -> str:
+    """The id of the child that a run starts at the step ``key``, unless it names one."""
+    id = f"{parent}/{key}"
+    if len(id) > limits.NAME_CHARS:
+        id = f"{id[:200]}/{hashlib.sha256(id.encode()).hexdigest()[:32]}"
+    return id

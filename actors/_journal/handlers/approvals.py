@@ -6,7 +6,8 @@ format 1, in which they stayed open, still adds up to its stored state.
 
 from __future__ import annotations
 
-from actors._journal.core.events import Event, Run, info
+from actors._journal.core import details
+from actors._journal.core.events import Run
 from actors._journal.handlers.transaction import Transaction, events_since
 from actors._journal.stores.store import Store
 
@@ -26,5 +27,5 @@ def withdraw_lost(txn: Transaction, run: Run) -> Run:
     """Close the requests that decided races have left open."""
     kept = still_open(txn.store, run)
     if lost := [step for step in run.asking if step not in kept]:
-        return txn.add(run, Event("approvals_withdrawn", info=info(steps=lost)))
+        return txn.add(run, details.ApprovalsWithdrawn(lost).event())
     return run

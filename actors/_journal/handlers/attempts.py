@@ -6,9 +6,18 @@ from msgspec.structs import replace
 
 from actors._common import limits
 from actors._journal.core import commands as c
-from actors._journal.core import rules
-from actors._journal.core.commands import Reply, Request
-from actors._journal.core.events import Code, Event, Run, info
+from actors._journal.core import details, rules
+from actors._journal.core.commands import Request
+from actors._journal.core.events import Code, Event, Run
+from actors._journal.core.replies import (
+    DueRuns,
+    MarkText,
+    NextAt,
+    Reply,
+    Runs,
+    RunState,
+    StartTimes,
+)
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import approvals, hosts, operator
 from actors._journal.handlers.transaction import Transaction
@@ -17,16 +26,16 @@ from actors._journal.stores.shared import SharedStore
 _REAPED_AT_ONCE = 200
 
 
-def due(txn: Transaction, command: c.Due, request: Request) -> Reply:
+def due(txn: Transaction, command: c.Due, request: Request) -> DueRuns:
     times: list[float] = []
     if isinstance(txn.store, SharedStore):
         command, times = hosts.narrowed(txn, command)
     runs, next_at = txn.store.due(txn.now, command)
     soonest = min(times if next_at is None else [next_at, *times], default=None)
-    return Reply(request.op, runs=runs, next_at=txn.local(soonest))
+    return DueRuns(request.op, runs, txn.local(soonest))
 
 
-def claim(txn: Transaction, command: c.Claim, request: Request) -> Reply:
+def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
     # A resend must not skip: its first try may have succeeded, and somebody may be writing to it.
     run = txn.numbered(command.number) if request.resent else txn.store.claimable(command.number)
     if run is None:
@@ -37,25 +46,24 @@ def claim(txn: Transaction, command: c.Claim, request: Request) -> Reply:
         if limited and not hosts.room(txn, run.queue, limited, not run.attempt):
             raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
         run = approvals.withdraw_lost(txn, run)  # Format 1 left them open.
-        details = info(attempt=run.attempt + 1, process=command.process)
-        run = txn.add(run, Event("attempt_started", info=details))
+        run = txn.add(run, details.AttemptStarted(run.attempt + 1, command.process).event())
         if command.counts_for_s:
             txn.store.note_start(run.queue, txn.now, txn.now - command.counts_for_s)
-    return Reply(request.op, run=run)
+    return RunState(request.op, run)
 
 
-def block(txn: Transaction, command: c.Block, request: Request) -> Reply:
+def block(txn: Transaction, command: c.Block, request: Request) -> RunState:
     run = txn.numbered(command.number)
     _check_startable(txn, run, command.code)
     if isinstance(txn.store, SharedStore) and hosts.leave_to_others(txn.store, run, command):
-        return Reply(request.op, run=run)
-    return Reply(request.op, run=txn.add(run, rules.parking("blocked", command.detail)))
+        return RunState(request.op, run)
+    return RunState(request.op, txn.add(run, rules.parking("blocked", command.detail)))
 
 
-def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
+def release(txn: Transaction, command: c.Release, request: Request) -> RunState:
     run = txn.numbered(command.number)
     if run.attempt != command.attempt or run.process is None:
-        return Reply(request.op, run=run)
+        return RunState(request.op, run)
     ran_s = txn.now - run.running_since
     if command.unwatched:  # Its last sign of life, read before anything is added to its log.
         last = txn.store.event(run.number, txn.store.last_seq(run.number))
@@ -68,32 +76,33 @@ def release(txn: Transaction, command: c.Release, request: Request) -> Reply:
     if run.status == "running":
         for timeout in command.timeouts:
             run = txn.add(run, timeout)
-        details = info(attempt=run.attempt, cause=command.cause, died=command.died, ran_s=ran_s)
-        run = txn.add(run, Event("attempt_ended", info=details))
+        run = txn.add(
+            run, details.AttemptEnded(run.attempt, command.cause, command.died, ran_s).event()
+        )
         if sequel := rules.after_death(run, command.cause):
             run = txn.add(run, sequel)
     txn.store.update(run, replace(run, process=None))
-    return Reply(request.op, run=run)
+    return RunState(request.op, run)
 
 
-def reap(txn: Transaction, command: c.Reap, request: Request) -> Reply:
+def reap(txn: Transaction, command: c.Reap, request: Request) -> NextAt:
     store = hosts.shared(txn)
     for run in (runs := store.abandoned(_REAPED_AT_ONCE)):
         how = c.Release(run.number, run.attempt, "its host's lease expired", unwatched=True)
         release(txn, replace(how, lapsed=True), request)
     left_s = [left for host, left in store.leases().items() if host != store.host]
     soonest = 0.0 if len(runs) == _REAPED_AT_ONCE else min(left_s, default=None)
-    return Reply(request.op, next_at=None if soonest is None else txn.local(txn.now + soonest))
+    return NextAt(request.op, None if soonest is None else txn.local(txn.now + soonest))
 
 
-def expire(txn: Transaction, command: c.Expire, request: Request) -> Reply:
+def expire(txn: Transaction, command: c.Expire, request: Request) -> NextAt:
     for _ in range(100):
         if not (runs := txn.store.expiring(1)):
-            return Reply(request.op)
+            return NextAt(request.op, None)
         if (runs[0].deadline_at or 0) > txn.now:
             break
         _fail(txn, runs[0], rules.past_deadline(runs[0]))
-    return Reply(request.op, next_at=txn.local(runs[0].deadline_at))
+    return NextAt(request.op, txn.local(runs[0].deadline_at))
 
 
 def _fail(txn: Transaction, run: Run, event: Event) -> Run:
@@ -103,18 +112,18 @@ def _fail(txn: Transaction, run: Run, event: Event) -> Run:
     return txn.numbered(run.number)
 
 
-def starts(txn: Transaction, command: c.Starts, request: Request) -> Reply:
-    return Reply(request.op, times=txn.store.starts(command.queue))
+def starts(txn: Transaction, command: c.Starts, request: Request) -> StartTimes:
+    return StartTimes(request.op, txn.store.starts(command.queue))
 
 
-def mark(txn: Transaction, command: c.Mark, request: Request) -> Reply:
+def mark(txn: Transaction, command: c.Mark, request: Request) -> MarkText:
     if command.value is not None:
         txn.store.set_mark(command.key, command.value)
-    return Reply(request.op, text=txn.store.mark(command.key))
+    return MarkText(request.op, txn.store.mark(command.key))
 
 
-def held(txn: Transaction, command: c.Held, request: Request) -> Reply:
-    return Reply(request.op, runs=txn.store.held())
+def held(txn: Transaction, command: c.Held, request: Request) -> Runs:
+    return Runs(request.op, txn.store.held())
 
 
 def output(txn: Transaction, command: c.Output, request: Request) -> Reply:

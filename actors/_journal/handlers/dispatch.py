@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from actors._journal.core import commands as c
-from actors._journal.core.commands import Reply, Request
+from actors._journal.core.commands import Request
+from actors._journal.core.replies import Reply
 from actors._journal.handlers import attempts, fork, hosts, messages, operator, prune, steps
 from actors._journal.handlers.transaction import Transaction
 

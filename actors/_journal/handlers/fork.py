@@ -10,9 +10,12 @@ from msgspec.structs import replace
 
 from actors._common import limits
 from actors._journal.core import commands as c
-from actors._journal.core import fork_prefix
-from actors._journal.core.commands import Reply, Request
-from actors._journal.core.events import GATED, Event, Lineage, Origin, Run, info
+from actors._journal.core import details, fork_prefix
+from actors._journal.core.commands import Request
+from actors._journal.core.events import GATED, Event, Lineage, Origin, Run
+from actors._journal.core.replies import (
+    RunState,
+)
 from actors._journal.core.rules import Refused
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.store import Store
@@ -20,12 +23,12 @@ from actors._journal.stores.store import Store
 _PAGE = 100
 
 
-def fork(txn: Transaction, command: c.Fork, request: Request) -> Reply:
+def fork(txn: Transaction, command: c.Fork, request: Request) -> RunState:
     store = txn.store
     if existing := store.find(command.user, command.new_id):
         if not _is_same(store, existing, command):
             raise Refused("conflict", f"run {existing.id!r} already exists; choose another id")
-        return Reply(request.op, run=existing)
+        return RunState(request.op, existing)
     source = txn.named(command)
     if command.code and command.actor != source.actor:
         raise Refused(
@@ -40,15 +43,13 @@ def fork(txn: Transaction, command: c.Fork, request: Request) -> Reply:
     start = store.event(source.number, 1)
     origin = msgspec.json.encode(_origin(store, source, command, copied)).decode()
     run = txn.begin(replace(start, info=origin))
-    news = [Event("run_forked", info=info(source=source.id, at=command.at))]
+    news = [details.Forked(source.id, command.at).event()]
     if source.caps or source.declared:
-        budget = info(
-            caps=source.caps, declared=source.declared, raised=source.raised, lowered=source.lowered
-        )
-        news.append(Event("budget_set", info=budget))
+        budget = details.BudgetSet(source.caps, source.declared, source.raised, source.lowered)
+        news.append(budget.event())
     for event in (*copied, *news, *unread, *replies):
         run = txn.add(run, event)
-    return Reply(request.op, run=run)
+    return RunState(request.op, run)
 
 
 def last_kept(store: Store, source: Run, at: int) -> int:
@@ -102,7 +103,7 @@ def _backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> I
         start = before
         for event in store.events_before(run.number, before, _PAGE):
             before = event.seq
-            since = leaping and event.kind == "checkpoint" and event.details().get("since")
+            since = leaping and event.kind == "checkpoint" and details.Checkpoint.of(event).since
             yield event
             if since:
                 before = since
@@ -117,7 +118,7 @@ def _unread(store: Store, source: Run, last: int) -> list[Event]:
     if cursor:
         own = source.forked.copied if source.forked else 0  # A copy names its own source's seqs.
         outcomes = (e for e in _backwards(store, source, last) if e.kind == "step_completed")
-        taken = (e.details().get("mail") for e in outcomes if e.seq > own)
+        taken = (details.Received.of(e).mail for e in outcomes if e.seq > own)
         cursor = next(filter(None, taken), 0)
     messages = store.events_after(source.number, cursor, limits.UNREAD, "message")
     return list(itertools.takewhile(lambda message: message.seq <= last, messages))

@@ -8,8 +8,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from actors._journal.core import commands as c
-from actors._journal.core.commands import Changed, QueueLimits, Reply, Request
+from actors._journal.core.commands import QueueLimits, Request
 from actors._journal.core.events import Run
+from actors._journal.core.replies import (
+    Changed,
+    Renewed,
+)
 from actors._journal.core.rules import Refused, lane_of
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.shared import News, SharedStore
@@ -21,14 +25,13 @@ def shared(txn: Transaction) -> SharedStore:
     return txn.store
 
 
-def renew(txn: Transaction, command: c.Renew, request: Request) -> Reply:
-    """The reply's ``text`` is "lapsed" if this host had no lease just before."""
+def renew(txn: Transaction, command: c.Renew, request: Request) -> Renewed:
     store = shared(txn)
     lapsed = command.first and (request.resent or store.host not in store.leases())
     store.renew(command.lease_s, command.daemon)
     if command.first:
         store.tidy()
-    return Reply(request.op, text="lapsed" * lapsed)
+    return Renewed(request.op, lapsed)
 
 
 def room(txn: Transaction, queue: str, limits: QueueLimits, first: bool) -> float:

@@ -15,15 +15,20 @@ from msgspec.structs import replace
 
 from actors._common import limits
 from actors._journal.core import commands as c
-from actors._journal.core import rules
-from actors._journal.core.commands import Expect, Reply, Request, Step
-from actors._journal.core.events import FINISHED, Event, Run, info
+from actors._journal.core import details, rules
+from actors._journal.core.commands import Expect, Request, StepRef
+from actors._journal.core.events import FINISHED, Event, Run
+from actors._journal.core.replies import (
+    Outcome,
+    Reply,
+    RunState,
+)
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import operator
 from actors._journal.handlers.transaction import Transaction, events_since, no_such_run
 
 
-def post(txn: Transaction, command: c.Post, request: Request) -> Reply:
+def post(txn: Transaction, command: c.Post, request: Request) -> RunState:
     """From a client. A key is kept under the id that the client used, which may be an alias."""
     run = _recipient(txn, command.user, command.id)
     key = f"message:{command.user}\t{command.id}\t{command.key}"
@@ -31,39 +36,36 @@ def post(txn: Transaction, command: c.Post, request: Request) -> Reply:
     if command.key and (earlier := txn.store.mark(key)):
         if earlier != digest:
             raise Refused("conflict", f"the key {command.key!r} was used for another message")
-        return Reply(request.op, run=run)
+        return RunState(request.op, run)
     if request.resent and txn.store.written_by(run.number, request.op, 0):
-        return Reply(request.op, run=run)
+        return RunState(request.op, run)
     _deliver(txn, run, Event("message", value=command.message), request.op)
     if command.key:
         txn.store.set_mark(key, digest, run.number)
-    return Reply(request.op, run=txn.numbered(run.number))
+    return RunState(request.op, txn.numbered(run.number))
 
 
-def send(txn: Transaction, command: c.Send, request: Request) -> Reply:
+def send(txn: Transaction, command: c.Send, request: Request) -> Outcome:
     def act(run: Run) -> Event:
         to = _recipient(txn, run.user, command.to)
         stamped = command.reply_to and f"{command.reply_to}@{run.number}"
-        details = info(sender=run.id, reply_to=stamped)
-        _deliver(txn, to, Event("message", value=command.message, info=details))
+        _deliver(txn, to, details.Mail(run.id, stamped).event(value=command.message))
         if stamped:  # A crash may come before the asker begins to wait.
             txn.store.watch(to.number, run.number)
-        return _completed(
-            command.step, None, to=to.id, reply_to=command.reply_to, stamped=bool(stamped)
-        )
+        return _outcome_of(command.step, details.Sent(to.id, command.reply_to, bool(stamped)))
 
     return _act(txn, command.step, request, act)
 
 
-def answer(txn: Transaction, command: c.Answer, request: Request) -> Reply:
+def answer(txn: Transaction, command: c.Answer, request: Request) -> Outcome:
     def act(run: Run) -> Event:
         asker = txn.store.find(run.user, command.to)
         # An asker that has given up, ended or been answered is no fault of the one who replies.
         step, _, stamp = command.reply_to.partition("@")
         if asker and _awaits(txn, asker, step, stamp):
-            details = info(sender=run.id, reply_to=step)
-            txn.poke(txn.add(asker, Event("reply", value=command.value, info=details)), step)
-        return _completed(command.step, None)
+            reply = details.MailReply(run.id, step).event(value=command.value)
+            txn.poke(txn.add(asker, reply), step)
+        return _outcome_of(command.step, details.Completed())
 
     return _act(txn, command.step, request, act)
 
@@ -75,20 +77,19 @@ def _awaits(txn: Transaction, asker: Run, step: str, stamp: str) -> bool:
     if stamp:
         return stamp == str(asker.number)
     # The question was sent under format 1, so it is not one that was stamped.
-    asks = (e.details() for e in events_since(txn.store, asker, 0) if e.name == "ctx.ask")
-    return not next((ask for ask in asks if ask.get("reply_to") == step), {}).get("stamped")
+    asks = (details.Sent.of(e) for e in events_since(txn.store, asker, 0) if e.name == "ctx.ask")
+    return not next((ask.stamped for ask in asks if ask.reply_to == step), False)
 
 
-def spawn(txn: Transaction, command: c.Spawn, request: Request) -> Reply:
+def spawn(txn: Transaction, command: c.Spawn, request: Request) -> Outcome:
     def act(run: Run) -> Event:
         child = _adopt(txn, run, command.step.key, command.child)
-        return _completed(command.step, None, child=child.id, number=child.number)
+        return _outcome_of(command.step, details.Spawned(child.id, child.number))
 
     return _act(txn, command.step, request, act)
 
 
-def poll(txn: Transaction, command: c.Poll, request: Request) -> Reply:
-    """The reply holds no event if the step must go on waiting."""
+def poll(txn: Transaction, command: c.Poll, request: Request) -> Outcome:
     expect = command.expect
 
     def act(run: Run) -> Event | None:
@@ -109,7 +110,7 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
     if request.resent and txn.store.written_by(run.number, request.op, request.after):
         return Reply(request.op)
     mail = any(expect.what == "message" for expect in command.expects)
-    event = Event("run_suspended", info=info(wake_at=command.wake_at, mail=mail))
+    event = details.Suspended(command.wake_at, mail).event()
     run = txn.add(run, rules.admit(run, command.attempt, event), request.op)
     if run.status == "waiting":
         txn.store.unwatch(run.number)
@@ -121,8 +122,8 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
 
 
 def _act(
-    txn: Transaction, step: Step, request: Request, act: Callable[[Run], Event | None]
-) -> Reply:
+    txn: Transaction, step: StepRef, request: Request, act: Callable[[Run], Event | None]
+) -> Outcome:
     event = txn.store.written_by(step.number, request.op, request.after) if request.resent else None
     if event is None:
         run = txn.numbered(step.number)
@@ -133,13 +134,13 @@ def _act(
             kind = "UsageError" if refusal.code == "conflict" else "DeliveryError"
             event = _failed(step, kind, str(refusal))
         if event is None:
-            return Reply(request.op)
+            return Outcome(request.op, None)
         txn.add(txn.numbered(step.number), event, request.op)
-    return Reply(request.op, event.seq, events=[event])
+    return Outcome(request.op, event)
 
 
 def _recipient(txn: Transaction, user: str, id: str) -> Run:
-    return txn.named(c.Named(user, txn.store.mark(f"alias:{user}:{id}") or id))
+    return txn.named(c.Get(user, txn.store.mark(f"alias:{user}:{id}") or id))
 
 
 def _deliver(txn: Transaction, to: Run, message: Event, op: int = 0) -> None:
@@ -152,24 +153,16 @@ def _deliver(txn: Transaction, to: Run, message: Event, op: int = 0) -> None:
     txn.poke(txn.add(to, message, op), "")
 
 
-def default_id(parent: str, key: str) -> str:
-    """The id of the child that a run starts at the step ``key``, unless it names one."""
-    id = f"{parent}/{key}"
-    if len(id) > limits.NAME_CHARS:
-        id = f"{id[:200]}/{hashlib.sha256(id.encode()).hexdigest()[:32]}"
-    return id
-
-
 def spare_id(parent: Run, key: str) -> str:
     """The child's id if its default one belongs to a child of an earlier run with the parent's."""
-    return default_id(f"{parent.id}~{parent.number}", key)
+    return rules.default_child_id(f"{parent.id}~{parent.number}", key)
 
 
 def _adopt(txn: Transaction, parent: Run, key: str, child: c.Submit) -> Run:
     if len(parent.ancestors) >= limits.GENERATIONS:
         raise Refused("conflict", f"runs may nest {limits.GENERATIONS} deep; that is the limit")
     origin = replace(child.origin, parent=parent.id, ancestors=(*parent.ancestors, parent.number))
-    if origin.id == default_id(parent.id, key):
+    if origin.id == rules.default_child_id(parent.id, key):
         holder = txn.store.find(parent.user, origin.id)
         orphan = holder and holder.parent == parent.id and parent.number not in holder.ancestors
         if orphan or txn.store.find(parent.user, spare_id(parent, key)):
@@ -188,9 +181,12 @@ def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
         if not run.unread:
             return None
         (message,) = txn.store.events_after(run.number, run.mail_cursor, 1, "message")
-        return _completed(step, message.value, mail=message.seq, **message.details())
+        mail = details.Mail.of(message)
+        return _outcome_of(
+            step, details.Received(message.seq, mail.sender, mail.reply_to), message.value
+        )
     if expect.what == "reply" and (seq := run.asks.get(step.key)):
-        return _completed(step, txn.store.event(run.number, seq).value)
+        return _outcome_of(step, details.Completed(), txn.store.event(run.number, seq).value)
     if (other := _awaited(txn, run, expect)) is None:
         pruned = expect.number and f"run {expect.id!r} has been pruned"
         return _failed(step, "DeliveryError", pruned or no_such_run(run.user, expect.id))
@@ -201,13 +197,13 @@ def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
             step, "DeliveryError", f"run {other.id!r} is {other.status}, and did not reply"
         )
     end = txn.store.event(other.number, other.ended)
-    return _completed(step, end.value, status=other.status, error=rules.error_of(end))
+    return _outcome_of(step, details.Awaited(other.status, rules.error_of(end)), end.value)
 
 
 def _awaited(txn: Transaction, run: Run, expect: Expect) -> Run | None:
     key = expect.step.key
     # A step that both starts a child and waits for it knows the child only by its default id.
-    if expect.id == default_id(run.id, key) and (
+    if expect.id == rules.default_child_id(run.id, key) and (
         child := txn.store.find(run.user, spare_id(run, key))
     ):
         return child
@@ -220,11 +216,9 @@ def _watch(txn: Transaction, run: Run, expect: Expect) -> None:
         txn.store.watch(other.number, run.number)
 
 
-def _completed(step: Step, value: bytes | None, **details: object) -> Event:
-    given = {key: detail for key, detail in details.items() if detail}
-    return Event("step_completed", step.key, step.name, step.digest, value, info(**given))
+def _outcome_of(step: StepRef, said: details.Details, value: bytes | None = None) -> Event:
+    return said.event(step.key, step.name, step.digest, value)
 
 
-def _failed(step: Step, type: str, message: str) -> Event:
-    details = info(type=type, message=message, traceback="")
-    return Event("step_failed", step.key, step.name, step.digest, None, details)
+def _failed(step: StepRef, type: str, message: str) -> Event:
+    return _outcome_of(step, details.Failed(type, message))

@@ -12,8 +12,13 @@ from actors import _values as values
 from actors._common import codec
 from actors._common.text import one_line
 from actors._journal.core import commands as c
-from actors._journal.core.commands import Reply, Request
-from actors._journal.core.events import FINISHED, Code, Event, Run, info
+from actors._journal.core import details
+from actors._journal.core.commands import Request
+from actors._journal.core.events import FINISHED, Code, Event, Run
+from actors._journal.core.replies import (
+    Found,
+    RunState,
+)
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import approvals
 from actors._journal.handlers.transaction import Transaction, events_since
@@ -23,11 +28,11 @@ _DOUBTS = frozenset({"step_started", "step_in_doubt"})
 _ENDS_DOUBT = frozenset({"step_resolved", "step_released", "step_started"})
 
 
-def submit(txn: Transaction, command: c.Submit, request: Request) -> Reply:
+def submit(txn: Transaction, command: c.Submit, request: Request) -> RunState:
     run, new = find_or_begin(txn, command)
     if command.resume and not new:
         run = _go_on(txn, run, command.origin.code, request)
-    return Reply(request.op, run=run)
+    return RunState(request.op, run)
 
 
 def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
@@ -36,10 +41,10 @@ def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
     run = txn.store.find(origin.user, origin.id)
     if run is None:
         for id in origin.needs:
-            if (needed := txn.named(c.Named(origin.user, id))).status not in FINISHED:
+            if (needed := txn.named(c.Get(origin.user, id))).status not in FINISHED:
                 raise Refused("state", f"run {id!r} is {needed.status}; it must finish first")
-        details = msgspec.json.encode(origin).decode()
-        event = Event("run_started", "", origin.actor, command.digest, command.input, details)
+        info = msgspec.json.encode(origin).decode()
+        event = Event("run_started", "", origin.actor, command.digest, command.input, info)
         return txn.begin(event), True
     stored = txn.store.event(run.number, 1).value
     alike = (run.actor, run.input_digest) == (origin.actor, command.digest)
@@ -54,13 +59,12 @@ def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
     return run, False
 
 
-def get(txn: Transaction, command: c.Get, request: Request) -> Reply:
+def get(txn: Transaction, command: c.Get, request: Request) -> Found:
     run = txn.named(command)
-    end = [txn.store.event(run.number, run.ended)] if run.ended else []
+    end = txn.store.event(run.number, run.ended) if run.ended else None
     others = awaited(txn.store, run)
-    blocked = [other for other in [blocker(txn.store, run)] if other]
     numbers = [other.number for other in others if run.number not in other.ancestors]
-    return Reply(request.op, run=run, events=end, runs=blocked, numbers=numbers)
+    return Found(request.op, run, end, blocker(txn.store, run), numbers)
 
 
 def awaited(store: Store, run: Run, *, timeless: bool = False) -> Iterator[Run]:
@@ -82,7 +86,7 @@ def blocker(store: Store, run: Run) -> Run | None:
     )
 
 
-def resume(txn: Transaction, command: c.Resume, request: Request) -> Reply:
+def resume(txn: Transaction, command: c.Resume, request: Request) -> RunState:
     run = txn.named(command)
     if command.code and command.actor != run.actor:
         raise Refused(
@@ -91,16 +95,16 @@ def resume(txn: Transaction, command: c.Resume, request: Request) -> Reply:
             f"{command.actor!r}; if it was renamed, declare it with name={run.actor!r}",
         )
     if run.status not in FINISHED and (caps := run.caps | command.caps) != run.caps:
-        run = txn.add(run, Event("budget_set", info=info(caps=caps)))
-    return Reply(request.op, run=_go_on(txn, run, command.code or run.code, request))
+        run = txn.add(run, details.BudgetSet(caps).event())
+    return RunState(request.op, _go_on(txn, run, command.code or run.code, request))
 
 
-def cancel(txn: Transaction, command: c.Cancel, request: Request) -> Reply:
+def cancel(txn: Transaction, command: c.Cancel, request: Request) -> RunState:
     run = txn.named(command)
     if run.status != "cancelled":
         _cancel_one(txn, run)
         cancel_descendants(txn, run)
-    return Reply(request.op, run=txn.numbered(run.number))
+    return RunState(request.op, txn.numbered(run.number))
 
 
 def cancel_descendants(txn: Transaction, run: Run) -> None:
@@ -113,20 +117,20 @@ def _cancel_one(txn: Transaction, run: Run) -> None:
         txn.add(run, Event("cancel_requested" if run.status == "running" else "run_cancelled"))
 
 
-def resolve(txn: Transaction, command: c.Resolve, request: Request) -> Reply:
+def resolve(txn: Transaction, command: c.Resolve, request: Request) -> RunState:
     run = txn.named(command)
     if _repeated(txn, run, request):
-        return Reply(request.op, run=run)
+        return RunState(request.op, run)
     if run.status != "parked" or not run.unsettled:
         raise Refused("state", f"run {run.id!r} is {run.status}, with no step in doubt to resolve")
     step = _step_in_doubt(txn.store, run, command) if command.seq else command.step
     intent = txn.store.event(run.number, _pick(run, run.unsettled, step, "in doubt"))
-    answer = info(answer=command.answer)
-    event = Event("step_resolved", intent.step, intent.name, intent.digest, command.value, answer)
+    answer = details.Resolved(command.answer)
+    event = answer.event(intent.step, intent.name, intent.digest, command.value)
     run = txn.add(run, event, request.op)
     if run.reason == "in_doubt" and not run.unsettled:
         run = txn.add(run, Event("run_resumed"))
-    return Reply(request.op, run=run)
+    return RunState(request.op, run)
 
 
 def _step_in_doubt(store: Store, run: Run, command: c.Resolve) -> str:
@@ -147,22 +151,22 @@ def _step_in_doubt(store: Store, run: Run, command: c.Resolve) -> str:
     return named.step
 
 
-def approve(txn: Transaction, command: c.Approve, request: Request) -> Reply:
+def approve(txn: Transaction, command: c.Approve, request: Request) -> RunState:
     run = txn.named(command)
     if _repeated(txn, run, request):
-        return Reply(request.op, run=run)
+        return RunState(request.op, run)
     asking = approvals.still_open(txn.store, run)
     if run.status != "parked" or not asking:
         raise Refused("state", f"run {run.id!r} is {run.status}, and awaits no approval")
     asked = txn.store.event(run.number, _pick(run, asking, command.step, "awaiting approval"))
     if command.seq not in (0, asked.seq):
         raise Refused("state", f"that request of run {run.id!r} has already been answered")
-    answer = info(approved=command.approved, reason=command.reason)
-    event = Event("approval_answered", asked.step, asked.name, asked.digest, None, answer)
+    answer = details.ApprovalAnswered(command.approved, command.reason)
+    event = answer.event(asked.step, asked.name, asked.digest)
     run = approvals.withdraw_lost(txn, txn.add(run, event, request.op))
     if run.reason == "approval" and not run.asking:
         run = txn.add(run, Event("run_resumed"))
-    return Reply(request.op, run=run)
+    return RunState(request.op, run)
 
 
 def _preview(value: bytes | None) -> str:
@@ -176,7 +180,7 @@ def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
     for member in [run, *txn.store.descendants(run)]:
         theirs = code if member is run else replace(member.code, app=code.app)
         if moved := member.code.app == run.code.app and member.code != theirs:
-            member = txn.add(member, Event("code_moved", info=info(code=theirs)))
+            member = txn.add(member, details.CodeMoved(theirs).event())
         asking = member.reason == "approval" and approvals.still_open(txn.store, member)
         unanswered = asking and not moved
         if member.status == "parked" and not unanswered:

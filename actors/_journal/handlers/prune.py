@@ -18,8 +18,13 @@ import msgspec
 from msgspec.structs import replace
 
 from actors._journal.core import commands as c
-from actors._journal.core.commands import Reply, Request
+from actors._journal.core.commands import Request
 from actors._journal.core.events import GATED, Run
+from actors._journal.core.replies import (
+    PruneBatch,
+    Pruned,
+    PruneVerdict,
+)
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.shared import SharedStore
 from actors._journal.stores.store import SEQ_BITS, Store, _span, decode_run
@@ -38,28 +43,13 @@ WHERE kind = 'run_started' AND info LIKE '%"needs":%' AND pos >= (?::bigint + 1)
 """
 
 
-class Verdict(msgspec.Struct):
-    number: int
-    user: str
-    id: str
-    status: str
-    events: int
-    why: str  # It stays. Empty if it goes.
-
-
-class Batch(msgspec.Struct):
-    verdicts: list[Verdict]
-    after: int  # For the next command; 0 when there is nothing more to do.
-
-
 class _Needer(msgspec.Struct):
     user: str
     id: str
     needs: tuple[str, ...] = ()
 
 
-def prune(txn: Transaction, command: c.Prune, request: Request) -> Reply:
-    """The reply's text is a ``Batch``."""
+def prune(txn: Transaction, command: c.Prune, request: Request) -> Pruned:
     store, answer = txn.store, _ANSWER
     if shared := isinstance(store, SharedStore):
         answer += f":{os.path.basename(store.path)}"
@@ -68,33 +58,28 @@ def prune(txn: Transaction, command: c.Prune, request: Request) -> Reply:
     if request.resent:
         op, _, text = store.mark(answer).partition(" ")
         if op == str(request.op):
-            return Reply(request.op, text=text)
+            return Pruned(request.op, msgspec.json.decode(text, type=PruneBatch))
     if remains := store.mark(_REMAINS):
         _erase_log(store, int(remains), _BYTES)
-        batch = Batch([], command.after or _NEWEST)
+        batch = PruneBatch([], command.after or _NEWEST)
     else:
         batch = plan(store, command)
         batch = _remove_some(store, _confirmed(store, batch) if shared else batch)
-    text = msgspec.json.encode(batch).decode()
     if remains or any(not verdict.why for verdict in batch.verdicts):
-        store.set_mark(answer, f"{request.op} {text}")
+        store.set_mark(answer, f"{request.op} {msgspec.json.encode(batch).decode()}")
         store.forget()
         store.reclaim()
-    return Reply(request.op, text=text)
+    return Pruned(request.op, batch)
 
 
-def batch_of(text: str) -> Batch:
-    return msgspec.json.decode(text, type=Batch)
-
-
-def plan(store: Store, command: c.Prune, gone: Container[int] = ()) -> Batch:
+def plan(store: Store, command: c.Prune, gone: Container[int] = ()) -> PruneBatch:
     """Judge the next runs that match, as if those in ``gone`` had been removed. It only reads."""
     page = _read(store, "number < ? ORDER BY number DESC LIMIT ?", command.after or _NEWEST, _RUNS)
     verdicts = _judged(store, [run for run in page if _matches(run, command)], gone)
-    return Batch(verdicts, page[-1].number if len(page) == _RUNS else 0)
+    return PruneBatch(verdicts, page[-1].number if len(page) == _RUNS else 0)
 
 
-def _confirmed(store: Store, batch: Batch) -> Batch:
+def _confirmed(store: Store, batch: PruneBatch) -> PruneBatch:
     """Lock the runs that are to go, and judge those again."""
     if not (going := ", ".join(str(each.number) for each in batch.verdicts if not each.why)):
         return batch
@@ -104,7 +89,7 @@ def _confirmed(store: Store, batch: Batch) -> Batch:
         again.get(each.number) or replace(each, why=each.why or "another host is using it")
         for each in batch.verdicts
     ]
-    return Batch(verdicts, batch.after)
+    return PruneBatch(verdicts, batch.after)
 
 
 def _read(store: Store, where: str, *parameters: object) -> list[Run]:
@@ -113,7 +98,7 @@ def _read(store: Store, where: str, *parameters: object) -> list[Run]:
     return [replace(decode_run(state), number=number) for number, state in rows]
 
 
-def _judged(store: Store, runs: list[Run], gone: Container[int]) -> list[Verdict]:
+def _judged(store: Store, runs: list[Run], gone: Container[int]) -> list[PruneVerdict]:
     return list(map(_Judge(store, runs, gone).verdict, runs)) if runs else []
 
 
@@ -145,10 +130,10 @@ class _Judge:
                 for id in needer.needs:
                     self._needers.get((needer.user, id), []).append((number, needer.id))
 
-    def verdict(self, run: Run) -> Verdict:
+    def verdict(self, run: Run) -> PruneVerdict:
         if not (why := next(self._reasons_to_keep(run), "")):
             self._going.add(run.number)
-        return Verdict(run.number, run.user, run.id, run.status, run.ended, why)
+        return PruneVerdict(run.number, run.user, run.id, run.status, run.ended, why)
 
     def _reasons_to_keep(self, run: Run) -> Iterator[str]:
         if run.process:
@@ -181,7 +166,7 @@ class _Judge:
         return {number: member.id for member in members for number in member.ancestors}
 
 
-def _remove_some(store: Store, batch: Batch) -> Batch:
+def _remove_some(store: Store, batch: PruneBatch) -> PruneBatch:
     room = _BYTES
     for done, verdict in enumerate(batch.verdicts, 1):
         if verdict.why:
@@ -192,7 +177,7 @@ def _remove_some(store: Store, batch: Batch) -> Batch:
             store.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
         store.unwatch(number)
         if (room := _erase_log(store, number, room)) <= 0:
-            return Batch(batch.verdicts[:done], number)
+            return PruneBatch(batch.verdicts[:done], number)
     return batch
 
 

@@ -5,10 +5,16 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from actors._common import limits
-from actors._journal.core import budget, rules
+from actors._journal.core import budget, details, rules
 from actors._journal.core import commands as c
-from actors._journal.core.commands import Reply, Request
-from actors._journal.core.events import Event, info
+from actors._journal.core.commands import Request
+from actors._journal.core.events import Event
+from actors._journal.core.replies import (
+    Page,
+    Reply,
+    Reserved,
+    Stored,
+)
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import approvals
 from actors._journal.handlers.transaction import Transaction
@@ -17,24 +23,24 @@ _PAGE_EVENTS = 600  # Few enough to stay in the cache, and to fit a socket's buf
 _PAGE_BYTES = 4 * limits.MIB
 
 
-def append(txn: Transaction, command: c.Append, request: Request) -> Reply:
+def append(txn: Transaction, command: c.Append, request: Request) -> Stored:
     if request.resent and (
         event := txn.store.written_by(command.number, request.op, request.after)
     ):
-        return Reply(request.op, event.seq)
+        return Stored(request.op, event.seq)
     run = txn.numbered(command.number)
     event = rules.admit(run, command.attempt, command.event)
     run = txn.add(run, event, request.op)
     if run.asking and event.name == "ctx.race":
         approvals.withdraw_lost(txn, run)
-    return Reply(request.op, event.seq)
+    return Stored(request.op, event.seq)
 
 
-def reserve(txn: Transaction, command: c.Reserve, request: Request) -> Reply:
+def reserve(txn: Transaction, command: c.Reserve, request: Request) -> Reserved:
     if request.resent and (
         event := txn.store.written_by(command.number, request.op, request.after)
     ):
-        return Reply(request.op, event.seq, events=[event])
+        return Reserved(request.op, event.seq, details.ModelStarted.of(event).max_tokens)
     run = txn.numbered(command.number)
     event = rules.admit(run, command.attempt, Event("model_started", command.step, command.name))
     if command.unless_mail and run.unread:
@@ -42,9 +48,9 @@ def reserve(txn: Transaction, command: c.Reserve, request: Request) -> Reply:
     grant = budget.grant([run, *txn.ancestors(run)], command.quote)
     if grant.busy or grant.why_not:
         raise Refused("busy" if grant.busy else "budget", grant.why_not)
-    event.info = info(reserve=command.quote.reserve(grant.output), max_tokens=grant.output)
+    event.info = details.ModelStarted(command.quote.reserve(grant.output), grant.output).json()
     txn.add(run, event, request.op)
-    return Reply(request.op, event.seq, events=[event])
+    return Reserved(request.op, event.seq, grant.output)
 
 
 def tick(txn: Transaction, command: c.Tick, request: Request) -> Reply:
@@ -54,8 +60,7 @@ def tick(txn: Transaction, command: c.Tick, request: Request) -> Reply:
     return Reply(request.op)
 
 
-def read(txn: Transaction, command: c.Read, request: Request) -> Reply:
-    """The reply's ``seq`` is where the next page starts, or 0 at the start of the log."""
+def read(txn: Transaction, command: c.Read, request: Request) -> Page:
     page: list[Event] = []
     size = 0
     for event in txn.store.events_before(command.number, command.before, _PAGE_EVENTS):
@@ -67,6 +72,6 @@ def read(txn: Transaction, command: c.Read, request: Request) -> Reply:
             continue
         if event.kind in ("message", "reply"):
             event.value = None  # Replay needs only the step that took it.
-        elif event.kind == "checkpoint" and (since := event.details().get("since")):
-            return Reply(request.op, since, events=page)  # All between is superseded.
-    return Reply(request.op, page[-1].seq if page and page[-1].seq > 1 else 0, events=page)
+        elif event.kind == "checkpoint" and (since := details.Checkpoint.of(event).since):
+            return Page(request.op, page, since)  # All between is superseded.
+    return Page(request.op, page, page[-1].seq if page and page[-1].seq > 1 else 0)

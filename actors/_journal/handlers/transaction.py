@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from actors._journal.core import budget, rules
-from actors._journal.core.commands import Changed, Named
+from actors._journal.core.commands import Named
 from actors._journal.core.events import TERMINAL, Event, Run
+from actors._journal.core.replies import Changed, Reply
 from actors._journal.core.rules import Refused
 from actors._journal.stores.store import Store
 
@@ -32,7 +33,7 @@ class Transaction:
             raise Refused("stale", f"run number {number} no longer exists")
         return run
 
-    def named(self, name: Named) -> Run:
+    def named(self, name: Named[Reply]) -> Run:
         if (run := self.store.find(name.user, name.id)) is None:
             raise Refused("unknown", no_such_run(name.user, name.id))
         return run

@@ -7,24 +7,19 @@ import contextlib
 import os
 import time
 from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import trio
 
-from actors._journal.core.commands import (
-    Changed,
-    Command,
-    FromJournal,
-    Health,
-    Read,
-    Reply,
-    Request,
-)
+from actors._journal.core.commands import AnyCommand, Command, Read, Request
 from actors._journal.core.events import Event
+from actors._journal.core.replies import Changed, FromJournal, Health, Refusal, Reply, seq_of
 from actors._journal.core.rules import Refused
 from actors._wire.channel import Closed
 from actors._wire.link import Link
 
-OnReply = Callable[[Reply], None]
+R = TypeVar("R", bound=Reply)
+OnReply = Callable[[Any], None]
 
 _BRIEF_S = 0.05
 
@@ -44,9 +39,15 @@ class JournalClient:
         self._resent: set[int] = set()
         self._held: list[Reply] = []
 
-    def send(self, command: Command, on_reply: OnReply, op: int = 0, resent: bool = False) -> None:
+    def send(
+        self,
+        command: Command[R],
+        on_reply: Callable[[R | Refusal], None],
+        op: int = 0,
+        resent: bool = False,
+    ) -> None:
         self._op += 1
-        request = Request(op or self._op, command, resent, self.floor)
+        request = Request(op or self._op, cast("AnyCommand", command), resent, self.floor)
         if earlier := self.pending.get(op):  # A client came back with a request still on its way.
             self.pending[op] = (earlier[0], _both(earlier[1], on_reply))
             return
@@ -54,21 +55,30 @@ class JournalClient:
         if self.link:
             self.link.post(request)
 
-    async def ask(self, command: Command, op: int = 0, resent: bool = False) -> Reply:
+    async def ask(self, command: Command[R], op: int = 0, resent: bool = False) -> R:
+        """Send a command and wait for its reply. A refusal is raised as ``Refused``."""
         answered = trio.Event()
-        replies: list[Reply] = []
-        self.send(command, _both(replies.append, lambda _: answered.set()), op, resent)
+        replies: list[R | Refusal] = []
+        self.send(command, _both(replies.append, _setter(answered)), op, resent)
         await answered.wait()
-        if refusal := replies[0].refusal:
-            raise Refused(*refusal)
-        return replies[0]
+        if isinstance(reply := replies[0], Refusal):
+            raise Refused(reply.code, reply.message)
+        return reply
+
+    async def wait_answered(self) -> None:
+        """Wait until no request is pending."""
+        while self.pending:
+            op, answered = next(reversed(self.pending)), trio.Event()
+            request, on_reply = self.pending[op]
+            self.pending[op] = (request, _both(on_reply, _setter(answered)))
+            await answered.wait()
 
     async def read(self, number: int) -> list[Event]:
         """What replay needs of a run's log, newest first."""
         page = await self.ask(Read(number))
         events = list(page.events)
-        while page.seq:
-            page = await self.ask(Read(number, page.seq))
+        while page.before:
+            page = await self.ask(Read(number, page.before))
             events += page.events
         return events
 
@@ -117,11 +127,15 @@ class JournalClient:
             self._held.append(message)
             self._resent.discard(message.op)
             if not self._resent:
-                for reply in sorted(self._held, key=lambda reply: reply.seq):
+                for reply in sorted(self._held, key=seq_of):
                     self._hand_over(reply)
 
     def _hand_over(self, reply: Reply) -> None:
         self.pending.pop(reply.op)[1](reply)
+
+
+def _setter(event: trio.Event) -> OnReply:
+    return lambda _: event.set()
 
 
 def _both(first: OnReply, second: OnReply) -> OnReply:

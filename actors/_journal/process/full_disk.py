@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from actors._journal.core.rules import Refused
+
 _SIGNS = ("disk is full", "disk full", "No space left", "quota exceeded")
 
 
@@ -9,8 +11,7 @@ def lacks_room(trouble: str) -> bool:
     return any(sign in trouble for sign in _SIGNS)
 
 
-def cannot_prune(trouble: str) -> tuple[str, str]:
-    """A refusal's code and text."""
+def cannot_prune(trouble: str) -> Refused:
     advice = (
         "A prune must record what it removes before it can free anything. Free some room on the "
         "store's disk (start with 20 MiB) and prune again. Do not delete any "
@@ -18,4 +19,4 @@ def cannot_prune(trouble: str) -> tuple[str, str]:
         if lacks_room(trouble)
         else "Prune again when the store can be written."
     )
-    return "stalled", f"cannot prune: {trouble}\n{advice}"
+    return Refused("stalled", f"cannot prune: {trouble}\n{advice}")

@@ -16,7 +16,8 @@ import traceback
 
 from actors._common import crash_points
 from actors._common.errors import StoreError
-from actors._journal.core.commands import Adopt, Append, Health, Prune, Renew, Reply, Request
+from actors._journal.core.commands import Adopt, Append, Prune, Renew, Request
+from actors._journal.core.replies import Health, Refusal, Reply
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import dispatch, hosts
 from actors._journal.handlers.transaction import Transaction
@@ -150,7 +151,7 @@ class Server:
         if not lacks_room(trouble):
             return trouble
         for peer, request in self._prunes:
-            self._post(peer, Reply(request.op, refusal=cannot_prune(trouble)))
+            self._post(peer, cannot_prune(trouble).reply(request.op))
         self._prunes = []
         return ""
 
@@ -221,12 +222,12 @@ class Server:
         try:
             return dispatch.apply(txn, request)
         except Refused as refusal:
-            reply = Reply(request.op, refusal=(refusal.code, str(refusal)))
+            reply = refusal.reply(request.op)
             if len(txn.written) == written:
                 return reply
         except (ValueError, LookupError, TypeError, OverflowError) as error:
             traceback.print_exc()  # One malformed request must not take the journal from all.
-            reply = Reply(request.op, refusal=("malformed", f"the journal refused: {error!r}"))
+            reply = Refusal(request.op, "malformed", f"the journal refused: {error!r}")
         refused[id(request)] = reply
         raise _Spoiled
 

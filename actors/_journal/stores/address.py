@@ -5,12 +5,12 @@ from __future__ import annotations
 import fcntl
 import os
 import re
+from hashlib import sha256
 from types import ModuleType
 from typing import NamedTuple
 
 from actors._common import passwords
 from actors._common.errors import StoreError, UsageError
-from actors._common.hash import sha256
 from actors._common.units import lease_s
 from actors._journal.stores.sqlite import SqliteStore, check_file
 from actors._journal.stores.store import Store
@@ -94,7 +94,7 @@ def _on_this_host(url: str) -> Address:
         raise UsageError(f"PERDURE_HOST takes up to 100 letters, digits, '.' and '-', not {name!r}")
     lease_s()  # A mistake is better found here than in a supervisor.
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    folder = os.path.join(state, "perdure", sha256(os.fsencode(url)).hex()[:16])
+    folder = os.path.join(state, "perdure", sha256(os.fsencode(url)).hexdigest()[:16])
     address = Address(os.path.join(os.path.realpath(folder), name))
     passwords.urls[address.path] = url
     return address

@@ -6,6 +6,7 @@ import contextlib
 import select
 import time
 from collections.abc import Iterator
+from hashlib import sha256
 from typing import Any
 
 import psycopg
@@ -14,7 +15,6 @@ from psycopg.conninfo import conninfo_to_dict
 
 from actors._common import passwords
 from actors._common.errors import StoreError
-from actors._common.hash import sha256
 from actors._journal.core.events import FORMAT
 from actors._journal.stores.store import Contended, Unavailable, Unreachable
 
@@ -90,7 +90,7 @@ _keep_sessions: set[str] = set()  # The URLs that are known to.
 
 def lock_key(name: str) -> int:
     """Of an advisory lock."""
-    return int.from_bytes(sha256(f"perdure {name}".encode())[:8]) >> 1
+    return int.from_bytes(sha256(f"perdure {name}".encode()).digest()[:8]) >> 1
 
 
 def connect(url: str) -> Connection:

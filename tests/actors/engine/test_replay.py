@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from actors import Context, Done, ToolError, idempotency_key, tool
 from actors._common import codec
+from actors._engine.abandon import Tasks
 from actors._engine.engine import Engine
 from actors._engine.history import History
-from actors._journal.core.commands import Reply
 from actors._journal.core.events import Run
+from actors._journal.core.replies import Stored
 from tests.support.journal import CODE
 
 RUN = Run(user="", id="run", actor="main", code=CODE, seed="seed", nonce="nonce", attempt=1)
@@ -56,15 +57,20 @@ class World:
         while self.pending:
             event, on_reply = self.pending.popleft()
             self.log.append(replace(event, seq=len(self.log) + 1))
-            on_reply(Reply(seq=len(self.log)))
+            on_reply(Stored(0, len(self.log)))
 
     def play(self, program):
+        async def body(line):
+            return codec.encode(await self.actor(Context(line), program))
+
         async def main():
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self.commit)
-                engine = Engine(RUN, History(reversed(self.log)), self, self, nursery)
-                last = await engine.play(lambda root: self.actor(Context(engine, root), program))
-                engine.turns.closed = True
+                tasks = Tasks(nursery)
+                engine = Engine(RUN, History(reversed(self.log)), self, self, tasks)
+                last = await engine.play(body)
+                engine.close()
+                tasks.abandon()
                 nursery.cancel_scope.cancel()
             return last
 

@@ -1,15 +1,14 @@
 """Where the journal's features meet: reused ids, forks of children, lost races, late answers."""
 
 import pytest
-from msgspec.structs import replace
 
-from actors._journal.core import budget, verify
+from actors._journal.core import budget, rules, verify
 from actors._journal.core import commands as c
-from actors._journal.core.events import Event, Origin, Run, info
+from actors._journal.core.events import Event, Origin, Run
 from actors._journal.core.rules import Refused
 from actors._journal.handlers.transaction import Transaction
 from supervisor._views import shapes
-from tests.support.journal import CODE, Journal
+from tests.support.journal import CODE, Journal, info
 
 NONE = b"\xc0"
 
@@ -26,7 +25,7 @@ def running(journal, id):
 
 
 def step(run, key, name):
-    return c.Step(run.number, run.attempt, key, name, 0)
+    return c.StepRef(run.number, run.attempt, key, name, 0)
 
 
 def append(journal, run, *events):
@@ -61,7 +60,7 @@ def submission(id):
 
 def spawn(journal, parent):
     command = c.Spawn(step(parent, "1", "ctx.spawn"), submission(f"{parent.id}/1"))
-    return journal.store.find("", journal.do(command).events[0].details()["child"])
+    return journal.store.find("", journal.do(command).event.details()["child"])
 
 
 def ask(journal, asker, server):
@@ -120,10 +119,10 @@ def test_a_run_does_not_inherit_the_child_of_a_pruned_run_with_its_id(journal, o
 def test_an_agent_called_as_a_tool_is_not_the_child_of_a_pruned_run(journal, orphan):
     parent = running(journal, "p")
     expect = c.Expect(step(parent, "1", "helper"), "end", "p/1")
-    assert journal.do(c.Poll(expect, False, submission("p/1"))).events == []
+    assert journal.do(c.Poll(expect, False, submission("p/1"))).event is None
     (child,) = journal.store.descendants(parent)
     leave(journal, journal.claim(child.number), Event("run_completed", value=b"\x07"))
-    assert journal.do(c.Poll(expect, False)).events[0].value == b"\x07"
+    assert journal.do(c.Poll(expect, False)).event.value == b"\x07"
 
 
 def test_a_fork_is_not_taken_for_that_of_a_new_run_with_its_sources_id(journal):
@@ -199,6 +198,8 @@ def test_a_persons_cap_holds_for_later_budgets_until_the_code_is_edited(chosen, 
     origin = {"user": "", "id": "a", "actor": "", "code": CODE, "seed": "", "nonce": ""}
     run, found = Run(**origin, declared={"max_tokens": 100}, caps={"max_tokens": chosen}), []
     for cap, edited in [(200, []), (900, []), (None, []), (100, []), (200, ["max_tokens"])]:
-        run = replace(run, **budget.redeclared(run, {"max_tokens": cap} if cap else {}, edited))
+        run = rules.with_budget(
+            run, budget.redeclared(run, {"max_tokens": cap} if cap else {}, edited)
+        )
         found.append(run.caps.get("max_tokens"))
     assert found == caps

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
 from actors._journal.core import rules, verify
-from actors._journal.core.events import TERMINAL, Event, info
+from actors._journal.core.events import TERMINAL, Event
+from actors._journal.core.replies import seq_of
 from actors._journal.core.rules import Refused
-from tests.support.journal import CODE, Journal
+from tests.support.journal import CODE, Journal, info
 
 KINDS = ["step_started", "step_completed", "run_suspended", "run_parked", "run_completed", "log"]
 MOVES = ["claim"] * 3 + ["die", "die", "release", "cancel", "resume", "resolve", "stale", *KINDS]
@@ -50,7 +51,7 @@ def play_twice(store, moves):
         with contextlib.suppress(Refused):
             first = journal.do(command, op)
             once = journal.events(run.number)
-            assert journal.do(command, op, resent=True).seq == first.seq
+            assert seq_of(journal.do(command, op, resent=True)) == seq_of(first)
             assert journal.events(run.number) == once
         if store.run(run.number).attempt != before.attempt:
             assert before.process is None

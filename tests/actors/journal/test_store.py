@@ -6,12 +6,13 @@ import tracemalloc
 import pytest
 
 from actors._journal.core import commands as c
-from actors._journal.core.events import Event, info
+from actors._journal.core.details import Checkpoint
+from actors._journal.core.events import Event
 from actors._journal.process import migrate
 from actors._journal.stores.address import parse
 from actors._journal.stores.store import Unavailable
 from supervisor.api import connect
-from tests.support.journal import Journal
+from tests.support.journal import Journal, info
 
 
 def test_events_come_back_as_they_went_in_and_only_for_their_run(store):
@@ -75,11 +76,11 @@ def test_replay_reads_nothing_between_a_loops_first_and_last_checkpoints(store):
     run = journal.claim(journal.submit("a").number)
     for turn in range(50):
         journal.do(c.Append(run.number, 1, Event("step_completed", f"1.i{turn}.1")))
-        journal.do(c.Append(run.number, 1, Event("checkpoint", "1", info=info(since=turn and 4))))
+        journal.do(c.Append(run.number, 1, Checkpoint(turn, False, turn and 4).event("1")))
     newest = journal.do(c.Read(run.number))
-    oldest = journal.do(c.Read(run.number, newest.seq))
+    oldest = journal.do(c.Read(run.number, newest.before))
     assert [event.seq for event in newest.events + oldest.events] == [102, 3, 2, 1]
-    assert oldest.seq == 0
+    assert oldest.before == 0
 
 
 def test_queued_runs_keep_their_order_and_stay_due_when_the_clock_goes_back(store):

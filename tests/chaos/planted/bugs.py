@@ -29,8 +29,8 @@ REPLY_BEFORE_COMMIT = Bug(
     "[self._post(peer, reply) for (peer, _), reply in zip(work, replies)]; work = replies = []",
 )
 NO_FSYNC = Bug("actors._journal.stores.sqlite", "synchronous = FULL", "synchronous = OFF")
-NO_EPOCH_CHECK = Bug("actors._journal.core.rules", "    check_epoch(run, attempt)\n", "")
-NO_INTENT = Bug("actors._engine.tool_call", "not await self._declare_intent()", "False")
+NO_EPOCH_CHECK = Bug("actors._journal.core.rules", "    check_attempt(run, attempt)\n", "")
+NO_INTENT = Bug("actors._engine.step", "intent is None or await self.record(intent)", "True")
 NO_ORPHAN_SWEEP = Bug("actors._journal.process.sweep", "in linux.pids() if here else ()", "in ()")
 RESENT_MESSAGE_IS_NEW = Bug(
     "actors._journal.handlers.messages",
@@ -46,7 +46,7 @@ RECONCILE_IGNORED = Bug(
     "actors._engine.tool_call", "if self._settings.reconcile is None:", "if True:"
 )
 KEY_CHANGES_WITH_ATTEMPT = Bug(
-    "actors._engine.tool_call", "{self._engine.run.nonce}", "{self._engine.run.attempt}"
+    "actors._engine.tool_call", "{self._step.nonce}", "{self._step.ref.attempt}"
 )
 CUT_OFF_CALL_IS_FREE = Bug(
     "actors._journal.core.budget", "usage = plus(usage, _cut_off(reserve))", "pass"

@@ -14,7 +14,8 @@ import pytest
 from actors import StoreError, UsageError
 from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
-from actors._journal.core.events import Event, Origin, info
+from actors._journal.core import details
+from actors._journal.core.events import Event, Origin
 from actors._journal.handlers import operator
 from actors._journal.handlers import prune as pruning
 from actors._journal.handlers.transaction import Transaction
@@ -23,6 +24,7 @@ from actors._journal.stores import address
 from supervisor.api import connect
 from tests.supervisor.dashboard.conftest import dashboard
 from tests.supervisor.test_telemetry import attributes, collector
+from tests.support.journal import info
 from tests.support.sandbox import alive, until
 
 APP = """
@@ -162,7 +164,7 @@ def test_a_shared_store_is_forked_checked_shown_and_pruned(
     def prune(store):
         command = c.Prune(None, 1e12, ["completed"])
         reply = pruning.prune(Transaction(store, 0), command, c.Request(1, command))
-        return {x.id: x.why for x in pruning.batch_of(reply.text).verdicts}
+        return {x.id: x.why for x in reply.batch.verdicts}
 
     with writer(database, "a", monkeypatch) as a, writer(database, "b", monkeypatch) as b:
         with a.transaction(write=True):

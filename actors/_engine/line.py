@@ -1,0 +1,198 @@
+"""A line of steps: the numbering of one branch, or of one iteration of a loop in it.
+
+With ``Step``, this is all of the engine that ``Context`` and the agent use.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NoReturn
+
+import trio
+
+from actors._api.submission import began_in_format_1
+from actors._api.tool import current_key
+from actors._common.errors import UsageError
+from actors._common.failure import Failure
+from actors._engine import parallel
+from actors._engine.attempt_state import AttemptState
+from actors._engine.branches import Body, Branch
+from actors._engine.step import OWN_SCOPE, Step, check_may_step
+from actors._journal.core.commands import Get
+from actors._journal.core.events import Event, Meter, Run
+
+LineBody = Callable[["Line"], Awaitable[Any]]
+
+
+class Line:
+    """Gives out the keys that start with ``prefix``, and makes the steps for them."""
+
+    def __init__(self, state: AttemptState, branch: Branch, prefix: str = "") -> None:
+        self.prefix = prefix
+        self.position = 0  # Of the latest step.
+        self.usable = True  # False while a loop runs in it, and for an iteration that is over.
+        self._state, self._branch = state, branch
+        self._logs = (0, 0)  # A position, and how many lines have been logged there.
+
+    # The run.
+
+    @property
+    def run(self) -> Run:
+        """As it was when this attempt began."""
+        return self._state.run
+
+    @property
+    def id(self) -> str:
+        """What the code sees. In a fork, copied steps may hold the source's id in their arguments."""
+        run, reached = self._state.run, self._state.history.reached
+        former = run.forked.ids if run.forked else ()
+        return next((id for until, id in former if reached < until), run.id)
+
+    @property
+    def input(self) -> bytes:
+        return self._state.history.input
+
+    @property
+    def began_in_format_1(self) -> bool:
+        return began_in_format_1(self.input)
+
+    @property
+    def racing(self) -> bool:
+        """Whether this line is inside a race."""
+        return self._branch.racing
+
+    @property
+    def replaying(self) -> bool:
+        return not self._state.history.consumed
+
+    @property
+    def has_raised(self) -> bool:
+        """Whether any step of this attempt has raised an exception in the actor."""
+        return self._state.raised
+
+    @property
+    def nursery(self) -> trio.Nursery:
+        """For tasks that last as long as the attempt."""
+        return self._state.nursery
+
+    def now(self) -> float:
+        """The wall clock, for a step's work to read."""
+        return self._state.clock()
+
+    def under_budget(self, caps: Meter) -> contextlib.AbstractContextManager[None]:
+        """Hold the run to these caps, beside any others, for the length of a block."""
+        return self._state.budgets.under(caps)
+
+    async def look_up(self, id: str) -> Run:
+        """A run of the same user as it is now. This is no step, so replay may see another answer."""
+        with self._state.ending.flight(protected=True):
+            return (await self._state.recorder.journal.ask(Get(self.run.user, id))).run
+
+    async def read_log(self, run: Run) -> list[Event]:
+        """What replay would need of a run's log, oldest first."""
+        with self._state.ending.flight(protected=True):
+            return (await self._state.recorder.journal.read(run.number))[::-1]
+
+    def fail(self, failure: Failure) -> None:
+        self._state.fail(failure)
+
+    async def diverge(self, key: str, how: str) -> NoReturn:
+        """Park the run because its code no longer fits what the step ``key`` recorded."""
+        await self._state.diverge(self._branch, key, how)
+
+    # Steps.
+
+    def key_at(self, offset: int) -> str:
+        """The key of the latest step for 0, and of the next for 1."""
+        return f"{self.prefix}{self.position + offset}"
+
+    def next_key(self) -> str:
+        """Move on to the step that begins now."""
+        self.check_owner()
+        key = f"{self.prefix}{self.position + 1}"
+        if self._branch.racing:
+            check_may_step(self._state, self._branch, key)
+        # A step that is already recorded cannot be interrupted halfway.
+        if (
+            key not in self._state.history.recorded
+            and trio.current_effective_deadline() != math.inf
+        ):
+            raise UsageError(OWN_SCOPE)
+        self.position += 1
+        return key
+
+    def step(
+        self, key: str, name: str, digest: int = 0, matches: Callable[[int], bool] | None = None
+    ) -> Step:
+        """``matches`` says whether another digest that is recorded stands for the same arguments."""
+        if matches is not None:
+            recorded = self._state.history.digest_of(key)
+            if recorded is not None and recorded != digest and matches(recorded):
+                digest = recorded
+        return Step(self._state, self._branch, key, name, digest)
+
+    def is_recorded(self, key: str) -> bool:
+        return key in self._state.history.recorded
+
+    def went_on_without(self, key: str) -> bool:
+        """Whether earlier code passed this point without taking the step ``key``."""
+        # A loser may simply have been stopped before its step was recorded.
+        doomed = any(branch.doomed and not branch.unwinding for branch in self._branch.lineage())
+        return not doomed and self._state.history.goes_beyond(key)
+
+    def check_owner(self) -> None:
+        """Refuse a use from a tool, from another task, or from outside the current iteration."""
+        if current_key.get(None):
+            raise UsageError("a tool cannot use ctx; take that step in the actor")
+        try:
+            owner = trio.lowlevel.current_task() is self._branch.task
+        except RuntimeError:  # This is another thread.
+            owner = False
+        if not owner:
+            raise UsageError(
+                "one context is used from two tasks; run parallel work with ctx.gather or "
+                "ctx.race, and in each branch use the context that the branch was given"
+            )
+        if not self.usable:
+            raise UsageError("in ctx.iterate, use the context that each iteration is given")
+
+    # Other lines.
+
+    def iteration(self, key: str, index: int) -> Line:
+        return Line(self._state, self._branch, f"{key}.i{index}.")
+
+    async def gather(self, key: str, bodies: Sequence[LineBody]) -> list[Any]:
+        return await parallel.gather(self._state, self._branch, self._bodies(key, bodies))
+
+    async def race(self, key: str, bodies: Sequence[LineBody]) -> Any:
+        return await parallel.Race(self._state, self._branch, key, self._bodies(key, bodies)).run()
+
+    def _bodies(self, key: str, bodies: Sequence[LineBody]) -> list[Body]:
+        def begin(body: LineBody, prefix: str, branch: Branch) -> Awaitable[Any]:
+            return body(Line(self._state, branch, prefix))
+
+        return [functools.partial(begin, body, f"{key}.{i}.") for i, body in enumerate(bodies)]
+
+    # Marks: events that belong to a position, and are no steps.
+
+    def patched(self, name: str) -> bool:
+        history, mark = self._state.history, f"{self.key_at(0)}#patched:{name}"
+        history.unused_patches.pop(mark, None)
+        if mark not in history.marks:
+            if history.goes_beyond(self.key_at(1)):
+                return False
+            history.marks.add(mark)
+            self._state.recorder.note(Event("patched", mark, name))
+        return True
+
+    def log(self, text: str) -> None:
+        """Add a line to the run's log, once however often this point is replayed."""
+        position, count = self._logs
+        self._logs = (self.position, count + 1 if position == self.position else 1)
+        self.log_once(f"{self.key_at(0)}#log{self._logs[1]}", text)
+
+    def log_once(self, mark: str, text: str) -> None:
+        self._state.log(mark, text)

@@ -1,0 +1,272 @@
+"""The details of each kind of event, as types. They are stored as JSON in ``Event.info``.
+
+These classes are the store's format: a field's name, its order and whether its default is written
+must stay as they are. Write an event with ``Parked("budget", why).event()``, and read one with
+``Parked.of(event)``. Reading ignores fields that the class lacks, so a base class reads every event
+of its subclasses. A kind that is not here has no details, apart from ``run_started``, whose details
+are an ``Origin``.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import ClassVar, Literal, Self
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from actors._common.failure import Failure
+from actors._common.process_id import ProcessId
+from actors._journal.core.events import Code, Event, Kind, Meter, ParkReason
+
+_encode = msgspec.json.Encoder().encode
+_decoder = functools.cache(msgspec.json.Decoder)
+
+
+class Details(msgspec.Struct, frozen=True):
+    """What one kind of event says beside its step, name, digest and value."""
+
+    kind: ClassVar[Kind]
+
+    def json(self) -> str:
+        return _encode(self).decode()
+
+    def event(
+        self, step: str = "", name: str = "", digest: int = 0, value: bytes | None = None
+    ) -> Event:
+        return Event(self.kind, step, name, digest, value, self.json())
+
+    @classmethod
+    def of(cls, event: Event) -> Self:
+        details: Self = _decoder(cls).decode(event.info or "{}")
+        return details
+
+
+# The run and its attempts.
+
+
+class CodeMoved(Details, frozen=True):
+    kind: ClassVar[Kind] = "code_moved"
+    code: Code
+
+
+class Forked(Details, frozen=True):
+    """The events before this one are copies, from the run ``source`` up to its event ``at``."""
+
+    kind: ClassVar[Kind] = "run_forked"
+    source: str
+    at: int
+
+
+class AttemptStarted(Details, frozen=True):
+    kind: ClassVar[Kind] = "attempt_started"
+    attempt: int
+    process: ProcessId
+
+
+class AttemptEnded(Details, frozen=True):
+    """An attempt that did not end itself: it died, or was drained or killed."""
+
+    kind: ClassVar[Kind] = "attempt_ended"
+    attempt: int
+    cause: str
+    died: bool
+    ran_s: float
+
+
+class Suspended(Details, frozen=True):
+    kind: ClassVar[Kind] = "run_suspended"
+    wake_at: float | None
+    mail: bool = False  # Whether a message would wake it.
+
+
+class Parked(Details, frozen=True):
+    kind: ClassVar[Kind] = "run_parked"
+    reason: ParkReason
+    detail: str
+
+
+class BudgetSet(Details, frozen=True):
+    """Only the fields that are present change. ``Run`` says what each means."""
+
+    kind: ClassVar[Kind] = "budget_set"
+    caps: Meter | UnsetType = UNSET
+    declared: Meter | UnsetType = UNSET
+    raised: Meter | UnsetType = UNSET
+    lowered: Meter | UnsetType = UNSET
+    # An actor sends this with ``declared``. The journal stores what follows from them instead.
+    edited: list[str] | UnsetType = UNSET
+
+
+# Failures.
+
+
+class Failed(Details, frozen=True):
+    """An exception. It also reads the events of its subclasses."""
+
+    kind: ClassVar[Kind] = "step_failed"
+    type: str
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def from_failure(cls, failure: Failure) -> Self:
+        return cls(failure.type, failure.message, failure.traceback)
+
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.type, self.message, self.traceback)
+
+
+class RunFailure(Failed, frozen=True):
+    kind: ClassVar[Kind] = "run_failed"
+
+
+class Retrying(Failed, frozen=True):
+    """A try of a call failed, and the call is not over."""
+
+    kind: ClassVar[Kind] = "step_retrying"
+    cut_short: bool = False  # The try may have had its effect.
+
+
+class TimedOut(Retrying, frozen=True):
+    kind: ClassVar[Kind] = "step_timed_out"
+
+
+class ModelFailed(Failed, frozen=True):
+    remedy: Literal["wait", "compact", "person"] = "person"
+    cut_off: bool = False  # It may have been billed, so it counts at its reserve.
+    wait_s: float | None = None
+    window: int | None = None  # The model's context window, if its refusal said.
+
+
+# Steps under way.
+
+
+class InDoubt(Details, frozen=True):
+    kind: ClassVar[Kind] = "step_in_doubt"
+    why: str = ""
+
+
+class Resolved(Details, frozen=True):
+    """A person's word on a call in doubt. The event's value is the result, or the error's text."""
+
+    kind: ClassVar[Kind] = "step_resolved"
+    answer: Literal["done", "retry", "fail"]
+
+
+class ApprovalAnswered(Details, frozen=True):
+    kind: ClassVar[Kind] = "approval_answered"
+    approved: bool
+    reason: str
+
+
+class ApprovalsWithdrawn(Details, frozen=True):
+    """These steps lost a race, so nobody need answer them."""
+
+    kind: ClassVar[Kind] = "approvals_withdrawn"
+    steps: list[str]
+
+
+class TimerStarted(Details, frozen=True):
+    kind: ClassVar[Kind] = "timer_started"
+    deadline: float
+
+
+class ModelStarted(Details, frozen=True):
+    kind: ClassVar[Kind] = "model_started"
+    reserve: Meter
+    max_tokens: int
+
+
+class Patched(Details, frozen=True):
+    """A patch that is taken has no details. One that was rolled back has these."""
+
+    kind: ClassVar[Kind] = "patched"
+    withdrawn: bool = False
+
+
+class Logged(Details, frozen=True):
+    kind: ClassVar[Kind] = "log"
+    text: str
+
+
+class Mail(Details, frozen=True):
+    """A message from another run. One from a client has no details."""
+
+    kind: ClassVar[Kind] = "message"
+    sender: str = ""
+    reply_to: str = ""  # For an ask: the step that awaits the reply.
+
+
+class MailReply(Mail, frozen=True):
+    kind: ClassVar[Kind] = "reply"
+
+
+# Outcomes. A tool's result has no details.
+
+
+class Completed(Details, frozen=True, omit_defaults=True):
+    kind: ClassVar[Kind] = "step_completed"
+
+
+class Sent(Completed, frozen=True):
+    """Of ``ctx.send``, and of the first half of ``ctx.ask``."""
+
+    to: str = ""
+    reply_to: str = ""
+    stamped: bool = False  # The question carried the asker's number, as none did in format 1.
+
+
+class Received(Completed, frozen=True):
+    mail: int = 0  # The seq of the message that was taken.
+    sender: str = ""
+    reply_to: str = ""
+
+
+class Spawned(Completed, frozen=True):
+    child: str
+    number: int = 0  # Format 1 did not record it.
+
+
+class Awaited(Completed, frozen=True):
+    """Of a step that waited for another run's end. The event's value is that run's result."""
+
+    status: str = ""
+    error: str | None = None
+
+
+class RaceWon(Completed, frozen=True):
+    winner: int | None
+    cleanup: bool = (
+        False  # The losers unwind after this event, and may take steps. Not in format 1.
+    )
+
+
+class ModelReplied(Completed, frozen=True):
+    """A reply that is no turn of the conversation, such as a summary."""
+
+    usage: Meter = {}
+    shrunk: bool = False  # The budget allowed fewer output tokens than were wanted.
+
+
+class ModelTurn(ModelReplied, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = "checkpoint"
+    iteration: int
+    done: bool
+
+
+class Checkpoint(Details, frozen=True):
+    """The end of an iteration of a loop. It also reads a ``ModelTurn``."""
+
+    kind: ClassVar[Kind] = "checkpoint"
+    iteration: int
+    done: bool
+    since: int = 0  # The loop's first checkpoint, if replay may skip all that lies between.
+
+
+class Billed(Details, frozen=True):
+    """Reads what any outcome of a model call says of its cost."""
+
+    usage: Meter = {}
+    cut_off: bool = False
