@@ -35,6 +35,7 @@ class Actor(Generic[R_co]):
         self._parameters = parameters[1:]
 
     def __call__(self, ctx: Context, /, *args: Any, **kwargs: Any) -> Awaitable[R_co]:
+        """Run the actor's code in place, as part of the calling run."""
         return self._function(ctx, *args, **kwargs)
 
     @functools.cached_property
@@ -95,7 +96,13 @@ def actor(function: Callable[..., Awaitable[R]], /, *, name: str | None = None) 
 @overload
 def actor(*, name: str | None = None) -> Callable[[Callable[..., Awaitable[R]]], Actor[R]]: ...
 def actor(function: Any = None, /, *, name: str | None = None) -> Any:
-    """Declare an actor. ``name`` is its identity in the store, by default its name in its module."""
+    """Declare an actor: an ``async def`` whose first parameter is a ``Context``.
+
+    Its other parameters are a run's input, by name. Bind it at the top level of a file, since each run
+    imports it in a process of its own. After a crash it runs again from the top, so it must take
+    time, chance and I/O from the context and from tools. ``name`` is its identity in the store, by
+    default its name in its module.
+    """
     if function is None:
         return lambda function: Actor(function, name)
     return Actor(function, name)

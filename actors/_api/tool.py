@@ -96,6 +96,7 @@ class Tool(Generic[P, R_co]):
         self._names = tuple(self._signature.parameters)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        """Run the plain function. Nothing is recorded."""
         return self._function(*args, **kwargs)
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -123,7 +124,7 @@ class Tool(Generic[P, R_co]):
         return f"<tool {self._settings.name}>"
 
     def options(self, **options: Unpack[Options]) -> Tool[P, R_co]:
-        """The same tool with other settings."""
+        """The same tool with other options of ``@tool``, as in ``fetch.options(retries=3)``."""
         return Tool(self._function, self._settings.updated(options))
 
     @functools.cached_property
@@ -172,7 +173,20 @@ def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]:
 @overload
 def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
-    """Declare a tool. Unless it is ``idempotent``, it runs at most once for each call."""
+    """Declare a function or method, sync or async, that an actor runs with ``ctx.call``.
+
+    By default it runs at most once for each call: if a crash hides whether it took effect, the run
+    parks and asks a person. The options are:
+
+    - ``idempotent``: it is safe to run again, so a crash just repeats it.
+    - ``retries``: further tries after an exception or a timeout. It needs ``idempotent`` or a hook.
+    - ``timeout``: seconds for one try.
+    - ``reconcile``: a hook that takes the tool's arguments after an unknown outcome, and returns
+      ``Done(result)`` if the effect happened or None if it did not.
+    - ``approval``: a person must approve each call.
+    - ``asyncio``: the function uses asyncio. Other async tools run under trio.
+    - ``name``: what is recorded, by default the function's name.
+    """
     if function is None:
         return lambda function: tool(function, **options)
     if not callable(function) and not isinstance(function, classmethod):
@@ -182,7 +196,10 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
 
 
 def idempotency_key() -> str:
-    """Inside a tool or its reconcile hook: a key that is the same on every try of this call."""
+    """Inside a tool or its reconcile hook: a key that is the same on every try of this call.
+
+    Give it to a service that drops repeated requests, and a repeat after a crash has no effect.
+    """
     try:
         return current_key.get()()
     except LookupError:

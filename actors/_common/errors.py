@@ -24,7 +24,10 @@ class OutcomeUnknown(PerdureError):
 
 
 class ToolError(PerdureError):
-    """A tool's exception, as recorded. It is the same on the first run and on every replay."""
+    """A tool's exception, as recorded. It is the same on the first run and on every replay.
+
+    ``type_name`` is the name of the exception's class. ``message`` and ``traceback`` are text.
+    """
 
     def __init__(self, type_name: str, message: str, traceback: str = "") -> None:
         super().__init__(type_name, message, traceback)
@@ -54,7 +57,10 @@ class RunFailed(_RunError):
 
 
 class RunParked(_RunError):
-    """The run needs a person. The message says why, and gives the command that goes on."""
+    """The run ``id`` needs a person. The message says why, and gives the command that goes on.
+
+    ``reason`` is "in_doubt", "approval", "budget", "diverged", "crash_loop" or "blocked".
+    """
 
     def __init__(self, id: str, text: str, reason: str) -> None:
         super().__init__(id, text, reason)

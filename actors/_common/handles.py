@@ -22,7 +22,7 @@ current_context: ContextVar[Context] = ContextVar("current_context")
 
 
 class Child(Generic[T]):
-    """A run that ``ctx.spawn`` started."""
+    """A run that ``ctx.spawn`` started, whose id is ``id``. It can be kept in a loop's state."""
 
     def __init__(self, id: str, actor: str = "", number: int | str = 0) -> None:
         self.id = id
@@ -54,7 +54,10 @@ class Child(Generic[T]):
 
 @dataclass(frozen=True)
 class Request(Generic[T]):
-    """What ``ctx.receive`` returns for a ``ctx.ask``. Answer it with ``ctx.reply``."""
+    """What ``ctx.receive`` returns for a ``ctx.ask``. Answer it with ``ctx.reply``.
+
+    ``message`` is what was asked, ``sender`` the asker's id, and ``step`` says which question it was.
+    """
 
     message: T
     sender: str
@@ -63,7 +66,10 @@ class Request(Generic[T]):
 
 @dataclass(frozen=True)
 class Exit:
-    """How a monitored run ended."""
+    """How a monitored run ended: its ``status`` is "completed", "failed" or "cancelled".
+
+    A completed run has a ``result``, and a failed one the type and message of its ``error``.
+    """
 
     id: str
     status: str

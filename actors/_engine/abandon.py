@@ -33,7 +33,8 @@ class Tasks:
         for task in list(self._tasks):
             for nursery in task.child_nurseries:  # Tasks that a tool started are only cancelled.
                 nursery.cancel_scope.cancel()
-            task._attempt_abort(_never_raised)  # Unlike a cancellation, this passes shields.
+            if task._abort_func is not None:  # Otherwise it is due to wake anyway.
+                task._attempt_abort(_never_raised)  # Unlike a cancellation, this passes shields.
 
     async def _run(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         if self.abandoned:

@@ -141,8 +141,11 @@ class Branches(trio.abc.Instrument):
         return step in self._waiters
 
     def close(self) -> None:
-        """Wake nobody any more, and let every wait be given up."""
+        """Let go of every branch, so that its task can be abandoned."""
         self._closed = True
+        for branch in self.root.family():
+            if branch.blocked:
+                self._wake(branch, outcome.Value(None))
         with contextlib.suppress(KeyError):  # The attempt may never have begun.
             trio.lowlevel.remove_instrument(self)
 

@@ -43,7 +43,20 @@ _OURS = {
 
 
 class Agent(Actor[AgentResult[T]], Generic[T]):
-    """Its input is ``prompt``, and optionally ``after``: the id of a finished run to continue.
+    """An actor that holds a conversation with a model, and runs the tools that the model calls.
+
+    Run it like any actor. Its input is ``prompt``, and optionally ``after``: the id of a finished run
+    to continue. Its result is an ``AgentResult``. Each reply and each tool call is a step, so a crash
+    repeats none of them.
+
+    - ``system`` is the system prompt, and ``model`` the model's name.
+    - ``tools`` holds ``@tool`` functions, other agents, and definitions of server tools.
+    - ``mcp`` holds ``MCPServer``s, whose tools are offered too.
+    - ``budget`` and ``max_turns`` park the run when they are reached.
+    - ``output`` is the type of the answer, such as a dataclass or a pydantic model.
+    - ``max_tokens`` limits one reply. ``cache`` turns prompt caching on.
+    - ``price`` and ``context_window`` are for a model that the price list lacks.
+    - ``name`` and ``description`` present it to another agent that has it as a tool.
 
     Keyword arguments that are not listed here go into each request as they are.
     """
@@ -90,7 +103,10 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
             targets.warm_ups.append(self._warm_up)
 
     async def converse(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
-        """Hold the conversation inside the calling run, whose budget this agent's becomes."""
+        """Hold the conversation inside the calling run, and return its answer.
+
+        While it lasts, this agent's budget limits all that the run has spent.
+        """
         from actors.agent._loop import Loop
 
         return await self._kept(ctx, await Loop(self, ctx, prompt, after).run())

@@ -15,7 +15,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Budget:
-    """Caps on a run over all its attempts. Tokens and dollars include its descendants'."""
+    """Caps on a run over all its attempts. Tokens and dollars include its descendants'.
+
+    A run that reaches one parks, and ``perdure resume`` can raise it. ``max_wall_clock`` counts the
+    seconds in which the run has a process.
+    """
 
     max_tokens: int | None = None
     max_cost_usd: float | None = None
@@ -66,6 +70,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class AgentResult(Generic[T]):
+    """An agent's answer, as ``output``, and what its run has spent, as ``usage``."""
+
     output: T
     usage: Usage
 

@@ -179,6 +179,19 @@ def test_other_code_on_a_log_runs_no_tool_before_it_parks_and_never_hangs(before
         assert ending.kind == "run_completed"
 
 
+def test_a_step_with_other_arguments_parks_and_names_the_step():
+    first = World([], 1)
+    first.play([("step",), ("step",)])
+    log = [
+        replace(e, value=codec.encode(-1.0)) if (e.kind, e.step) == ("step_completed", "1") else e
+        for e in first.log
+    ]  # The second step takes the first one's result as its argument.
+    edited = World(log, 1)
+    parked = edited.play([("step",), ("step",)]).details()
+    assert parked["detail"].startswith("step (step 2) was recorded with other arguments")
+    assert edited.ran == []
+
+
 @pytest.mark.parametrize(
     "edit", [[], [("step",)], [("step",), ("map",)], [("gather", [("step",)])]]
 )
