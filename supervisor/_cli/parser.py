@@ -1,4 +1,8 @@
-"""Every command and flag. It is argparse because a CLI library would double the start-up time."""
+"""Every command and flag.
+
+This is argparse because every command pays for the import: about 12 ms, against 140 ms for a CLI
+library. For the same reason, handlers are named by strings, and only the chosen one is imported.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import functools
 from typing import TYPE_CHECKING
 
 from actors._common.units import parse_duration
+from actors._release import VERSION
 
 if TYPE_CHECKING:
     Commands = argparse._SubParsersAction[argparse.ArgumentParser]
@@ -22,6 +27,7 @@ def build() -> argparse.ArgumentParser:
         epilog=_EXIT_CODES,
         allow_abbrev=False,
     )
+    parser.add_argument("--version", action="version", version=f"perdure {VERSION}")
     _common(parser, None)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for group in (_running, _steering, _inspecting, _daemon, _operating):
