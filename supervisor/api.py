@@ -15,8 +15,10 @@ from supervisor._client.progress import Progress as _Progress
 if TYPE_CHECKING:
     from collections.abc import Mapping
     from contextlib import AbstractAsyncContextManager
+    from typing import Unpack
 
     from actors import Actor
+    from actors._api.submission import RunOptions
     from supervisor.tree import Queue, Schedule, Supervisor
 
 __all__ = [
@@ -73,6 +75,7 @@ def run(
     id: str | None = None,
     store: _client.StoreName = None,
     user: str | None = None,
+    **options: Unpack[RunOptions],
 ) -> _R: ...
 @overload
 def run(
@@ -82,6 +85,7 @@ def run(
     id: str | None = None,
     store: _client.StoreName = None,
     user: str | None = None,
+    **options: Unpack[RunOptions],
 ) -> Any: ...
 def run(
     actor: Actor[Any] | str,
@@ -90,10 +94,15 @@ def run(
     id: str | None = None,
     store: _client.StoreName = None,
     user: str | None = None,
+    **options: Unpack[RunOptions],
 ) -> Any:
-    """Start the run ``id``, attach to it, resume it or fetch its stored result, whichever applies."""
+    """Start the run ``id``, attach to it, resume it or fetch its stored result, whichever applies.
+
+    ``options`` are those of ``Client.run``. Returns the run's result, or raises ``RunFailed``,
+    ``RunParked`` or ``RunCancelled``. Progress is shown if standard error is a terminal.
+    """
     with connect(store, user=user) as client:
         if not (_sys.stderr and _sys.stderr.isatty()):
-            return client.run(actor, input, id=id)
+            return client.run(actor, input, id=id, **options)
         with _Progress() as progress:
-            return client._drive(client._verbs.run(actor, input, id), progress)
+            return client._drive(client._verbs.run(actor, input, id, **options), progress)
