@@ -146,7 +146,7 @@ def test_a_cancel_reaches_every_descendant_though_the_supervisor_is_killed(proje
     until(lambda: not project.pids("actor"))
 
 
-def test_d2_a_parked_descendant_ends_the_wait_and_resuming_the_root_goes_on(project):
+def test_a_parked_descendant_ends_the_wait_and_resuming_the_root_goes_on(project):
     run = project.begin("chain", depth=2, end="doubt")
     with pytest.raises(RunParked) as raised:
         run.result()

@@ -24,7 +24,7 @@ async def lottery(ctx: Context) -> str:
 """
 
 
-def test_c2_ten_clients_that_start_one_id_and_a_supervisor_at_once_share_one_run(sandbox):
+def test_ten_clients_that_start_one_id_and_a_supervisor_at_once_share_one_run(sandbox):
     target = f"{sandbox.app(SLOW)}:lottery"
     together = threading.Barrier(10)
 
@@ -45,7 +45,7 @@ def test_c2_ten_clients_that_start_one_id_and_a_supervisor_at_once_share_one_run
     assert sandbox.show("once")["attempt"] == 1
 
 
-def test_c2_ten_starts_of_one_id_on_a_live_supervisor_share_one_run(sandbox):
+def test_ten_starts_of_one_id_on_a_live_supervisor_share_one_run(sandbox):
     target = f"{sandbox.app(SLOW)}:lottery"
     sandbox.open("gate")
     with sandbox.client() as client:
@@ -57,7 +57,7 @@ def test_c2_ten_starts_of_one_id_on_a_live_supervisor_share_one_run(sandbox):
     assert sandbox.ledger() == ["drawn", "drawn"]
 
 
-def test_c16_a_script_without_the_main_guard_gets_one_error_and_no_fork_loop(sandbox):
+def test_a_script_without_the_main_guard_gets_one_error_and_no_fork_loop(sandbox):
     script = sandbox.app("""
         from supervisor.api import run
 
@@ -85,7 +85,7 @@ def test_c16_a_script_without_the_main_guard_gets_one_error_and_no_fork_loop(san
     ],
     ids=["missing_module", "syntax", "exits", "dies"],
 )
-def test_c16_an_app_that_fails_to_import_gets_one_error_and_leaves_no_run(sandbox, source, cause):
+def test_an_app_that_fails_to_import_gets_one_error_and_leaves_no_run(sandbox, source, cause):
     app = sandbox.app(f"note('imported')\n{source}\n")
     with sandbox.client() as client:
         with pytest.raises(UsageError, match=cause) as raised:
@@ -96,7 +96,7 @@ def test_c16_an_app_that_fails_to_import_gets_one_error_and_leaves_no_run(sandbo
     assert len(sandbox.ledger()) <= 10
 
 
-def test_c17_scripts_keep_their_own_environment_and_outlive_each_other(sandbox):
+def test_scripts_keep_their_own_environment_and_outlive_each_other(sandbox):
     script = sandbox.app("""
         from supervisor.api import run
 

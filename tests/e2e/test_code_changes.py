@@ -35,7 +35,7 @@ def halfway(project, app, source=ORIGINAL):
     return run
 
 
-def test_c12_an_edited_comment_changes_nothing(project):
+def test_an_edited_comment_changes_nothing(project):
     run = halfway(project, "comment.py")
     project.app(ORIGINAL.replace("# Money first.", "# Pay,\n    # then book."), "comment.py")
 
@@ -87,7 +87,7 @@ BRANCHES = ORIGINAL.replace(
     ],
     ids=["returns", "raises", "dropped"],
 )
-def test_c18_a_branch_that_skips_its_history_parks_the_run(project, app, old, new):
+def test_a_branch_that_skips_its_history_parks_the_run(project, app, old, new):
     run = halfway(project, app, BRANCHES)
     project.app(BRANCHES.replace(old, new), app)
     assert run.resume().parked()["reason"] == "diverged"
@@ -109,7 +109,7 @@ def test_patched_is_false_for_old_history_and_true_for_a_new_run(project):
     assert project.ledger() == ["pay", "insure", "book", "tell"]
 
 
-def test_c16_an_edit_that_breaks_the_import_blocks_the_run_until_it_is_mended(project):
+def test_an_edit_that_breaks_the_import_blocks_the_run_until_it_is_mended(project):
     run = halfway(project, "broken.py")
     project.app("import no_such_module\n" + ORIGINAL, "broken.py")
     shown = run.resume().parked()

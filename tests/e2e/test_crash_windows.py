@@ -48,7 +48,7 @@ def allowed_ends(victim, window):
 
 @pytest.mark.parametrize("victim", ["actor", "journal", "supervisor"])
 @pytest.mark.parametrize("window", WINDOWS)
-def test_c1_no_kill_repeats_an_effect_and_only_doubt_parks(project, points, window, victim):
+def test_no_kill_repeats_an_effect_and_only_doubt_parks(project, points, window, victim):
     point, kind, happened = WINDOWS[window]
     with points.trap(point, step="2", **({"kind": kind} if kind else {})) as trap:
         run = project.begin("order")
@@ -91,7 +91,7 @@ def test_c1_no_kill_repeats_an_effect_and_only_doubt_parks(project, points, wind
         ("supervisor", "journal.after_commit", {"kind": "run_completed"}),
     ],
 )
-def test_c1_a_run_starts_once_and_completes_once(project, points, victim, point, details):
+def test_a_run_starts_once_and_completes_once(project, points, victim, point, details):
     with points.trap(point, **details) as trap:
         run = project.begin("order")
         held = trap.wait()["pid"]

@@ -76,7 +76,7 @@ def until_all(project, ids, status):
         until(lambda id=id: project.api.show(id)["status"] == status)
 
 
-def test_d1_every_acknowledged_id_exists_once_whatever_is_killed(own_project):
+def test_every_acknowledged_id_exists_once_whatever_is_killed(own_project):
     project, ids, acknowledged = own_project, [f"job-{n}" for n in range(100)], []
 
     def submit(number):
@@ -100,7 +100,7 @@ def test_d1_every_acknowledged_id_exists_once_whatever_is_killed(own_project):
         assert kinds.count("run_started") == kinds.count("run_completed") == 1
 
 
-def test_d4_runs_beyond_the_descriptor_limit_queue_and_nothing_leaks(own_project):
+def test_runs_beyond_the_descriptor_limit_queue_and_nothing_leaks(own_project):
     project = own_project
 
     def limit():
@@ -129,7 +129,7 @@ def test_d4_runs_beyond_the_descriptor_limit_queue_and_nothing_leaks(own_project
         assert daemon.poll() is None
 
 
-def test_d5_a_restart_recovers_long_histories_at_its_pace_and_kills_none(own_project):
+def test_a_restart_recovers_long_histories_at_its_pace_and_kills_none(own_project):
     project, ids = own_project, [f"old-{number}" for number in range(50)]
     with serving(project, "--max-actors", "4") as daemon:
         for id in ids:
@@ -158,7 +158,7 @@ def most_at_once(project, ids):
     return max(itertools.accumulate(change for _, change in sorted(edges)))
 
 
-def test_d5_parents_that_wait_for_children_do_not_deadlock_on_one_slot(own_project):
+def test_parents_that_wait_for_children_do_not_deadlock_on_one_slot(own_project):
     project = own_project
     with serving(project, "--max-actors", "1"):
         roots = [start(project, "tree", id, depth=2) for id in ("oak", "elm")]

@@ -109,7 +109,7 @@ def listening(project, actor="receiver"):
 
 @pytest.mark.parametrize("victim", ["actor", "journal", "supervisor"])
 @pytest.mark.parametrize("point", COMMITS)
-def test_d2_a_kill_at_the_spawn_leaves_one_child(project, points, point, victim):
+def test_a_kill_at_the_spawn_leaves_one_child(project, points, point, victim):
     id = project.new_id()
     project.open("gate")
     with points.trap(point, kind="run_started", run=f"{id}/1") as trap:
@@ -124,7 +124,7 @@ def test_d2_a_kill_at_the_spawn_leaves_one_child(project, points, point, victim)
 
 
 @pytest.mark.parametrize("victims", [["{}"], ["{}/1"], ["{}", "{}/1"]], ids=str)
-def test_d2_a_kill_of_parent_child_or_both_leaves_one_ledger_line(project, points, victims):
+def test_a_kill_of_parent_child_or_both_leaves_one_ledger_line(project, points, victims):
     with points.trap("actor.after_record", name="ctx.spawn") as trap:
         run = project.begin("parent")
         trap.wait()
@@ -137,9 +137,7 @@ def test_d2_a_kill_of_parent_child_or_both_leaves_one_ledger_line(project, point
 
 
 @pytest.mark.parametrize("point", COMMITS)
-def test_d2_a_suspended_parent_wakes_though_the_journal_dies_as_its_child_ends(
-    project, points, point
-):
+def test_a_suspended_parent_wakes_though_the_journal_dies_as_its_child_ends(project, points, point):
     run = project.begin("parent")
     project.noted("at gate")
     until(lambda: run.show()["status"] == "waiting")
@@ -149,7 +147,7 @@ def test_d2_a_suspended_parent_wakes_though_the_journal_dies_as_its_child_ends(
     assert run.result() == "born"
 
 
-def test_d2_a_wait_that_lost_a_race_stays_lost_when_it_is_sent_to_a_new_journal(project, points):
+def test_a_wait_that_lost_a_race_stays_lost_when_it_is_sent_to_a_new_journal(project, points):
     run = project.begin("racer")
     project.noted("at gate")
     (journal,), actor = project.pids("journal"), run.show()["pid"]
@@ -171,7 +169,7 @@ def test_d2_a_wait_that_lost_a_race_stays_lost_when_it_is_sent_to_a_new_journal(
 
 @pytest.mark.parametrize("victim", ["sender", "receiver", "journal", "supervisor"])
 @pytest.mark.parametrize("point", COMMITS)
-def test_d3_a_kill_at_a_send_delivers_once_and_in_order(project, points, point, victim):
+def test_a_kill_at_a_send_delivers_once_and_in_order(project, points, point, victim):
     id, receiver = project.new_id(), listening(project, "sleepless")
     with points.trap(point, run=id, step="2") as trap:
         sent = start(project, "sender", id, to=receiver.id)
@@ -188,9 +186,7 @@ def test_d3_a_kill_at_a_send_delivers_once_and_in_order(project, points, point, 
 
 @pytest.mark.parametrize("victim", ["actor", "journal"])
 @pytest.mark.parametrize("point", COMMITS)
-def test_d3_a_kill_as_a_message_is_taken_neither_loses_nor_repeats_it(
-    project, points, point, victim
-):
+def test_a_kill_as_a_message_is_taken_neither_loses_nor_repeats_it(project, points, point, victim):
     receiver = listening(project)
     with points.trap(point, run=receiver.id, step="1", kind="step_completed") as trap:
         sent = in_background(lambda: [project.api.send(receiver.id, x) for x in (*WORDS, "end")])
@@ -200,7 +196,7 @@ def test_d3_a_kill_as_a_message_is_taken_neither_loses_nor_repeats_it(
     assert receiver.result() == WORDS
 
 
-def test_d3_messages_that_race_timeouts_arrive_once_and_replay_takes_the_same_branches(project):
+def test_messages_that_race_timeouts_arrive_once_and_replay_takes_the_same_branches(project):
     run = listening(project, "hasty")
     words = [*map(str, range(12)), "end"]
     for word in words:
@@ -213,7 +209,7 @@ def test_d3_messages_that_race_timeouts_arrive_once_and_replay_takes_the_same_br
 
 
 @pytest.mark.parametrize("point", COMMITS)
-def test_d3_a_message_that_races_a_suspension_wakes_the_run(project, points, point):
+def test_a_message_that_races_a_suspension_wakes_the_run(project, points, point):
     with points.trap(point, kind="run_suspended") as trap:
         run = listening(project)
         journal = trap.wait()["pid"]

@@ -86,7 +86,7 @@ async def neighbour(ctx: Context) -> str:
 
 @pytest.mark.parametrize("victim", ["actor", "supervisor"])
 @pytest.mark.parametrize("how", ["own_session", "orphan", "untagged"])
-def test_c5_a_stubborn_descendant_is_dead_before_the_next_attempt(project, how, victim):
+def test_a_stubborn_descendant_is_dead_before_the_next_attempt(project, how, victim):
     run = project.begin("parent", how=how)
     project.noted("child")
     assert alive(int((project.folder / "child").read_text()))
@@ -95,14 +95,14 @@ def test_c5_a_stubborn_descendant_is_dead_before_the_next_attempt(project, how, 
     assert run.result() is False
 
 
-def test_c6_a_long_quiet_tool_is_not_restarted(project):
+def test_a_long_quiet_tool_is_not_restarted(project):
     runs = [project.begin("slow", how=how) for how in ("idle", "block", "hog")]
     for run in runs:
         run.result()
         assert run.show()["attempt"] == 1
 
 
-def test_c7_deaths_park_a_run_only_when_it_makes_no_progress(project):
+def test_deaths_park_a_run_only_when_it_makes_no_progress(project):
     crasher, plodder = project.begin("crasher"), project.begin("plodder")
 
     plodder.result()
@@ -118,7 +118,7 @@ def test_c7_deaths_park_a_run_only_when_it_makes_no_progress(project):
     assert crasher.resume().result() == "mended"
 
 
-def test_c8_a_timeout_kills_a_tool_that_holds_the_gil_and_spares_its_neighbour(project):
+def test_a_timeout_kills_a_tool_that_holds_the_gil_and_spares_its_neighbour(project):
     neighbour = project.begin("neighbour")
     project.noted("at gate")
     repeatable, at_most_once = (project.begin("overdue", idempotent=x) for x in (True, False))

@@ -109,7 +109,7 @@ async def iterated(ctx: Context) -> list[str]:
 """
 
 
-def test_c3_branches_keep_their_results_order_and_winner_through_50_kills(project):
+def test_branches_keep_their_results_order_and_winner_through_50_kills(project):
     run = project.begin("rounds", count=25)
     run.result()
 
@@ -121,7 +121,7 @@ def test_c3_branches_keep_their_results_order_and_winner_through_50_kills(projec
     assert {view[3] for view in views} == {"x", "y"}
 
 
-def test_c4_identical_calls_are_separate_steps(project):
+def test_identical_calls_are_separate_steps(project):
     project.run("twice")
     assert project.ledger() == ["same", "same", "mapped", "mapped"]
 
@@ -140,7 +140,7 @@ def recorded(run):
     return [e["value"] for e in run.events("step_completed") if e["name"] == "slow_effect"]
 
 
-def test_c19_the_loser_of_a_race_records_its_effect_and_starts_no_more(project):
+def test_the_loser_of_a_race_records_its_effect_and_starts_no_more(project):
     run = project.begin("raced")
     project.noted("won")
     project.open("gate")
@@ -151,7 +151,7 @@ def test_c19_the_loser_of_a_race_records_its_effect_and_starts_no_more(project):
 
 
 @pytest.mark.parametrize("pause_s", [0, 0.2], ids=["at_once", "after_a_pause"])
-def test_c19_a_loser_killed_in_its_effect_parks_the_run(project, pause_s):
+def test_a_loser_killed_in_its_effect_parks_the_run(project, pause_s):
     run = project.begin("raced", pause_s=pause_s)
     project.noted("won")
     run.kill()
@@ -162,7 +162,7 @@ def test_c19_a_loser_killed_in_its_effect_parks_the_run(project, pause_s):
     assert set(project.ledger()) == {"begun", "won"}
 
 
-def test_c19_an_effect_is_recorded_although_its_sibling_raised(project):
+def test_an_effect_is_recorded_although_its_sibling_raised(project):
     run = project.begin("gathered")
     project.noted("begun")
     until(lambda: run.events("step_failed"))
@@ -173,7 +173,7 @@ def test_c19_an_effect_is_recorded_although_its_sibling_raised(project):
     assert recorded(run) == ["receipt"]
 
 
-def test_c19_a_cancelled_run_records_its_effect_and_starts_no_more(project):
+def test_a_cancelled_run_records_its_effect_and_starts_no_more(project):
     run = project.begin("alone")
     project.noted("begun")
     project.api.cancel(run.id)
@@ -186,7 +186,7 @@ def test_c19_a_cancelled_run_records_its_effect_and_starts_no_more(project):
     assert run.events()[-1]["kind"] == "run_cancelled"
 
 
-def test_c19_an_unknown_outcome_stays_visible_on_a_cancelled_run(project):
+def test_an_unknown_outcome_stays_visible_on_a_cancelled_run(project):
     run = project.begin("alone")
     project.noted("begun")
     project.api.cancel(run.id)
@@ -197,7 +197,7 @@ def test_c19_an_unknown_outcome_stays_visible_on_a_cancelled_run(project):
     assert project.ledger() == ["begun"]
 
 
-def test_c20_an_iteration_draws_the_same_values_after_a_kill_and_no_others_do(project):
+def test_an_iteration_draws_the_same_values_after_a_kill_and_no_others_do(project):
     run = project.begin("iterated")
     values = run.result()
 

@@ -42,7 +42,7 @@ def outsider(path):
     return contextlib.closing(sqlite3.connect(path, isolation_level=None))
 
 
-def test_c13_a_stale_socket_is_replaced(own_project):
+def test_a_stale_socket_is_replaced(own_project):
     (own_project.folder / "journal.db.run").mkdir(mode=0o700)
     with contextlib.chdir(own_project.folder), socket.socket(socket.AF_UNIX) as stale:
         stale.bind("journal.db.run/control.sock")
@@ -52,7 +52,7 @@ def test_c13_a_stale_socket_is_replaced(own_project):
     assert own_project.run("order") == ["charge", "ship"]
 
 
-def test_c13_a_stranger_named_by_a_pid_record_lives(own_project):
+def test_a_stranger_named_by_a_pid_record_lives(own_project):
     sandbox = own_project
     command = ("run", "app.py:order", "--id", "order")
     sandbox.start(*command)
@@ -72,7 +72,7 @@ def test_c13_a_stranger_named_by_a_pid_record_lives(own_project):
     assert stranger.returncode == 0
 
 
-def test_c13_a_long_store_path_with_spaces_works(tmp_path):
+def test_a_long_store_path_with_spaces_works(tmp_path):
     folder = tmp_path / ("a long name? 100% #1 " * 10).strip()
     folder.mkdir()
     with open_project(folder, APP) as project:
@@ -96,7 +96,7 @@ def full_disk(project):
         resource.prlimit(journal, resource.RLIMIT_FSIZE, (soft, hard))
 
 
-def test_c14_a_full_disk_starts_no_effect_loses_no_result_and_is_explained(project):
+def test_a_full_disk_starts_no_effect_loses_no_result_and_is_explained(project):
     runs = eager, midway = project.begin("eager"), project.begin("midway")
     until(lambda: len(project.ledger()) == 2)
     with full_disk(project):
@@ -109,7 +109,7 @@ def test_c14_a_full_disk_starts_no_effect_loses_no_result_and_is_explained(proje
     assert [(run.show()["stalled"], run.show()["attempt"]) for run in runs] == [(None, 1)] * 2
 
 
-def test_c14_an_outside_reader_delays_nothing_and_an_outside_writer_only_delays(project):
+def test_an_outside_reader_delays_nothing_and_an_outside_writer_only_delays(project):
     run = project.begin("eager")
     project.noted("awake")
     with outsider(project.store) as reader, outsider(project.store) as writer:
@@ -149,7 +149,7 @@ def newer_format(path, project):
     ("make", "cause"),
     [(not_a_database, "not a"), (another_programs, "another program"), (newer_format, "9999")],
 )
-def test_c15_a_foreign_store_is_refused_and_untouched(project, tmp_path, make, cause):
+def test_a_foreign_store_is_refused_and_untouched(project, tmp_path, make, cause):
     store = tmp_path / "foreign.db"
     make(store, project)
     before = store.read_bytes()

@@ -130,36 +130,36 @@ def seen_live_and_replayed(project, **input):
         ("huge_int", str(-(10**40))),
     ],
 )
-def test_c9_live_and_replayed_runs_see_the_same_value(project, name, seen):
+def test_live_and_replayed_runs_see_the_same_value(project, name, seen):
     assert seen_live_and_replayed(project, name=name) == seen
 
 
 @pytest.mark.parametrize(
     ("name", "cause"), [("object", "object"), ("cycle", "200"), ("deep", "200")]
 )
-def test_c9_live_and_replayed_runs_see_the_same_refusal(project, name, cause):
+def test_live_and_replayed_runs_see_the_same_refusal(project, name, cause):
     seen = seen_live_and_replayed(project, name=name)
     assert seen.startswith("error ")
     assert cause in seen
 
 
 @pytest.mark.parametrize("name", ["surrogate", "nul"])
-def test_c9_an_error_with_awkward_text_is_recorded(project, name):
+def test_an_error_with_awkward_text_is_recorded(project, name):
     assert seen_live_and_replayed(project, name=name, raises=True).startswith("error 'a")
 
 
-def test_c10_ten_megabytes_are_stored_and_replayed(project):
+def test_ten_megabytes_are_stored_and_replayed(project):
     assert project.run("measure", size=10_000_000) == 10_000_000
     assert project.ledger() == ["10000000"]
 
 
-def test_c10_a_value_past_the_limit_is_refused_without_a_retry(project):
+def test_a_value_past_the_limit_is_refused_without_a_retry(project):
     run = project.begin("measure", size=65 * 2**20)
     assert "64 MiB" in run.result()
     assert len(project.ledger()) == run.show()["attempt"] == 1
 
 
-def test_c10_half_a_frame_is_dropped(project):
+def test_half_a_frame_is_dropped(project):
     run = project.begin("cut")
     project.noted("ready")
     (journal,), (actor,) = project.pids("journal"), project.pids("actor")
@@ -175,7 +175,7 @@ def test_c10_half_a_frame_is_dropped(project):
     assert project.pids("journal") == [journal]
 
 
-def test_c11_what_a_tool_prints_reaches_neither_the_protocol_nor_stdout(project):
+def test_what_a_tool_prints_reaches_neither_the_protocol_nor_stdout(project):
     done = project.cli("run", "app.py:noisy", "--id", "noisy", "--json")
 
     assert json.loads(done.stdout) == ["quiet", "after"]

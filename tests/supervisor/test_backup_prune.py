@@ -231,7 +231,7 @@ def test_bad_input_is_refused_and_leaves_no_file(sandbox, clerk):
     )
 
 
-def test_d6_backups_and_pruning_under_load_kills_and_a_stalled_follower(tmp_path):
+def test_backups_and_pruning_under_load_kills_and_a_stalled_follower(tmp_path):
     workers = ["busy-1", "busy-2"]
     (tmp_path / "perdure.toml").touch()
     with open_project(tmp_path, APP) as project, serving(project):

@@ -182,7 +182,7 @@ def two_have_ended(run):
     until(lambda: {"effect", "add"} <= set(run.names("step_completed")))
 
 
-def test_a1_a_kill_keeps_the_calls_of_a_turn_that_had_ended(project, mock):
+def test_a_kill_keeps_the_calls_of_a_turn_that_had_ended(project, mock):
     mock.script = [three_calls("gate"), "done"]
     run = ask(project)
     project.noted("at gate")
@@ -195,7 +195,7 @@ def test_a1_a_kill_keeps_the_calls_of_a_turn_that_had_ended(project, mock):
     assert sorted(project.ledger()) == ["add 2 3", "at gate", "at gate", "sent"]
 
 
-def test_a1_a_cancel_keeps_the_calls_that_had_ended_for_a_run_that_continues_it(project, mock):
+def test_a_cancel_keeps_the_calls_that_had_ended_for_a_run_that_continues_it(project, mock):
     mock.script = [three_calls("gate"), "done"]
     run = ask(project)
     project.noted("at gate")
@@ -209,7 +209,7 @@ def test_a1_a_cancel_keeps_the_calls_that_had_ended_for_a_run_that_continues_it(
     assert sorted(project.ledger()) == ["add 2 3", "at gate", "sent"]
 
 
-def test_a1_a_stop_at_the_budget_leaves_one_result_for_each_call(project, mock):
+def test_a_stop_at_the_budget_leaves_one_result_for_each_call(project, mock):
     project.open("gate")
     mock.script = [Reply(three_calls("gate"), usage={"input_tokens": 6400}), "done"]
     run = ask(project, "tokens")
@@ -231,7 +231,7 @@ def test_a_kill_just_after_an_effect_parks_the_run_and_never_repeats_it(project,
     assert (turns(mock), results(mock.requests[1])) == ([0, 1], [("it went", False)])
 
 
-def test_a2_thinking_and_its_prefix_go_back_unchanged_after_a_kill_and_an_edit(project, mock):
+def test_thinking_and_its_prefix_go_back_unchanged_after_a_kill_and_an_edit(project, mock):
     thoughts = [thinking("a plan"), thinking(""), thinking(redacted=True)]
     mock.script = [[*thoughts, ADD], Reply([*thoughts, ADD], faults=HANG), "done"]
     run = ask(project, "edited")
@@ -247,7 +247,7 @@ def test_a2_thinking_and_its_prefix_go_back_unchanged_after_a_kill_and_an_edit(p
     assert (output(ask(project, "edited")), mock.requests[-1].system) == ("done", "New words.")
 
 
-def test_a3_empty_and_ill_formed_text_is_never_rejected_before_or_after_a_kill(project, mock):
+def test_empty_and_ill_formed_text_is_never_rejected_before_or_after_a_kill(project, mock):
     calls = [tool_use("odd", kind=kind) for kind in ("empty", "blank", "surrogate")]
     mock.script = [["", " ", *calls], Reply(ADD, faults=HANG), [], "done", "done"]
     run = ask(project, prompt="lone \ud800")
@@ -274,7 +274,7 @@ def test_a3_empty_and_ill_formed_text_is_never_rejected_before_or_after_a_kill(p
     ],
     ids=lambda faults: "-".join(fault.kind for fault in faults),
 )
-def test_a4_a_broken_reply_is_asked_for_again_and_runs_no_tool(project, mock, faults):
+def test_a_broken_reply_is_asked_for_again_and_runs_no_tool(project, mock, faults):
     mock.script = [Reply(["Adding.", ADD], faults=faults), "done"]
     result = ask(project).result()
     assert (result["output"], turns(mock), project.ledger()) == ("done", [0, 0, 0, 1], ["add 2 3"])
@@ -283,13 +283,13 @@ def test_a4_a_broken_reply_is_asked_for_again_and_runs_no_tool(project, mock, fa
         assert result["usage"]["tokens"] == billed(mock)
 
 
-def test_a5_a_call_cut_by_max_tokens_does_not_run_and_the_model_is_told(project, mock):
+def test_a_call_cut_by_max_tokens_does_not_run_and_the_model_is_told(project, mock):
     mock.script = [Reply(ADD, stop_reason="max_tokens"), tool_use("add", a=1), "done"]
     assert (output(ask(project)), project.ledger()) == ("done", ["add 1 1"])
     assert mock.requests[1].messages[-1]["role"] == "user"
 
 
-def test_a5_a_cut_reply_never_completes_the_run(project, mock):
+def test_a_cut_reply_never_completes_the_run(project, mock):
     mock.script = lambda request: Reply("The answer is", stop_reason="max_tokens")
     run = ask(project)
     assert (run.parked()["reason"], len(mock.requests)) == ("blocked", 3)
@@ -297,7 +297,7 @@ def test_a5_a_cut_reply_never_completes_the_run(project, mock):
     assert output(run.resume()).endswith("The answer is 5.")
 
 
-def test_a6_a_bad_call_gets_an_error_result_and_the_loop_goes_on(project, mock):
+def test_a_bad_call_gets_an_error_result_and_the_loop_goes_on(project, mock):
     bad = [
         (tool_use("invented"), "invented"),
         (tool_use("add", a="two"), "int"),
@@ -317,7 +317,7 @@ def test_a6_a_bad_call_gets_an_error_result_and_the_loop_goes_on(project, mock):
 # Waiting out trouble
 
 
-def test_a7_a_long_rate_limit_is_a_wait_that_holds_no_process(project, mock):
+def test_a_long_rate_limit_is_a_wait_that_holds_no_process(project, mock):
     mock.script = [Fault.error(429, retry_after=3600)]
     run = ask(project)
     until(lambda: (project.show(run.id) or {}).get("status") == "waiting")
@@ -327,7 +327,7 @@ def test_a7_a_long_rate_limit_is_a_wait_that_holds_no_process(project, mock):
     assert (run.end(), len(mock.requests)) == ("cancelled", 1)
 
 
-def test_a7_a_bad_key_parks_the_run_until_it_is_mended(project, mock):
+def test_a_bad_key_parks_the_run_until_it_is_mended(project, mock):
     mock.script, mock.api_key = ["done"], "another"
     run = ask(project)
     assert (run.parked()["reason"], [r.status for r in mock.requests]) == ("blocked", [401])
@@ -336,7 +336,7 @@ def test_a7_a_bad_key_parks_the_run_until_it_is_mended(project, mock):
 
 
 @pytest.mark.parametrize("status", [400, 429])
-def test_a7_a_spend_limit_parks_the_run_and_keeps_its_turns(project, mock, status):
+def test_a_spend_limit_parks_the_run_and_keeps_its_turns(project, mock, status):
     limit = Fault.error(status, error_code="enforced_spend_limit_reached", retry_after=0)
     mock.script = [ADD, Reply("done", faults=[limit])]
     run = ask(project)
@@ -344,7 +344,7 @@ def test_a7_a_spend_limit_parks_the_run_and_keeps_its_turns(project, mock, statu
     assert (output(run.resume()), turns(mock), project.ledger()) == ("done", [0, 1, 1], ["add 2 3"])
 
 
-def test_a7_a_long_outage_parks_the_run_and_a_resume_is_patient_again(project, mock):
+def test_a_long_outage_parks_the_run_and_a_resume_is_patient_again(project, mock):
     mock.script = [Reply("done", faults=[Fault.error(503, retry_after=0.001)] * 22)]
     run = ask(project)
     assert (run.parked()["reason"], len(mock.requests)) == ("blocked", 20)
@@ -375,7 +375,7 @@ def steady(request):
 
 
 @pytest.mark.parametrize("agent", ["tokens", "dollars"])
-def test_a8_a_cap_holds_across_kills_and_counts_the_calls_that_were_cut_off(
+def test_a_cap_holds_across_kills_and_counts_the_calls_that_were_cut_off(
     project, mock, points, agent
 ):
     mock.script = steady
@@ -403,7 +403,7 @@ def test_a8_a_cap_holds_across_kills_and_counts_the_calls_that_were_cut_off(
     ("point", "requests", "cut_off"),
     [("before_intent", 1, 0), ("before_tool", 1, 1), ("after_tool", 2, 1), ("after_record", 1, 0)],
 )
-def test_a8_only_a_reserved_and_unrecorded_call_counts_as_cut_off(
+def test_only_a_reserved_and_unrecorded_call_counts_as_cut_off(
     project, mock, points, point, requests, cut_off
 ):
     mock.script = ["done"]
@@ -425,7 +425,7 @@ def test_a_reply_limit_that_shrinks_to_fit_the_budget_still_exceeds_the_thinking
     assert 0 < parked["usage"]["tokens"] == billed(mock) <= 7000
 
 
-def test_a8_an_unknown_price_is_never_zero_and_cannot_be_capped(project, mock):
+def test_an_unknown_price_is_never_zero_and_cannot_be_capped(project, mock):
     mock.script = ["done"]
     assert ask(project, "listed").result()["usage"]["cost_usd"] > 0
     assert ask(project, "unpriced").result()["usage"]["cost_usd"] is None
@@ -474,15 +474,13 @@ def reader(size, times):
 
 
 @pytest.mark.parametrize(("agent", "most_rejected"), [("small", 0), ("plain", 2)])
-def test_a9_a_result_larger_than_the_window_is_cut_or_compacted(
-    project, mock, agent, most_rejected
-):
+def test_a_result_larger_than_the_window_is_cut_or_compacted(project, mock, agent, most_rejected):
     mock.script, mock.context_window = reader(500_000, times=1), 8000
     assert output(ask(project, agent)) == "done"
     assert sum(request.status == 400 for request in mock.requests) <= most_rejected
 
 
-def test_a9_a_long_conversation_is_compacted_once_for_good(project, mock, points):
+def test_a_long_conversation_is_compacted_once_for_good(project, mock, points):
     mock.context_window = 8000
     mock.script = reader(4000, times=9)
     with points.trap("actor.after_record", name="agent.compact") as trap:
@@ -502,7 +500,7 @@ def test_a9_a_long_conversation_is_compacted_once_for_good(project, mock, points
     [Fault.error(413), Reply(ADD, stop_reason="model_context_window_exceeded")],
     ids=["413", "stop_reason"],
 )
-def test_a9_an_overflow_that_the_api_reports_is_compacted(project, mock, overflow):
+def test_an_overflow_that_the_api_reports_is_compacted(project, mock, overflow):
     def script(request):
         if is_summary(request):
             return "A summary."
@@ -514,7 +512,7 @@ def test_a9_an_overflow_that_the_api_reports_is_compacted(project, mock, overflo
     assert (output(ask(project)), project.ledger(), len(mock.requests)) == ("done", [], 4)
 
 
-def test_a9_a_prompt_that_can_never_fit_stops_after_a_few_tries(project, mock):
+def test_a_prompt_that_can_never_fit_stops_after_a_few_tries(project, mock):
     mock.script, mock.context_window = lambda request: "A summary.", 50
     with pytest.raises(RunFailed, match="prompt is too long"):
         ask(project).result()
@@ -526,7 +524,7 @@ def test_a9_a_prompt_that_can_never_fit_stops_after_a_few_tries(project, mock):
 PAY = tool_use("pay", to="Ann", amount=5)
 
 
-def test_a12_an_approval_is_asked_once_and_covers_one_try(project, mock, points):
+def test_an_approval_is_asked_once_and_covers_one_try(project, mock, points):
     mock.script = [PAY, PAY, "done"]
     with points.trap("journal.before_commit", kind="approval_requested") as trap:
         run = ask(project)

@@ -106,7 +106,7 @@ def test_a_child_that_fails_or_cannot_start_is_an_error_result(project, mock):
     assert "refus" in results[0][0] and "empty" in results[1][0]
 
 
-def test_d2_three_children_never_exceed_the_budget_that_they_share(project, mock):
+def test_three_children_never_exceed_the_budget_that_they_share(project, mock):
     def helping(request):
         faults = [Fault.hang()] if (request.prompt, request.turn) == ("a", 0) else []
         content = tool_use("look") if request.turn < 4 else request.prompt

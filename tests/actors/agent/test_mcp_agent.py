@@ -80,7 +80,7 @@ def kill_in_model_call(project, run):
     run.kill()
 
 
-def test_a10_every_usable_tool_is_reached_under_its_own_name(project):
+def test_every_usable_tool_is_reached_under_its_own_name(project):
     def call_all(request):
         return [tool_use(tool["name"]) for tool in request.body["tools"]]
 
@@ -101,7 +101,7 @@ def test_a_replay_that_makes_no_new_call_starts_no_server(project):
     assert (project.ledger(), len(servers(project))) == (["s send"], 1)
 
 
-def test_a11_turns_replay_after_the_server_drops_their_tool(project):
+def test_turns_replay_after_the_server_drops_their_tool(project):
     again = Reply([tool_use("s__send"), tool_use("s__read")], faults=[Fault.hang()])
     run = begin(project, "shrinking", tool_use("s__send"), again, "done")
     kill_in_model_call(project, run)
@@ -136,7 +136,7 @@ def test_any_other_call_is_in_doubt_after_a_kill(project, agent, tool):
     assert (project.ledger(), len(servers(project))) == ([f"s {tool}"], 1)
 
 
-def test_a11_a_server_that_exits_in_an_at_most_once_call_parks_the_run(project):
+def test_a_server_that_exits_in_an_at_most_once_call_parks_the_run(project):
     run = begin(project, "plain", tool_use("s__send", die="now"), tool_use("s__read"), "done")
     assert run.parked()["reason"] == "in_doubt"
     project.cli("resolve", run.id, "--done", '"it went out"')
@@ -145,7 +145,7 @@ def test_a11_a_server_that_exits_in_an_at_most_once_call_parks_the_run(project):
     assert project.ledger() == ["s send", "s read"]
 
 
-def test_a11_a_server_that_exits_in_an_idempotent_call_is_replaced(project):
+def test_a_server_that_exits_in_an_idempotent_call_is_replaced(project):
     run = begin(project, "plain", tool_use("s__read", die="now"), tool_use("s__send"), "done")
     assert run.end() == "completed"
     (lost,) = project.mock.requests[1].results
@@ -154,7 +154,7 @@ def test_a11_a_server_that_exits_in_an_idempotent_call_is_replaced(project):
     assert len(servers(project)) == 2
 
 
-def test_a11_a_server_that_never_initialises_blocks_the_run(project):
+def test_a_server_that_never_initialises_blocks_the_run(project):
     shown = begin(project, "mute").parked()
     assert shown["reason"] == "blocked"
     assert "MCP server 's' could not be reached: no answer in 0.3 s" in str(shown)

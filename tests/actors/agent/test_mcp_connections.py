@@ -98,14 +98,14 @@ async def test_an_error_reply_hides_secrets_and_keeps_the_server(sandbox, mcp):
     assert len(started(sandbox)) == 1
 
 
-async def test_a11_a_server_that_exits_in_a_call_is_replaced(sandbox, mcp):
+async def test_a_server_that_exits_in_a_call_is_replaced(sandbox, mcp):
     with pytest.raises(OutcomeUnknown, match="its process ended"):
         await mcp.call(stdio(sandbox), "send", {"die": "now"})
     assert await mcp.call(stdio(sandbox), "read", {}) == said("s did read")
     assert (sandbox.ledger(), len(started(sandbox))) == (["s send", "s read"], 2)
 
 
-async def test_a11_a_server_that_dies_between_calls_leaves_none_in_doubt(sandbox, mcp):
+async def test_a_server_that_dies_between_calls_leaves_none_in_doubt(sandbox, mcp):
     await mcp.ready(stdio(sandbox))
     os.kill(pid := started(sandbox)[0], signal.SIGKILL)
     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
@@ -113,7 +113,7 @@ async def test_a11_a_server_that_dies_between_calls_leaves_none_in_doubt(sandbox
     assert await mcp.call(stdio(sandbox), "send", {}) == said("s did send")
 
 
-async def test_a11_a_call_that_hangs_is_cut_off_and_its_server_stopped(sandbox, mcp):
+async def test_a_call_that_hangs_is_cut_off_and_its_server_stopped(sandbox, mcp):
     await mcp.ready(stdio(sandbox))
     mcp._links["s"]._server = stdio(
         sandbox, timeout=0.2
@@ -134,31 +134,31 @@ async def test_a_cancelled_call_leaves_the_server_usable(sandbox, mcp):
     assert len(started(sandbox)) == 1
 
 
-async def test_a11_a_server_that_never_initialises_is_stopped(sandbox, mcp):
+async def test_a_server_that_never_initialises_is_stopped(sandbox, mcp):
     with pytest.raises(Unreachable, match=r"'s' could not be reached: no answer in 0\.3 s"):
         await mcp.call(stdio(sandbox, "mute", timeout=0.3), "send", {})
     assert not sandbox.processes()
 
 
-async def test_a11_a_server_may_log_to_stdout(sandbox, mcp):
+async def test_a_server_may_log_to_stdout(sandbox, mcp):
     assert await mcp.call(stdio(sandbox, "chatty"), "send", {}) == said("s did send")
 
 
-async def test_a11_a_server_that_cannot_start_is_unreachable(sandbox, mcp):
+async def test_a_server_that_cannot_start_is_unreachable(sandbox, mcp):
     with pytest.raises(Unreachable, match=r"No such file.*absent"):
         await mcp.ready(MCPServer.stdio("s", sandbox.folder / "absent"))
     with pytest.raises(Unreachable, match="its process ended"):
         await mcp.ready(MCPServer.stdio("s", sys.executable, ["-S", "-c", "pass"]))
 
 
-async def test_a10_every_page_is_listed_whatever_its_schemas(sandbox, mcp):
+async def test_every_page_is_listed_whatever_its_schemas(sandbox, mcp):
     listed = await mcp.list_tools(stdio(sandbox, "odd"))
     assert [(remote.tool, remote.input_schema) for remote in listed] == [
         (tool["name"], tool["inputSchema"]) for tool in mcp_server.ODD
     ]
 
 
-async def test_a10_paging_is_bounded(sandbox, mcp):
+async def test_paging_is_bounded(sandbox, mcp):
     with pytest.raises(Unreachable, match="more than 100 pages"):
         await mcp.list_tools(stdio(sandbox, "endless"))
 

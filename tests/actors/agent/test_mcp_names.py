@@ -18,7 +18,7 @@ def names(keys, taken=()):
 
 
 @given(st.lists(st.tuples(WORDS, WORDS), unique=True, max_size=6))
-def test_a10_names_are_valid_unique_and_independent_of_order(keys):
+def test_names_are_valid_unique_and_independent_of_order(keys):
     taken = set(names(keys[::2]).values())
     assigned = names(keys, taken)
     assert len(set(assigned.values()) - taken) == len(keys)
@@ -26,7 +26,7 @@ def test_a10_names_are_valid_unique_and_independent_of_order(keys):
     assert list(names(keys[::-1], taken).items()) == list(assigned.items())
 
 
-def test_a10_a_lookalike_does_not_rename_a_tool():
+def test_a_lookalike_does_not_rename_a_tool():
     both = names([("s", "a.b"), ("s", "a_b")])
     assert both == {**names([("s", "a.b")]), ("s", "a_b"): "s__a_b"}
 
@@ -40,13 +40,13 @@ def test_a10_a_lookalike_does_not_rename_a_tool():
         ({"properties": {"a b": {}}}, "a parameter named 'a b'"),
     ],
 )
-def test_a10_an_unusable_schema_is_skipped_with_a_warning(schema, why):
+def test_an_unusable_schema_is_skipped_with_a_warning(schema, why):
     offered, (warning,) = offer([RemoteTool(server="s", tool="t", input_schema=schema)], set())
     assert not offered
     assert "tool 't' of MCP server 's'" in warning and why in warning
 
 
-def test_a10_a_sloppy_schema_is_repaired():
+def test_a_sloppy_schema_is_repaired():
     word = {"word": {"type": "string", "pattern": r"^\p{L}+$"}}
     sloppy = {"$schema": "draft-07", "required": None, "properties": word}
     (remote,), warnings = offer([RemoteTool(server="s", tool="t", input_schema=sloppy)], set())
