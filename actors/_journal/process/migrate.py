@@ -10,12 +10,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from actors._common.clock import system_clock
 from actors._common.errors import StoreError, UsageError
 from actors._journal.core import verify
 from actors._journal.core.commands import Release, Request
 from actors._journal.core.events import Run
-from actors._journal.handlers import attempts
-from actors._journal.handlers.transaction import Transaction
+from actors._journal.handlers import attempts, batch
 from actors._journal.process import sweep
 from actors._journal.stores import copying, migrated_mark, sqlite
 from actors._journal.stores.address import Address
@@ -138,7 +138,7 @@ def _move(old: Store, new: Store) -> Moved:
         raise StoreError(f"the source is damaged, so nothing was moved: {problems[0]}")
     swept = _sweep_held(old)
     copying.copy(copying.tables_of(old), copied := copying.tables_of(new))
-    events, txn = copied.count("events"), Transaction(new, new.begin([]))
+    events, txn = copied.count("events"), batch.begin(new, [], system_clock)
     held = list(new.execute("SELECT number, state FROM runs WHERE held = 1"))
     for number, state in held:
         lapsed = number not in swept  # Its host may only be frozen.

@@ -12,15 +12,13 @@ import selectors
 import signal
 import sys
 import time
-import traceback
 
-from actors._common import crash_points
+from actors._common.clock import system_clock
 from actors._common.errors import StoreError
-from actors._journal.core.commands import Adopt, Append, Prune, Renew, Request
-from actors._journal.core.replies import Health, Refusal, Reply
-from actors._journal.core.rules import Refused
+from actors._journal.core.commands import Adopt, Prune, Renew, Request
+from actors._journal.core.replies import Health
 from actors._journal.handlers import dispatch, hosts
-from actors._journal.handlers.transaction import Transaction
+from actors._journal.handlers.batch import apply_batch
 from actors._journal.process import sweep
 from actors._journal.process.file_watch import Custody, Displaced, Overwritten, checkpoint
 from actors._journal.process.full_disk import cannot_prune, lacks_room
@@ -39,10 +37,6 @@ _LOOK_S = 0.25  # Between looks at the store's files.
 _FAREWELL_S = 3.0
 _BACKLOG = 20_000
 _NEWS_ROUNDS = 5
-
-
-class _Spoiled(Exception):
-    """A request failed after it had written, so its batch must be done again without it."""
 
 
 class Server:
@@ -184,52 +178,16 @@ class Server:
         return untried + failed, trouble
 
     def _transact(self, work: Work, *, write: bool) -> None:
-        refused: dict[int, Reply] = {}
+        """Apply the requests, and only then tell anyone."""
         if self._custody:
             self._custody.check()
-        while True:  # Each turn but the last puts one more request in `refused`.
-            try:
-                with self._store.transaction(write=write):
-                    txn = self._begin(work)
-                    replies = [self._apply(txn, request, refused) for _, request in work]
-                    if self._shared:
-                        self._shared.announce(hosts.news_of(txn))
-                    if crash_points.ARMED:
-                        _reach("journal.before_commit", txn)
-                break
-            except _Spoiled:
-                continue
-        if crash_points.ARMED:
-            _reach("journal.after_commit", txn)
-        if write and self._custody:  # It may have gone during the commit.
+        applied = apply_batch(self._store, [x for _, x in work], system_clock, write=write)
+        if write and self._custody:  # The store may have been moved during the commit.
             self._custody.check()
-        for change in (*txn.changed.values(), *txn.pokes):
+        for change in applied.changes:
             self._post(self._supervisor, change)
-        for (peer, _), reply in zip(work, replies, strict=True):
+        for (peer, _), reply in zip(work, applied.replies, strict=True):
             self._post(peer, reply)
-
-    def _begin(self, work: Work) -> Transaction:
-        if not self._shared:
-            return Transaction(self._store, time.time())
-        appending = {x.command.number for _, x in work if isinstance(x.command, Append)}
-        now = self._shared.begin(appending)
-        return Transaction(self._store, now, now - time.time())
-
-    def _apply(self, txn: Transaction, request: Request, refused: dict[int, Reply]) -> Reply:
-        if refused and id(request) in refused:
-            return refused[id(request)]
-        written = len(txn.written)
-        try:
-            return dispatch.apply(txn, request)
-        except Refused as refusal:
-            reply = refusal.reply(request.op)
-            if len(txn.written) == written:
-                return reply
-        except (ValueError, LookupError, TypeError, OverflowError) as error:
-            traceback.print_exc()  # One malformed request must not take the journal from all.
-            reply = Refusal(request.op, "malformed", f"the journal refused: {error!r}")
-        refused[id(request)] = reply
-        raise _Spoiled
 
     def _post(self, peer: Peer, message: object) -> None:
         if peer.fileno() >= 0:
@@ -240,15 +198,6 @@ class Server:
 
 def _complaint(error: Unavailable) -> str:
     return "" if isinstance(error, Contended) else str(error)
-
-
-def _reach(point: str, txn: Transaction) -> None:
-    if txn.written:
-        events = [
-            {"run": run.id, "kind": event.kind, "step": event.step, "name": event.name}
-            for run, event in txn.written
-        ]
-        crash_points.reach(point, events=events)
 
 
 def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:

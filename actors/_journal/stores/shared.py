@@ -20,6 +20,10 @@ class SharedStore(Store):
     host: str
 
     @abc.abstractmethod
+    def begin(self, numbers: Iterable[int]) -> float:
+        """Read these runs ahead of need, and lock them if writing. Returns the database's time."""
+
+    @abc.abstractmethod
     def leases(self, *, daemons: bool = False) -> dict[str, float]:
         """The live hosts, or only the daemons among them, and the seconds that each has left."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import itertools
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -87,10 +86,6 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None: ...
-
-    def begin(self, numbers: Iterable[int]) -> float:
-        """The store's time, for a transaction that is about to work on these runs."""
-        return time.time()
 
     def reclaim(self) -> None:  # noqa: B027
         """Give the space of deleted rows back, if the engine does not see to that itself."""

@@ -24,9 +24,15 @@ class Bug(NamedTuple):
 
 REPLY_BEFORE_COMMIT = Bug(
     "actors._journal.process.server",
-    "replies = [self._apply(txn, request, refused) for _, request in work]",
-    "replies = [self._apply(txn, request, refused) for _, request in work]; "
-    "[self._post(peer, reply) for (peer, _), reply in zip(work, replies)]; work = replies = []",
+    "applied = apply_batch(self._store, [x for _, x in work], system_clock, write=write)",
+    """from actors._journal.handlers import batch
+        peers = {id(request): peer for peer, request in work}
+        apply = vars(batch).setdefault("right_apply", batch._apply)
+        def apply_and_reply(txn, request, refused):
+            self._post(peers[id(request)], apply(txn, request, refused))
+        batch._apply = apply_and_reply
+        applied = apply_batch(self._store, [x for _, x in work], system_clock, write=write)
+        applied.replies[:] = work = []""",
 )
 NO_FSYNC = Bug("actors._journal.stores.sqlite", "synchronous = FULL", "synchronous = OFF")
 NO_EPOCH_CHECK = Bug("actors._journal.core.rules", "    check_attempt(run, attempt)\n", "")
