@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from actors._common import limits
+from actors._common.backoff import doubling_s
 from actors._common.failure import Failure
 from actors._journal.core import details
 from actors._journal.core.events import Event
@@ -68,4 +69,4 @@ class CallState:
         return self.failures > (max(retries, limits.UNKNOWN_RERUNS) if cut_short else retries)
 
     def backoff_s(self) -> float:
-        return min(0.05 * 2.0 ** min(self.failures - 1, 20), 10.0)
+        return doubling_s(self.failures, 0.05, 10.0)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from actors._common import codec
+from actors._common.backoff import doubling_s
 from actors._common.errors import UsageError
 from actors._context import Context
 from actors._engine.step import Step
@@ -153,7 +154,7 @@ class Loop:
             if not self._talk.compactable or self._talk.overflows > _OVERFLOWS:
                 raise AgentError(f"the conversation cannot be made to fit: {message}")
         elif trouble.remedy == "wait" and self._failures < _OUTAGE_TRIES:
-            wait_s = trouble.wait_s or min(0.25 * 2 ** (self._failures - 1), 60)
+            wait_s = trouble.wait_s or doubling_s(self._failures, 0.25, 60)
             self._ctx.log(f"{message}; trying again in {wait_s:.4g} s")
             await self._ctx.sleep(wait_s)
         else:

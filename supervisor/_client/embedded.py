@@ -15,8 +15,8 @@ from collections.abc import AsyncIterator, Mapping
 import trio
 
 from actors._common import limits, passwords
+from actors._common.backoff import backoff_s
 from actors._common.errors import PerdureError, StoreError
-from actors._journal.core.rules import backoff_s
 from actors._journal.stores.address import Address
 from actors._wire.channel import Channel
 from actors._wire.link import Link

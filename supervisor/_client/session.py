@@ -16,10 +16,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import NamedTuple
 
+from actors._common.backoff import backoff_s
 from actors._common.errors import StoreError, UsageError
 from actors._journal.core.commands import Submit
 from actors._journal.core.events import App
-from actors._journal.core.rules import backoff_s
 from actors._protocol.messages import Notice
 from actors._wire.channel import Channel, Closed
 from supervisor._control import protocol as p

@@ -13,9 +13,9 @@ from collections.abc import Callable
 import msgspec
 
 from actors._common import limits, linux, passwords
+from actors._common.backoff import backoff_s
 from actors._common.errors import StoreError
 from actors._journal.core.events import App
-from actors._journal.core.rules import backoff_s
 from actors._journal.stores.address import Address
 from actors._wire.channel import Channel, Closed
 from supervisor._control import daemon_lock, launch

@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import trio
 
+from actors._common.backoff import backoff_s
 from actors._journal.core.commands import Adopt, Command, Prune, Request
 from actors._journal.core.replies import Changed, FromJournal, Health, Refusal
-from actors._journal.core.rules import Refused, backoff_s
+from actors._journal.core.rules import Refused
 from actors._journal.process.client import JournalClient, R
 from actors._journal.process.file_watch import Names
 from actors._journal.process.full_disk import cannot_prune, lacks_room

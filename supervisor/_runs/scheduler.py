@@ -13,10 +13,11 @@ from typing import Literal
 
 import trio
 
+from actors._common.backoff import backoff_s
 from actors._journal.core import commands as c
 from actors._journal.core import replies
 from actors._journal.core.events import GATED, Run
-from actors._journal.core.rules import Refused, backoff_s, lane_of
+from actors._journal.core.rules import Refused, lane_of
 from actors._protocol import messages as m
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment

@@ -13,8 +13,8 @@ import trio
 from msgspec.structs import asdict
 
 from actors._common import limits
+from actors._common.backoff import backoff_s
 from actors._journal.core.events import App, Code
-from actors._journal.core.rules import backoff_s
 from actors._protocol import messages as m
 from actors._wire.channel import Channel, Closed, close_all
 from actors._wire.link import Link

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import trio
 
+from actors._common.backoff import doubling_s
 from actors._journal.core.events import Run
 from actors._journal.process import sweep
 
@@ -30,7 +31,7 @@ class Sweeper:
         self._hurry.set()
 
     async def run(self) -> None:
-        pause_s = 0.001
+        passes = 0
         while True:
             await self._work.wait()
             with trio.move_on_after(_LEISURE_S):
@@ -39,7 +40,7 @@ class Sweeper:
             for number in self._pending.keys() - left:
                 self._pending.pop(number)[1].set()
             if left:  # They were only just killed, and may have forked meanwhile.
-                await trio.sleep(pause_s)
-                pause_s = min(pause_s * 2, _LEISURE_S)
+                passes += 1
+                await trio.sleep(doubling_s(passes, 0.001, _LEISURE_S))
             else:
-                self._work, self._hurry, pause_s = trio.Event(), trio.Event(), 0.001
+                self._work, self._hurry, passes = trio.Event(), trio.Event(), 0

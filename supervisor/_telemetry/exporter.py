@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import trio
 
+from actors._common.backoff import doubling_s
 from actors._journal.core.commands import Mark
 from actors._journal.process.client import JournalClient
 from actors._journal.stores.address import Address
@@ -63,16 +64,16 @@ class Exporter(logging.Handler):
 
     async def run(self) -> None:
         logging.getLogger("opentelemetry").addHandler(self)
-        pause_s = _PERIOD_S
+        failures = 0
         while not self._done:
             try:
                 await self._export(last=self._leaving.is_set())
-                pause_s = _PERIOD_S
+                failures = 0
             except Exception as error:  # Whatever it is, the runs matter more.
                 self._complain(f"{type(error).__name__}: {error}")
                 self._done = self._leaving.is_set()
-                pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
-            with trio.move_on_after(pause_s):
+                failures += 1
+            with trio.move_on_after(doubling_s(failures + 1, _PERIOD_S, _LONGEST_PAUSE_S)):
                 await self._leaving.wait()
 
     async def finish(self) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from actors._common.backoff import doubling_s
 from supervisor._config.settings import SupervisorSpec
 
 
@@ -67,4 +68,4 @@ def decide(
 
 def backoff_s(spec: SupervisorSpec, restarts: int, chance: float) -> float:
     """It doubles with each recent restart. ``chance``, from 0 to 1, takes up to half of it off."""
-    return min(spec.backoff_s * 2.0 ** min(restarts - 1, 64), spec.max_backoff_s) * (1 - chance / 2)
+    return doubling_s(restarts, spec.backoff_s, spec.max_backoff_s) * (1 - chance / 2)

@@ -13,11 +13,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
+from actors._common.backoff import backoff_s
 from actors._common.errors import StoreError, UsageError
 from actors._common.text import check_name
 from actors._journal.core import verify
 from actors._journal.core.events import Event, Run
-from actors._journal.core.rules import backoff_s
 from actors._journal.handlers.transaction import no_such_run
 from actors._journal.stores.address import Address
 from actors._journal.stores.store import ANY, Filter, Store, Unavailable

@@ -43,11 +43,6 @@ class Refused(Exception):
         return Refusal(op, self.code, str(self))
 
 
-def backoff_s(failures: int) -> float:
-    """The pause before the next start of something that has died ``failures`` times in a row."""
-    return 0.0 if failures <= 1 else min(0.02 * 2.0 ** min(failures - 2, 20), 2.0)
-
-
 def begin(number: int, event: Event) -> Run:
     run = msgspec.json.decode(event.info or "", type=Run)
     at = event.time

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
-from actors._journal.core import rules, verify
+from actors._journal.core import verify
 from actors._journal.core.events import TERMINAL, Event
 from actors._journal.core.replies import seq_of
 from actors._journal.core.rules import Refused
@@ -76,13 +76,6 @@ def test_ten_deaths_park_a_run_unless_it_progressed_between_them(store, progress
             journal.do(c.Append(number, attempt, Event("step_completed", "1")))
         journal.do(c.Release(number, attempt, "killed", died=True))
     assert store.run(number).status == status
-
-
-def test_the_first_restart_is_at_once_and_later_ones_back_off_to_a_bound():
-    pauses = [rules.backoff_s(failures) for failures in range(1, 5000)]
-    assert pauses[0] == 0 < pauses[1] < pauses[2]
-    assert pauses == sorted(pauses)
-    assert pauses[-1] == 2
 
 
 def test_the_audit_finds_a_gap_a_repeat_a_late_event_and_a_wrong_row(store):
