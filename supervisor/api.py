@@ -105,4 +105,4 @@ def run(
         if not (_sys.stderr and _sys.stderr.isatty()):
             return client.run(actor, input, id=id, **options)
         with _Progress() as progress:
-            return client._drive(client._verbs.run(actor, input, id, **options), progress)
+            return client._drive(client._commands.run(actor, input, id, **options), progress)

@@ -27,7 +27,7 @@ from supervisor.api import Client, connect
 
 if TYPE_CHECKING:
     from actors import Actor
-    from supervisor._client.commands import Verb
+    from supervisor._client.commands import Operation
 
 _LOOK_S = 0.25
 _EXIT_TIMEOUT_S = 15.0
@@ -90,7 +90,9 @@ class Bench:
         client = connect(store=self._store, user=record.user)
         previous, self._client = self._client, client
         try:
-            client._drive(_seeded(client._verbs.start(self._target, self._input, ROOT), self._seed))
+            client._drive(
+                _seeded(client._commands.start(self._target, self._input, ROOT), self._seed)
+            )
         finally:
             _close(previous)  # Only now, so that the supervisor and the imported app stay.
         self.records.append(record)
@@ -180,7 +182,7 @@ class Bench:
         wait_until(lambda: all(x["status"] != "running" for x in client.list()), _EXIT_TIMEOUT_S)
 
 
-def _seeded(start: Verb[str], seed: str) -> Verb[None]:
+def _seeded(start: Operation[str], seed: str) -> Operation[None]:
     """Fix `ctx.random` and `ctx.uuid`. Idempotency keys still differ from run to run."""
     with contextlib.suppress(StopIteration):
         question = next(start)

@@ -24,7 +24,7 @@ def ask_in_place(client: Client, id: str) -> bool:
         approved = answer.startswith("y")
         reason = None if approved else _prompt("reason (optional): ")
         step = call["step"]
-        client._drive(client._verbs.approve(id, approved, reason, step, run.asking[step]))
+        client._drive(client._commands.approve(id, approved, reason, step, run.asking[step]))
     return bool(calls)
 
 

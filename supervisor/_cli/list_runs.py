@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from argparse import Namespace
 
+from actors._common.clock import system_clock
 from actors._common.text import check_name
 from actors._journal.stores import address
 from supervisor._cli import io
@@ -17,7 +18,9 @@ _TABLE_ROWS = 50
 def list_runs(arguments: Namespace) -> None:
     limit = arguments.limit or (None if arguments.json else _TABLE_ROWS)
     user = check_name("a user", arguments.user) if arguments.user else ""
-    where = filter_of(arguments.status, arguments.actor, arguments.since, arguments.older_than)
+    where = filter_of(
+        system_clock(), arguments.status, arguments.actor, arguments.since, arguments.older_than
+    )
     runs = []
     if store := address.parse(arguments.store):
         newest = Reader(store, user).runs(all_users=arguments.all_users, limit=limit, where=where)

@@ -14,7 +14,7 @@ from actors.research import _agent, _sources, _tools
 from supervisor._cli import io
 from supervisor._cli.run import attend
 from supervisor._client.client import Client
-from supervisor._client.commands import Verb
+from supervisor._client.commands import Operation
 from supervisor._client.progress import Progress
 
 if TYPE_CHECKING:
@@ -71,13 +71,13 @@ def _start(arguments: Namespace, store: str) -> tuple[str, Any]:
     elif address.parse(store) is None:
         io.say("using the memory store, which ends with this command; to resume, give --store FILE")
 
-    def verb(progress: Progress) -> Verb[Any]:
+    def verb(progress: Progress) -> Operation[Any]:
         def on_start(id: str) -> None:
             if arguments.idfile:
                 io.write_id(arguments.idfile, id)
             progress.say(f"run {id}")
 
-        return client._verbs.run(_actor_for(input), input, id, on_start)
+        return client._commands.run(_actor_for(input), input, id, on_start)
 
     with Client(store, arguments.user) as client:
         return id, attend(client, verb)
@@ -119,7 +119,7 @@ def _resume(arguments: Namespace, store: str) -> tuple[str, Any]:
         if arguments.idfile:
             io.write_id(arguments.idfile, id)
         target = _actor_for(input) if _is_portable(run["actor"], input) else None
-        return id, attend(client, lambda _: client._verbs.resume(id, target, **caps))
+        return id, attend(client, lambda _: client._commands.resume(id, target, **caps))
 
 
 def _actor_for(input: dict[str, Any]) -> Actor[Any]:

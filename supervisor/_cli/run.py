@@ -13,13 +13,13 @@ from actors._common.units import CAPS
 from supervisor._cli import approvals, io
 from supervisor._cli.operator import say_if_only_recorded
 from supervisor._client.client import Client
-from supervisor._client.commands import Verb
+from supervisor._client.commands import Operation
 from supervisor._client.progress import Progress
 from supervisor._views import explain
 
 
 def attend(
-    client: Client, verb: Callable[[Progress], Verb[Any]], timeout_s: float | None = None
+    client: Client, verb: Callable[[Progress], Operation[Any]], timeout_s: float | None = None
 ) -> Any:
     """Wait for a run's result, and show its progress meanwhile."""
     try:
@@ -38,21 +38,21 @@ def attend(
         raise
 
 
-def _wait(client: Client, id: str, _: Progress) -> Verb[Any]:
-    return client._verbs.wait(id)
+def _wait(client: Client, id: str, _: Progress) -> Operation[Any]:
+    return client._commands.wait(id)
 
 
 def run(arguments: Namespace) -> None:
     input = None if arguments.input is None else io.read_json("--input", arguments.input)
 
-    def verb(progress: Progress) -> Verb[Any]:
+    def verb(progress: Progress) -> Operation[Any]:
         def on_start(id: str) -> None:
             if arguments.idfile:
                 io.write_id(arguments.idfile, id)
             if arguments.id is None:
                 progress.say(f"run {id}")
 
-        return client._verbs.run(
+        return client._commands.run(
             arguments.target, input, arguments.id, on_start, **_options(arguments)
         )
 
@@ -66,7 +66,7 @@ def resume(arguments: Namespace) -> None:
         client.show(arguments.id)  # An unknown id should create no store.
         caps = {name: getattr(arguments, name) for name in CAPS}
         result = attend(
-            client, lambda _: client._verbs.resume(arguments.id, arguments.target, **caps)
+            client, lambda _: client._commands.resume(arguments.id, arguments.target, **caps)
         )
     io.print_result(result, arguments.json)
 
@@ -76,7 +76,7 @@ def start(arguments: Namespace) -> None:
     with Client(arguments.store, arguments.user) as client:
         if client._folder:
             raise UsageError("the memory store ends with this command; give start a --store")
-        verb = client._verbs.start(
+        verb = client._commands.start(
             arguments.target, input, arguments.id, True, **_options(arguments)
         )
         id = client._drive(verb)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 from actors._api.submission import RunOptions
 from supervisor._client import event_loops, fork, resolving
 from supervisor._client.client import Client, Input, StoreName
-from supervisor._client.commands import MISSING, Verb
+from supervisor._client.commands import MISSING, Operation
 from supervisor._views import shapes
 from supervisor._views.filters import Choice
 from supervisor._views.reader import Tail
@@ -31,7 +31,7 @@ class AsyncClient:
 
     def __init__(self, store: StoreName = None, user: str | None = None) -> None:
         self._client = Client(store, user)
-        self._verbs = self._client._verbs
+        self._commands = self._client._commands
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -73,7 +73,7 @@ class AsyncClient:
         **options: Unpack[RunOptions],
     ) -> Any:
         """Start the run, attach to it, resume it or fetch its stored result, whichever applies."""
-        return await self._drive(self._verbs.run(actor, input, id, **options))
+        return await self._drive(self._commands.run(actor, input, id, **options))
 
     async def start(
         self,
@@ -84,11 +84,11 @@ class AsyncClient:
         **options: Unpack[RunOptions],
     ) -> str:
         """Record a run and return its id. Without a daemon it runs once someone waits for it."""
-        return await self._drive(self._verbs.start(actor, input, id, **options))
+        return await self._drive(self._commands.start(actor, input, id, **options))
 
     async def wait(self, id: str, *, timeout: float | None = None) -> Any:
         """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
-        return await self._drive(self._verbs.wait(id), timeout)
+        return await self._drive(self._commands.wait(id), timeout)
 
     async def resume(
         self,
@@ -101,21 +101,21 @@ class AsyncClient:
     ) -> Any:
         """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
         caps = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
-        verb = self._verbs.resume(id, target, **caps, max_wall_clock=max_wall_clock)
+        verb = self._commands.resume(id, target, **caps, max_wall_clock=max_wall_clock)
         return await self._drive(verb)
 
     async def send(self, id: str, message: object, *, key: str | None = None) -> None:
         """Put a message in a run's mailbox. Sending again with the same ``key`` does nothing."""
-        await self._drive(self._verbs.send(id, message, key))
+        await self._drive(self._commands.send(id, message, key))
 
     async def approve(self, id: str, *, step: str | None = None) -> None:
-        await self._drive(self._verbs.approve(id, True, None, step))
+        await self._drive(self._commands.approve(id, True, None, step))
 
     async def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
-        await self._drive(self._verbs.approve(id, False, reason, step))
+        await self._drive(self._commands.approve(id, False, reason, step))
 
     async def cancel(self, id: str) -> None:
-        await self._drive(self._verbs.cancel(id))
+        await self._drive(self._commands.cancel(id))
 
     async def resolve(
         self,
@@ -210,7 +210,7 @@ class AsyncClient:
     async def verify(self) -> dict[str, Any]:
         return await event_loops.in_pool(self._client.verify)
 
-    async def _drive(self, verb: Verb[R], timeout_s: float | None = None) -> R:
+    async def _drive(self, verb: Operation[R], timeout_s: float | None = None) -> R:
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
         answer: Any = None
         while True:

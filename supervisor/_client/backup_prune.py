@@ -8,7 +8,6 @@ import errno
 import math
 import os
 import tempfile
-import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -27,7 +26,7 @@ from actors._journal.stores import copying, sqlite
 from actors._journal.stores.store import Unavailable
 
 if TYPE_CHECKING:
-    from supervisor._client.commands import Verb
+    from supervisor._client.commands import Operation
     from supervisor._views.reader import Reader
     from supervisor._views.shapes import View
 
@@ -105,9 +104,9 @@ def prune(
     status: str | Iterable[str] | None,
     dry_run: bool,
     all_users: bool,
-) -> Verb[View]:
+) -> Operation[View]:
     user = None if all_users else reader.user
-    command = Prune(user, time.time() - _age_s(older_than), _statuses(status))
+    command = Prune(user, reader.clock() - _age_s(older_than), _statuses(status))
     _existing(reader)
     verdicts: list[PruneVerdict] = []
     gone: set[int] = set()

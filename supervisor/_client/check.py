@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -108,7 +107,7 @@ def _is_unfinished(reader: Reader, run: Run) -> bool:
 
 def _read(reader: Reader, request: c.Request) -> replies.Reply:
     with reader.reading() as store:
-        txn = Transaction(store, time.time())
+        txn = Transaction(store, reader.clock())
         try:
             if isinstance(request.command, c.Read):
                 return steps.read(txn, request.command, request)

@@ -22,7 +22,7 @@ from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._journal.stores import address
 from supervisor._client import backup_prune, check, fork, resolving
-from supervisor._client.commands import MISSING, Verb, Verbs
+from supervisor._client.commands import MISSING, Commands, Operation
 from supervisor._client.session import OnNotice, Session
 from supervisor._control import protocol as p
 from supervisor._control import stop_reload
@@ -49,8 +49,8 @@ class Client:
         place = address.parse(store)
         self._folder = None if place else os.path.realpath(tempfile.mkdtemp(prefix="perdure-"))
         self._address = place or address.Address(f"{self._folder}/journal.db")
-        self._reader = Reader(self._address, user)
-        self._verbs = Verbs(self._address, user)
+        self._reader = self._make_reader(self._address, user)
+        self._commands = Commands(self._address, user, self._new_id)
         self._lock = threading.Lock()
         self._session: Session | None = None
         self._awaited: p.Wait | None = None  # What a command is showing the progress of.
@@ -98,7 +98,7 @@ class Client:
         **options: Unpack[RunOptions],
     ) -> Any:
         """Start the run, attach to it, resume it or fetch its stored result, whichever applies."""
-        return self._drive(self._verbs.run(actor, input, id, **options))
+        return self._drive(self._commands.run(actor, input, id, **options))
 
     def start(
         self,
@@ -109,11 +109,11 @@ class Client:
         **options: Unpack[RunOptions],
     ) -> str:
         """Record a run and return its id. Without a daemon it runs once someone waits for it."""
-        return self._drive(self._verbs.start(actor, input, id, **options))
+        return self._drive(self._commands.start(actor, input, id, **options))
 
     def wait(self, id: str, *, timeout: float | None = None) -> Any:
         """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
-        return self._drive(self._verbs.wait(id), timeout_s=timeout)
+        return self._drive(self._commands.wait(id), timeout_s=timeout)
 
     def resume(
         self,
@@ -126,20 +126,20 @@ class Client:
     ) -> Any:
         """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
         caps = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
-        return self._drive(self._verbs.resume(id, target, **caps, max_wall_clock=max_wall_clock))
+        return self._drive(self._commands.resume(id, target, **caps, max_wall_clock=max_wall_clock))
 
     def approve(self, id: str, *, step: str | None = None) -> None:
-        self._drive(self._verbs.approve(id, True, None, step))
+        self._drive(self._commands.approve(id, True, None, step))
 
     def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
-        self._drive(self._verbs.approve(id, False, reason, step))
+        self._drive(self._commands.approve(id, False, reason, step))
 
     def send(self, id: str, message: object, *, key: str | None = None) -> None:
         """Put a message in a run's mailbox. Sending again with the same ``key`` does nothing."""
-        self._drive(self._verbs.send(id, message, key))
+        self._drive(self._commands.send(id, message, key))
 
     def cancel(self, id: str) -> None:
-        self._drive(self._verbs.cancel(id))
+        self._drive(self._commands.cancel(id))
 
     def resolve(
         self,
@@ -169,7 +169,7 @@ class Client:
     def _fork(
         self, id: str, at: int, new_id: str | None, target: Actor[Any] | str | None
     ) -> dict[str, Any]:
-        return self._drive(fork.fork(self._verbs, self._reader, id, at, new_id, target))
+        return self._drive(fork.fork(self._commands, self._reader, id, at, new_id, target))
 
     def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
         """Replay every unfinished run against the code on disk. No tool runs."""
@@ -204,7 +204,8 @@ class Client:
         self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[Choice]
     ) -> builtins.list[dict[str, Any]]:
         """The runs, or the newest ``limit`` of them, oldest first."""
-        newest = self._reader.runs(all_users=all_users, limit=limit, where=filter_of(**choice))
+        where = filter_of(self._reader.clock(), **choice)
+        newest = self._reader.runs(all_users=all_users, limit=limit, where=where)
         return [*itertools.islice(newest, limit)][::-1]
 
     def log(self, id: str) -> builtins.list[dict[str, Any]]:
@@ -223,6 +224,26 @@ class Client:
     def verify(self) -> dict[str, Any]:
         return self._reader.verify()
 
+    # A subclass that replaces the next three methods needs no supervisor process, lock or socket.
+    # Only `stop` and `reload` go round them, since they concern a daemon and must start none.
+
+    def _make_reader(self, address: address.Address, user: str) -> Reader:
+        return Reader(address, user)
+
+    def _new_id(self, prefix: str, digits: int) -> str:
+        """The id of a run, or of a fork, that was given none."""
+        return f"{prefix}-{os.urandom(digits // 2).hex()}"
+
+    def _exchange(
+        self, question: p.Question, on_notice: OnNotice | None, timeout_s: float | None
+    ) -> p.Answer:
+        """Send one message to the supervisor, and return its answer or raise ``TimeoutError``."""
+        future = self._ask(question, on_notice)
+        try:
+            return future.result(timeout_s)
+        finally:
+            future.cancel()
+
     def _ask(self, question: p.Question, on_notice: OnNotice | None = None) -> Future[p.Answer]:
         if targets.loading:
             raise UsageError(
@@ -239,20 +260,24 @@ class Client:
         return self._session.ask(question, on_notice)
 
     def _drive(
-        self, verb: Verb[R], on_notice: OnNotice | None = None, timeout_s: float | None = None
+        self,
+        operation: Operation[R],
+        on_notice: OnNotice | None = None,
+        timeout_s: float | None = None,
     ) -> R:
-        deadline = None if timeout_s is None else time.monotonic() + min(timeout_s, _CENTURY_S)
+        """Carry out an operation. The timeout is for the whole of it."""
+        left_s = None if timeout_s is None else max(min(timeout_s, _CENTURY_S), 0)
         answer: Any = None
         while True:
             try:
-                question = verb.send(answer)
+                question = operation.send(answer)
             except StopIteration as end:
                 result: R = end.value
                 return result
-            future = self._ask(question, on_notice)
+            began = time.monotonic()
             try:
-                answer = future.result(deadline and max(deadline - time.monotonic(), 0))
+                answer = self._exchange(question, on_notice, left_s)
             except TimeoutError:
                 raise TimeoutError(f"the run has not finished after {timeout_s:g} s") from None
-            finally:
-                future.cancel()
+            if left_s is not None:
+                left_s = max(left_s - (time.monotonic() - began), 0)

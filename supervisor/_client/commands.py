@@ -1,7 +1,8 @@
-"""The verbs that need a supervisor, with no I/O of their own.
+"""The operations of a client that need a supervisor. They do no I/O of their own.
 
-Each is a generator that yields a question and is sent the answer, so that blocking and async
-clients share them.
+An operation is a generator. It yields each message for the supervisor, is sent the answer, and
+returns its result. The blocking and the async client differ only in how they wait for an answer,
+so they share the operations.
 """
 
 from __future__ import annotations
@@ -30,12 +31,12 @@ if TYPE_CHECKING:
     Target = Actor[Any] | str
 
 T = TypeVar("T")
-Verb = Generator[p.Question, p.Answer, T]
+Operation = Generator[p.Question, p.Answer, T]
 
 MISSING: Any = object()
 
 
-def _ask(question: p.Question) -> Verb[p.Answer]:
+def _ask(question: p.Question) -> Operation[p.Answer]:
     answer = yield question
     if answer.refusal:
         raise UsageError(answer.refusal[1])
@@ -48,8 +49,11 @@ def _run_of(answer: p.Answer) -> Run:
     return answer.run
 
 
-class Verbs:
-    def __init__(self, address: Address, user: str) -> None:
+class Commands:
+    """Makes the operations on the runs of one user. ``new_id`` is ``Client._new_id``."""
+
+    def __init__(self, address: Address, user: str, new_id: Callable[[str, int], str]) -> None:
+        self.new_id = new_id
         self._address = address
         self._user = user
 
@@ -60,19 +64,19 @@ class Verbs:
         id: str | None,
         hold: bool = False,
         **options: Unpack[RunOptions],
-    ) -> Verb[str]:
+    ) -> Operation[str]:
         if id is not None:
             check_name("a run's id", id)
         encoded = encode_input(input)
         actor = yield from self._identify(target, encoded.data, id)
-        id = id or f"{actor.name[:100]}-{os.urandom(6).hex()}"
+        id = id or self.new_id(actor.name[:100], 12)
         submit = submission(self._user, id, actor, encoded, options)
         if hold:
             yield p.Hold(self._user, id)
         yield from _ask(submit)
         return id
 
-    def send(self, id: str, message: object, key: str | None = None) -> Verb[None]:
+    def send(self, id: str, message: object, key: str | None = None) -> Operation[None]:
         key = "" if key is None else check_name("a message's key", key)
         yield from _ask(c.Post(self._user, check_name("a run's id", id), values.dump(message), key))
 
@@ -83,7 +87,7 @@ class Verbs:
         id: str | None,
         on_start: Callable[[str], None] | None = None,
         **options: Unpack[RunOptions],
-    ) -> Verb[Any]:
+    ) -> Operation[Any]:
         """``on_start`` is called when the start is durable, and before any tool runs."""
         id = yield from self.start(target, input, id, hold=on_start is not None, **options)
         if on_start:
@@ -94,10 +98,10 @@ class Verbs:
                 return values.load(data, target._hints.get("return", Any))
         return codec.decode(data)
 
-    def wait(self, id: str) -> Verb[Any]:
+    def wait(self, id: str) -> Operation[Any]:
         return codec.decode((yield from self._result(id)))
 
-    def _result(self, id: str) -> Verb[bytes]:
+    def _result(self, id: str) -> Operation[bytes]:
         answer = yield from _ask(
             p.Wait(self._user, check_name("a run's id", id), dict(os.environb))
         )
@@ -105,7 +109,7 @@ class Verbs:
             return answer.end.value or b""
         raise explain.trouble(id, _run_of(answer), answer.end, self._address)
 
-    def resume(self, id: str, target: Target | None = None, **limits: Any) -> Verb[Any]:
+    def resume(self, id: str, target: Target | None = None, **limits: Any) -> Operation[Any]:
         check_name("a run's id", id)
         caps = caps_of(**limits)
         name, code, _ = (
@@ -116,14 +120,14 @@ class Verbs:
 
     def approve(
         self, id: str, approved: bool, reason: str | None, step: str | None, seq: int = 0
-    ) -> Verb[None]:
+    ) -> Operation[None]:
         name = (self._user, check_name("a run's id", id), None if step is None else str(step))
         yield from _ask(c.Approve(*name, approved, storable(reason or ""), seq))
 
-    def cancel(self, id: str) -> Verb[None]:
+    def cancel(self, id: str) -> Operation[None]:
         yield from _ask(c.Cancel(self._user, check_name("a run's id", id)))
 
-    def _identify(self, target: Target, input: bytes | None, id: str | None) -> Verb[Identity]:
+    def _identify(self, target: Target, input: bytes | None, id: str | None) -> Operation[Identity]:
         if not isinstance(target, str):
             return identify(target, input)
         code = targets.parse_target(target)

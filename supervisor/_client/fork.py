@@ -16,7 +16,7 @@ from actors._journal.core.fork_prefix import awaits_reply
 from actors._journal.core.rules import Refused
 from actors._journal.handlers.fork import last_kept
 from actors._journal.handlers.messages import spare_id
-from supervisor._client.commands import Verb, Verbs, _ask
+from supervisor._client.commands import Commands, Operation, _ask
 from supervisor._views import shapes
 
 if TYPE_CHECKING:
@@ -29,14 +29,16 @@ _NAMED = 20
 
 
 def fork(
-    verbs: Verbs, reader: Reader, id: str, at: int, new_id: str | None, target: Target | None
-) -> Verb[View]:
+    commands: Commands, reader: Reader, id: str, at: int, new_id: str | None, target: Target | None
+) -> Operation[View]:
     if new_id is not None:
         check_name("a run's id", new_id)
     repeated = repeats(reader, id, at)
     shared = shared_children(reader, id, at)
-    name, code, _ = (yield from verbs._identify(target, None, None)) if target else ("", None, ())
-    new_id = new_id or f"{id[:200]}-fork-{os.urandom(4).hex()}"
+    name, code, _ = (
+        (yield from commands._identify(target, None, None)) if target else ("", None, ())
+    )
+    new_id = new_id or commands.new_id(f"{id[:200]}-fork", 8)
     yield from _ask(c.Fork(reader.user, id, at, new_id, os.urandom(16).hex(), code, name))
     return {"id": new_id, "repeats": repeated, "shared_children": shared}
 

@@ -9,7 +9,7 @@ from actors._common import codec
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._journal.core import commands as c
-from supervisor._client.commands import MISSING, Verb, _ask
+from supervisor._client.commands import MISSING, Operation, _ask
 
 
 def resolve(
@@ -20,7 +20,7 @@ def resolve(
     fail: str | None,
     step: str | int | None,
     seq: int | None,
-) -> Verb[None]:
+) -> Operation[None]:
     if (done is not MISSING) + bool(retry) + (fail is not None) != 1:
         raise UsageError("resolve takes exactly one of done, retry and fail")
     if seq is not None and (type(seq) is not int or not 0 < seq < 1 << 32):

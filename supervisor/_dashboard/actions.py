@@ -17,7 +17,7 @@ from actors._journal.stores.address import Address
 from supervisor._client import fork as forking
 from supervisor._client import resolving
 from supervisor._client.client import Client
-from supervisor._client.commands import MISSING, Verb
+from supervisor._client.commands import MISSING, Operation
 from supervisor._control import protocol as p
 from supervisor._dashboard.queries import Seq
 from supervisor._views.shapes import View
@@ -85,9 +85,9 @@ class Desk:
         return True
 
 
-def _verb(client: Client, action: Action) -> Verb[str | None]:
+def _verb(client: Client, action: Action) -> Operation[str | None]:
     """Returns the id of the run that it made, if any."""
-    verbs, id, step = client._verbs, action.id, action.step
+    verbs, id, step = client._commands, action.id, action.step
     with client._reader.reading_run(id) as (_, run):  # An unknown id should create no store.
         questions = run.unsettled | run.asking
     if action.verb == "fork":

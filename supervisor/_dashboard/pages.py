@@ -42,7 +42,11 @@ def counts(address: Address, query: Listing) -> View:
 
 def _users_of_orphans(store: Store) -> list[str]:
     """One for each run that is stored as running, and whose supervisor or host is gone."""
-    users = [run.user for run in store.held() if shapes.status_of(store, run) != run.status]
+    users = [
+        run.user
+        for run in store.held()
+        if Reader(Address(store.path), "").status_of(store, run) != run.status
+    ]
     if isinstance(store, SharedStore):
         sql = "SELECT tenant FROM runs WHERE status = 'running' AND holder <> ALL(?)"
         users += [user for (user,) in store.execute(sql, [[store.host, *store.leases()]])]
@@ -114,7 +118,7 @@ def _row(store: Store, run: Run) -> View:
         "id": run.id,
         "user": run.user,
         "actor": run.actor,
-        "status": shapes.status_of(store, run),
+        "status": Reader(Address(store.path), "").status_of(store, run),
         "reason": run.reason,
         "attempt": run.attempt,
         "parent": shapes.parent_of(store, run) or "",
@@ -162,6 +166,10 @@ def _last_success(store: Store, run: Run) -> int:
 def _spent(store: Store, run: Run) -> View:
     """By the name of the cap that each amount counts against."""
     usage = budget.report(run)
-    live_s = time.time() - run.running_since if shapes.status_of(store, run) == "running" else 0
+    live_s = (
+        time.time() - run.running_since
+        if Reader(Address(store.path), "").status_of(store, run) == "running"
+        else 0
+    )
     amounts = (usage["tokens"], usage["cost_usd"], round(run.running_s + live_s, 1))
     return dict(zip(CAPS, amounts, strict=True))

@@ -9,13 +9,11 @@ from actors._common.errors import PerdureError, RunCancelled, RunFailed, RunPark
 from actors._common.passwords import is_url, without_secrets
 from actors._common.text import inert
 from actors._common.units import CAPS
-from actors._journal.core.events import Event, Run
+from actors._journal.core.events import Event, Run, Status
 from actors._journal.core.rules import error_of
 from actors._journal.handlers.operator import blocker
 from actors._journal.stores.address import DEFAULT, Address
-from actors._journal.stores.shared import SharedStore
 from actors._journal.stores.store import Store
-from supervisor._control import daemon_lock
 from supervisor._control.protocol import Wait
 from supervisor._views import crashes, outline, shapes
 from supervisor._views.shapes import View
@@ -77,18 +75,14 @@ def trouble(id: str, run: Run, end: Event | None, address: Address) -> PerdureEr
     return RunFailed(run.id, inert(f"run {run.id!r} failed: {error}\n{where}".rstrip()), error)
 
 
-def _has_hosts(store: Store) -> bool:
-    return isinstance(store, SharedStore) and bool(store.leases(daemons=True))
-
-
-def account(store: Store, run: Run, address: Address) -> View:
+def account(store: Store, run: Run, status: Status, daemon: bool, address: Address) -> View:
     """What ``show`` adds to a run's details."""
     waiting, last = run.status == "waiting", store.last_seq(run.number)
     now = Situation(
         run,
-        shapes.status_of(store, run),
+        status,
         outline.read(store, run.number, last - 1, last)[0],
-        daemon=not run.ended and (daemon_lock.is_taken(address) or _has_hosts(store)),
+        daemon=daemon,
         awaited=store.watched_by(run.number) if waiting else [],
         blocker=blocker(store, run),
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 import typing
 from collections.abc import Iterable
 from datetime import timedelta
@@ -24,6 +23,7 @@ class Choice(TypedDict, total=False):
 
 
 def filter_of(
+    now: float,
     status: str | Iterable[str] | None = None,
     actor: str | None = None,
     since: float | timedelta | None = None,
@@ -34,11 +34,11 @@ def filter_of(
         hint = suggest(str(each), _STATUSES) or f"; there are {', '.join(_STATUSES)}"
         raise UsageError(f"there is no status {each!r}{hint}")
     name = "" if actor is None else check_name("an actor's name", actor)
-    return Filter(statuses, name, _ago("since", since), _ago("older_than", older_than))
+    return Filter(statuses, name, _ago(now, "since", since), _ago(now, "older_than", older_than))
 
 
-def _ago(name: str, span: float | timedelta | None) -> float | None:
+def _ago(now: float, name: str, span: float | timedelta | None) -> float | None:
     seconds = span.total_seconds() if isinstance(span, timedelta) else span
     if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
         raise UsageError(f"{name} takes seconds from 0 or a timedelta, not {span!r}")
-    return None if seconds is None else time.time() - seconds
+    return None if seconds is None else now - seconds

@@ -11,21 +11,20 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from actors._common.backoff import backoff_s
+from actors._common.clock import Clock, system_clock
 from actors._common.errors import StoreError, UsageError
 from actors._common.text import check_name
 from actors._journal.core import verify
-from actors._journal.core.events import Event, Run
+from actors._journal.core.events import Event, Run, Status
 from actors._journal.handlers.transaction import no_such_run
 from actors._journal.stores.address import Address
 from actors._journal.stores.store import ANY, Filter, Store, Unavailable
 from supervisor._views import explain, shapes
+from supervisor._views.liveness import Liveness
 from supervisor._views.shapes import View
-
-if TYPE_CHECKING:
-    from supervisor._control.protocol import Answer
 
 T = TypeVar("T")
 
@@ -73,9 +72,36 @@ class _Patience:
 
 
 class Reader:
-    def __init__(self, address: Address, user: str) -> None:
+    """The runs of one user in one store, as users see them.
+
+    The time, the pause between the reads of a followed log, and the state of processes are handed
+    in, so that a simulation can supply its own.
+    """
+
+    def __init__(
+        self,
+        address: Address,
+        user: str,
+        *,
+        clock: Clock = system_clock,
+        sleep: Callable[[float], None] = time.sleep,
+        liveness: Liveness | None = None,
+    ) -> None:
         self.address = address
         self.user = user
+        self.clock = clock
+        self._sleep = sleep
+        self._liveness = liveness or Liveness()
+
+    def status_of(self, store: Store, run: Run) -> Status:
+        """The status that users see.
+
+        Actors die with their supervisor, and then nobody is left to record their end. Such an
+        orphan is stored as running, and shown as queued, since the next supervisor will start it.
+        """
+        if run.status == "running" and not self._liveness.attempt_is_alive(store, run):
+            return "queued"
+        return run.status
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Store]:
@@ -102,8 +128,11 @@ class Reader:
 
     def show(self, id: str) -> View:
         with self.reading_run(id) as (store, run):
-            view = shapes.details(store, run) | explain.account(store, run, self.address)
-        answer = None if run.ended else self._survey(timeout_s=1)
+            status = self.status_of(store, run)
+            daemon = not run.ended and self._liveness.daemon_is_up(self.address, store)
+            view = shapes.details(store, run, status)
+            view |= explain.account(store, run, status, daemon, self.address)
+        answer = None if run.ended else self._liveness.survey(self.address, timeout_s=1)
         return view | {"stalled": (answer.text or None) if answer else None}
 
     def runs(
@@ -122,7 +151,9 @@ class Reader:
         def read() -> tuple[list[Run], list[View]]:
             with self.reading() as store:
                 page = store.runs(None if all_users else self.user, before, size, where)
-                return page, [shapes.summary(store, run) for run in page]
+                return page, [
+                    shapes.summary(store, run, self.status_of(store, run)) for run in page
+                ]
 
         patience = _Patience()
         while self.address.exists():
@@ -143,18 +174,13 @@ class Reader:
                 yield from page
                 if pause_s is None:
                     return
-                time.sleep(pause_s)
+                self._sleep(pause_s)
 
     def ps(self) -> list[View]:
         self.address.exists()
-        answer = self._survey(timeout_s=10)
+        answer = self._liveness.survey(self.address, timeout_s=10)
         rows = answer.processes if answer else []
         return [{"role": role, "pid": pid, "run": run} for role, pid, run in rows]
-
-    def _survey(self, timeout_s: float) -> Answer | None:
-        from supervisor._control.connect import survey  # `perdure list` has no need of it.
-
-        return survey(self.address, timeout_s)
 
     def verify(self) -> View:
         if not self.address.exists():

@@ -9,7 +9,7 @@ from typing import Any
 from actors._common import codec
 from actors._common.units import CAPS
 from actors._journal.core import budget
-from actors._journal.core.events import Event, Run
+from actors._journal.core.events import Event, Run, Status
 from actors._journal.core.rules import error_of
 from actors._journal.handlers import approvals
 from actors._journal.handlers.fork import is_reused
@@ -43,13 +43,6 @@ def value(data: bytes | None) -> Any:
     return None if data is None else codec.jsonable(codec.decode(data))
 
 
-def status_of(store: Store, run: Run) -> str:
-    """Actors die with their supervisor, and then nobody is left to record it."""
-    if run.status == "running" and not store.is_alive(run):
-        return "queued"
-    return run.status
-
-
 def _host(store: Store, run: Run) -> str | None:
     shared = run.process and isinstance(store, SharedStore)
     return os.path.basename(run.process.store) if shared and run.process else None
@@ -62,9 +55,8 @@ def _lacking(store: Store, run: Run) -> str:
     )
 
 
-def summary(store: Store, run: Run) -> View:
+def summary(store: Store, run: Run, status: Status) -> View:
     end = store.event(run.number, run.ended) if run.ended else None
-    status = status_of(store, run)
     return {
         "id": run.id,
         "user": run.user or None,
@@ -91,10 +83,10 @@ def calls(store: Store, run: Run, steps: dict[str, int]) -> list[View]:
     ]
 
 
-def details(store: Store, run: Run) -> View:
+def details(store: Store, run: Run, status: Status) -> View:
     end = store.event(run.number, run.ended) if run.ended else None
     settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
-    return summary(store, run) | {
+    return summary(store, run, status) | {
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
         "forked_from": {"id": source_of(store, run), "at": run.forked.at} if run.forked else None,

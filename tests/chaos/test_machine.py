@@ -25,7 +25,7 @@ def test_a_run_waits_out_each_disk_fault_and_sees_the_clock_jump(sandbox):
         sandbox.client() as client,
     ):
         client.start(f"{app}:main", id="run")
-        waiting = client._ask(next(client._verbs.wait("run")))
+        waiting = client._ask(next(client._commands.wait("run")))
         until(sandbox.ledger)
         machine.jump_clock(86_400)
         for state, word in (
