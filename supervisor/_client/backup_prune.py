@@ -23,7 +23,7 @@ from actors._journal.core.events import FINISHED
 from actors._journal.core.replies import PruneBatch, PruneVerdict
 from actors._journal.handlers import prune as pruning
 from actors._journal.stores import copying, sqlite
-from actors._journal.stores.store import Unavailable
+from actors._journal.stores.errors import Unavailable
 
 if TYPE_CHECKING:
     from supervisor._client.commands import Operation

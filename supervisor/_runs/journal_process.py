@@ -14,7 +14,7 @@ from actors._journal.core.replies import Changed, FromJournal, Health, Refusal
 from actors._journal.core.rules import Refused
 from actors._journal.process.client import JournalClient, R
 from actors._journal.process.file_watch import Names
-from actors._journal.process.full_disk import cannot_prune, lacks_room
+from actors._journal.process.full_disk import cannot_prune
 from actors._journal.stores.address import Address
 from actors._wire.channel import Channel
 from actors._wire.link import Link
@@ -36,6 +36,7 @@ class Keeper(JournalClient):
         super().__init__(self._on_report)
         self.pid: int | None = None
         self.trouble = ""
+        self._disk_full = False
         self._store = store
         self._files = Names([])  # As the last journal found them.
         self._open = self._unusable = False
@@ -83,7 +84,7 @@ class Keeper(JournalClient):
             answered.set()
 
         # A journal that has the store open tries, and refuses by itself if it lacks the room.
-        if self._open or not lacks_room(self.trouble):
+        if self._open or not self._disk_full:
             self.send(command, on_reply, op, resent)
             stalled_s = 0
             while not replies and stalled_s < _PRUNE_STALLS_S:
@@ -91,7 +92,7 @@ class Keeper(JournalClient):
                     await answered.wait()
                 stalled_s = stalled_s + 1 if self.trouble else 0
         if not replies:
-            raise cannot_prune(self.trouble)
+            raise cannot_prune(self.trouble, disk_full=self._disk_full)
         if isinstance(reply := replies[0], Refusal):
             raise Refused(reply.code, reply.message)
         return reply
@@ -109,6 +110,7 @@ class Keeper(JournalClient):
             self._on_change(news)
         else:
             self.trouble = news.trouble and f"the journal cannot write: {news.trouble}"
+            self._disk_full = news.disk_full
             self._unusable = self._unusable or news.fatal
             if not (news.trouble or self._open):
                 self._open = True

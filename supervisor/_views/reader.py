@@ -21,7 +21,8 @@ from actors._journal.core import verify
 from actors._journal.core.events import Event, Run, Status
 from actors._journal.handlers.transaction import no_such_run
 from actors._journal.stores.address import Address
-from actors._journal.stores.store import ANY, Filter, Store, Unavailable
+from actors._journal.stores.errors import Unavailable
+from actors._journal.stores.store import ANY, Filter, Store
 from supervisor._views import explain, shapes
 from supervisor._views.liveness import Liveness
 from supervisor._views.shapes import View

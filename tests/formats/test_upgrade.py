@@ -13,7 +13,7 @@ from actors import StoreError
 from actors._journal.core.events import FORMAT
 from actors._journal.process import migrate
 from actors._journal.stores import address, copying, upgrade
-from actors._journal.stores.store import Unavailable
+from actors._journal.stores.errors import Unavailable
 from actors._wire.channel import Channel
 from supervisor._control import connect as dial
 from supervisor._control import daemon_lock

@@ -122,6 +122,7 @@ class Health(Message, frozen=True):
 
     trouble: str = ""
     fatal: bool = False
+    disk_full: bool = False  # That is the trouble, so a prune cannot end it either.
 
 
 FromJournal = (

@@ -19,8 +19,9 @@ from actors._journal.handlers import attempts, batch
 from actors._journal.process import sweep
 from actors._journal.stores import copying, migrated_mark, sqlite
 from actors._journal.stores.address import Address
+from actors._journal.stores.errors import Unavailable
 from actors._journal.stores.shared import SharedStore, host_names
-from actors._journal.stores.store import Store, Unavailable, decode_run
+from actors._journal.stores.store import Store, decode_run
 
 _LOCK_S = 1.0  # A journal outlasts its supervisor by a moment.
 _SWEEP_S = 10.0

@@ -21,10 +21,11 @@ from actors._journal.handlers import dispatch, hosts
 from actors._journal.handlers.batch import apply_batch
 from actors._journal.process import sweep
 from actors._journal.process.file_watch import Custody, Displaced, Overwritten, checkpoint
-from actors._journal.process.full_disk import cannot_prune, lacks_room
+from actors._journal.process.full_disk import cannot_prune
 from actors._journal.stores.address import Address
+from actors._journal.stores.errors import Contended, DiskFull, Inaccessible, ReadOnly, Unavailable
 from actors._journal.stores.shared import SharedStore
-from actors._journal.stores.store import Contended, Store, Unavailable, Unreachable
+from actors._journal.stores.store import Store
 from actors._wire.channel import Channel, Closed
 
 Peer = Channel[Request]
@@ -37,6 +38,7 @@ _LOOK_S = 0.25  # Between looks at the store's files.
 _FAREWELL_S = 3.0
 _BACKLOG = 20_000
 _NEWS_ROUNDS = 5
+_WELL = Health()
 
 
 class Server:
@@ -50,7 +52,7 @@ class Server:
         self._reads: Work = []
         self._renewals: Work = []
         self._prunes: Work = []
-        self._trouble = ""
+        self._health = _WELL
         self._shared = store if isinstance(store, SharedStore) else None
         self._ear: tuple[int, int] | None = None
 
@@ -120,36 +122,37 @@ class Server:
                 self._selector.register(actor, selectors.EVENT_READ, actor)
 
     def _work(self) -> None:
-        trouble = ""
+        """Apply all that is waiting. What the store cannot take now stays for the next pass."""
+        health = _WELL
         if self._renewals:
-            self._renewals, trouble = self._write(self._renewals)
+            self._renewals, health = self._write(self._renewals)
         if self._prunes:
-            trouble = self._prune() or trouble
-        if self._writes and not trouble:
-            self._writes, trouble = self._write(self._writes)
+            health = _worse(self._prune(), health)
+        if self._writes and not health.trouble:
+            self._writes, health = self._write(self._writes)
         if self._reads:
             try:
                 self._transact(self._reads, write=False)
                 self._reads = []
             except Unavailable as error:
-                trouble = _complaint(error) or trouble
-        if trouble != self._trouble:
-            self._trouble = trouble
-            self._post(self._supervisor, Health(trouble))
+                health = _worse(_health_after(error), health)
+        if health != self._health:
+            self._health = health
+            self._post(self._supervisor, health)
 
-    def _prune(self) -> str:
-        """A prune is how room is made, so it is refused, and not kept waiting, if it has none."""
-        self._prunes, trouble = self._write(self._prunes)
-        if lacks_room(trouble) and checkpoint(self._store):
-            self._prunes, trouble = self._write(self._prunes)
-        if not lacks_room(trouble):
-            return trouble
+    def _prune(self) -> Health:
+        """Pruning is how room is made, so a prune that has no room is refused, not kept waiting."""
+        self._prunes, health = self._write(self._prunes)
+        if health.disk_full and checkpoint(self._store):
+            self._prunes, health = self._write(self._prunes)
+        if not health.disk_full:
+            return health
         for peer, request in self._prunes:
-            self._post(peer, cannot_prune(trouble).reply(request.op))
+            self._post(peer, cannot_prune(health.trouble, disk_full=True).reply(request.op))
         self._prunes = []
-        return ""
+        return _WELL
 
-    def _write(self, work: Work) -> tuple[Work, str]:
+    def _write(self, work: Work) -> tuple[Work, Health]:
         """Returns what must be tried again, and why."""
         try:
             self._transact(work, write=True)
@@ -157,15 +160,19 @@ class Server:
             for _, request in work:
                 request.resent = True  # A commit that reported failure may yet have happened.
             peers = list(dict.fromkeys(peer for peer, _ in work))
-            if len(peers) == 1 or isinstance(error, Unreachable) or "is locked" in str(error):
-                return work, _complaint(error)
+            if len(peers) == 1 or isinstance(error, Inaccessible):
+                return work, _health_after(error)
             # One run's large value may be all that does not fit, and must not hold up the rest.
             return self._write_apart(work, peers)
-        return [], ""
+        return [], _WELL
 
-    def _write_apart(self, work: Work, peers: list[Peer]) -> tuple[Work, str]:
-        """It stops in time for a renewal to get through. Those not tried come first next time."""
-        deadline, trouble = time.monotonic() + _APART_S, ""
+    def _write_apart(self, work: Work, peers: list[Peer]) -> tuple[Work, Health]:
+        """Give each sender a transaction of its own.
+
+        It stops in time for the host's lease to be renewed. Senders that were not reached go first
+        in the next pass.
+        """
+        deadline, health = time.monotonic() + _APART_S, _WELL
         untried: Work = []
         failed: Work = []
         for peer in peers:
@@ -174,8 +181,8 @@ class Server:
                 untried += own
             else:
                 left, why = self._write(own)
-                failed, trouble = failed + left, max(trouble, why)
-        return untried + failed, trouble
+                failed, health = failed + left, _worse(health, why)
+        return untried + failed, health
 
     def _transact(self, work: Work, *, write: bool) -> None:
         """Apply the requests, and only then tell anyone."""
@@ -196,8 +203,15 @@ class Server:
                 self._selector.modify(peer, selectors.EVENT_READ | selectors.EVENT_WRITE, peer)
 
 
-def _complaint(error: Unavailable) -> str:
-    return "" if isinstance(error, Contended) else str(error)
+def _health_after(error: Unavailable) -> Health:
+    if isinstance(error, Contended):
+        return _WELL
+    return Health(str(error), disk_full=isinstance(error, DiskFull))
+
+
+def _worse(one: Health, other: Health) -> Health:
+    """The one to report. Order does not affect it, so the report is steady from pass to pass."""
+    return max(one, other, key=lambda health: (health.disk_full, health.trouble))
 
 
 def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
@@ -210,10 +224,11 @@ def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
                 stack.pop_all()
             return store
         except Unavailable as error:
-            if any(sign in str(error) for sign in ("readonly", "read-only", "unable to open")):
+            if isinstance(error, ReadOnly):
                 raise StoreError(f"cannot write the store {address.name}: {error}") from None
             if str(error) != told:
-                supervisor.post(Health(told := str(error)))
+                told = str(error)
+                supervisor.post(Health(told, disk_full=isinstance(error, DiskFull)))
             if supervisor.hung_up():
                 raise StoreError(str(error)) from None
             time.sleep(_RETRY_S)

@@ -16,7 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from actors._common import passwords
 from actors._common.errors import StoreError
 from actors._journal.core.events import FORMAT
-from actors._journal.stores.store import Contended, Unavailable, Unreachable
+from actors._journal.stores.errors import Contended, DiskFull, Inaccessible, ReadOnly, Unavailable
 
 Connection = psycopg.Connection[Any]
 
@@ -44,7 +44,7 @@ LISTEN {CHANNEL}
 _READER = """
 SET default_transaction_isolation = 'repeatable read'; SET default_transaction_read_only = on
 """
-# Of format 1. The store that opens it adds what `upgrading` lists.
+# The schema of format 1. The module `upgrade` has what later formats add.
 _SCHEMA = """
 CREATE SCHEMA IF NOT EXISTS perdure;
 CREATE TABLE store_format (version integer NOT NULL);
@@ -117,9 +117,15 @@ def _connect_to_primary(options: dict[str, Any]) -> Connection:
         preferring: dict[str, Any] = {"target_session_attrs": "read-write"} | options
         return psycopg.connect(**preferring, autocommit=True)
     except psycopg.OperationalError as error:
-        if not any(sign in str(error) for sign in ("read-only", "hot standby")):
+        if not _found_only_standbys(error):
             raise
     return psycopg.connect(**options, autocommit=True)
+
+
+def _found_only_standbys(error: psycopg.Error) -> bool:
+    """libpq gives a failure to connect no SQLSTATE, so here alone the text must decide."""
+    signs = ("read-only", "hot standby")
+    return error.sqlstate is None and any(sign in str(error) for sign in signs)
 
 
 def _shares_sessions(connection: Connection, options: dict[str, Any]) -> bool:
@@ -160,7 +166,7 @@ def become_reader(connection: Connection) -> None:
 
 def become_writer(connection: Connection, url: str, host: str) -> None:
     if connection.execute("SHOW transaction_read_only").fetchone() == ("on",):
-        raise Unreachable(
+        raise ReadOnly(
             "the server is read-only, as a standby is; name the primary in the URL, "
             "alone or beside its standbys"
         )
@@ -180,7 +186,7 @@ def _evict_predecessor(connection: Connection, key: int) -> None:
     deadline = time.monotonic() + _EVICT_S
     while not all(connection.execute("SELECT pg_try_advisory_lock(%s)", [key]).fetchone() or [0]):
         if time.monotonic() > deadline:
-            raise Unreachable("this host's earlier connection has not ended")
+            raise Inaccessible("this host's earlier connection has not ended")
         evict(connection, [key])
         time.sleep(0.01)
 
@@ -229,6 +235,11 @@ def translated(error: psycopg.Error, url: str) -> Exception:
         return ValueError(text)  # The fault of one request.
     if isinstance(error, errors.InsufficientPrivilege | errors.UndefinedTable):
         return StoreError(f"cannot use the store {url}: {text}")
+    if isinstance(error, errors.DiskFull):
+        return DiskFull(text)
+    if isinstance(error, errors.ReadOnlySqlTransaction) or _found_only_standbys(error):
+        return ReadOnly(text)
+    # The classes of a lost connection, an operator's intervention and a spoiled transaction.
     if error.sqlstate is None or error.sqlstate.startswith(("08", "57", "25")):
-        return Unreachable(text)
+        return Inaccessible(text)
     return Unavailable(text)

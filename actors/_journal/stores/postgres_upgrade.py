@@ -10,8 +10,8 @@ from __future__ import annotations
 from actors._journal.core.events import FORMAT
 from actors._journal.stores import postgres_session as session
 from actors._journal.stores import upgrade as upgrading
+from actors._journal.stores.errors import Unavailable
 from actors._journal.stores.shared import host_names
-from actors._journal.stores.store import Unavailable
 
 DECLARE_FORMAT = f"SET perdure.format = '{FORMAT}'"
 

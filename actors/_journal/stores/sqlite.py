@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import sqlite3
 import stat
@@ -12,13 +13,27 @@ from typing import Any
 from actors._common.errors import StoreError
 from actors._journal.core.events import FORMAT
 from actors._journal.stores import migrated_mark, upgrade
-from actors._journal.stores.store import Store, Unavailable
+from actors._journal.stores.errors import DiskFull, Inaccessible, ReadOnly, Unavailable
+from actors._journal.stores.store import Store
 
 _APPLICATION_ID = int.from_bytes(b"PRDR")
 _REMEMBERED_RUNS = 2000
 _RECLAIMED_PAGES = 32_768  # At once: more than a batch of pruning frees.
 _WRITER_WAITS_MS = 200
-# Of format 1. What later formats add is in `upgrading`.
+_BY_CODE: dict[int, type[Unavailable]] = {
+    sqlite3.SQLITE_FULL: DiskFull,
+    sqlite3.SQLITE_IOERR: DiskFull,  # This is how SQLite reports a quota or a limit on file size.
+    sqlite3.SQLITE_BUSY: Inaccessible,
+    sqlite3.SQLITE_LOCKED: Inaccessible,
+    sqlite3.SQLITE_READONLY: ReadOnly,
+    sqlite3.SQLITE_CANTOPEN: ReadOnly,
+}
+_BY_ERRNO: dict[int | None, type[Unavailable]] = {
+    errno.ENOSPC: DiskFull,
+    errno.EDQUOT: DiskFull,
+    errno.EROFS: ReadOnly,
+}
+# The schema of format 1. The module `upgrade` has what later formats add.
 _SCHEMA = f"""
 PRAGMA application_id = {_APPLICATION_ID};
 CREATE TABLE runs (
@@ -173,9 +188,12 @@ def is_backup(path: str) -> bool:
 def _translated() -> Iterator[None]:
     try:
         yield
-    except (sqlite3.OperationalError, OSError) as error:
-        hint = "; is the disk full?" if "I/O" in str(error) else ""
-        raise Unavailable(f"{error}{hint}") from error
+    except OSError as error:
+        raise _BY_ERRNO.get(error.errno, Unavailable)(str(error)) from error
+    except sqlite3.OperationalError as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The higher bits only add detail.
+        hint = "; is the disk full?" if code == sqlite3.SQLITE_IOERR else ""
+        raise _BY_CODE.get(code, Unavailable)(f"{error}{hint}") from error
     except sqlite3.DatabaseError as error:
         if type(error) is not sqlite3.DatabaseError:
             raise

@@ -29,18 +29,6 @@ Order = Literal["ASC", "DESC"]
 decode_run = msgspec.json.Decoder(Run).decode
 
 
-class Unavailable(Exception):
-    """The store cannot do this now, but may later: a full disk, a lock, an I/O error."""
-
-
-class Unreachable(Unavailable):
-    """Nothing can be done now, whichever run it is for."""
-
-
-class Contended(Unavailable):
-    """Another host has a run locked just now. That is no trouble to tell anyone about."""
-
-
 class Filter(NamedTuple):
     statuses: tuple[str, ...] = ()
     actor: str = ""

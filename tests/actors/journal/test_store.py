@@ -10,7 +10,7 @@ from actors._journal.core.details import Checkpoint
 from actors._journal.core.events import Event
 from actors._journal.process import migrate
 from actors._journal.stores.address import parse
-from actors._journal.stores.store import Unavailable
+from actors._journal.stores.errors import Unavailable
 from supervisor.api import connect
 from tests.support.journal import Journal, info
 

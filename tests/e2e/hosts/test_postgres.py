@@ -14,7 +14,7 @@ from actors._journal.core import commands as c
 from actors._journal.core.events import Event
 from actors._journal.core.rules import Refused
 from actors._journal.stores.address import parse
-from actors._journal.stores.store import Contended, Unavailable
+from actors._journal.stores.errors import Contended, Unavailable
 from chaos._common import postgres
 from supervisor._views import reader
 from supervisor.api import connect
