@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import re
 import shlex
 from collections.abc import Callable, Collection
 from pathlib import Path
 
+from actors import UsageError
 from actors._common import passwords
+from actors._common.units import format_duration, parse_duration
 from chaos._common.plan import FAULTS
 from chaos._report import page
 from chaos._trial.trial import Settings
@@ -18,7 +19,6 @@ _RUNS = len(WORKLOADS)
 _KILLS = 30
 _FAULT_COUNT = 80
 _MAX_HOSTS = 32
-_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
 _OWN_ONLY = ("input", "from_run", "user")
 _BUILT_IN_ONLY = ("runs", "faults", "workloads", "report", "check", "hosts")
 _HOSTS_ONLY = ("fault_count", "restart")
@@ -64,7 +64,7 @@ def settings(options: argparse.Namespace, any_seed: int) -> Settings:
         "seed": None if options.sweep else seed,
         "runs": None if options.sweep else runs,
         "kills": kills,
-        "duration": options.duration and f"{options.duration:g}",
+        "duration": options.duration and format_duration(options.duration),
         "faults": options.faults and ",".join(options.faults),
         "workloads": options.workloads and ",".join(options.workloads),
     }
@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     add("target", nargs="?", metavar="TARGET", help="your actor: file.py:name or module:name")
     add("--seed", type=int, metavar="N", help="fixes the plan of runs and faults (default: random)")
     add("--kills", type=_at_least(0), metavar="N", help=f"kills to land (default: {_KILLS})")
-    add("--duration", type=_seconds, metavar="TIME", help="deal faults this long: 90, 10m, 2h")
+    add("--duration", type=_seconds, metavar="TIME", help="deal faults this long: 90, 10m, 1h30m")
     add("--sweep", action="store_true", help="kill at every crash point of every step in turn")
     add(
         "--store",
@@ -152,10 +152,13 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _seconds(text: str) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", text)
-    if not match or not float(match[1]):
-        raise argparse.ArgumentTypeError(f"expected a time such as 90, 10m or 2h, not {text!r}")
-    return float(match[1]) * _UNITS_S[match[2]]
+    try:
+        seconds = parse_duration(text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    if not seconds:
+        raise argparse.ArgumentTypeError(f"expected a time longer than 0, and found {text!r}")
+    return seconds
 
 
 def _some(known: Collection[str]) -> Callable[[str], tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""The caps of a budget, and spans of time, as people give them."""
+"""Budget limits, durations and sizes, read from the forms in which people give them."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _PART = r"(\d+(?:\.\d+)?)\s*(ms|[smhdw]|$)\s*"
 
 
 def caps_of(**given: float | dt.timedelta | None) -> dict[str, float]:
+    """The limits that are not None, as positive numbers. A time may be given as a `timedelta`."""
     caps = {}
     for name, cap in given.items():
         if name in ("max_wall_clock", "deadline") and isinstance(cap, dt.timedelta):
@@ -34,6 +35,11 @@ def parse_duration(text: str) -> float:
     if not re.fullmatch(f"(?:{_PART})+", text := text.strip().lower()):
         raise UsageError(f"expected a time such as 90, 30s, 15m, 2h or 7d, and found {text!r}")
     return sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_PART, text))
+
+
+def format_duration(seconds: float) -> str:
+    """Text that `parse_duration` reads back, to the nanosecond. It never has an exponent."""
+    return f"{seconds:.9f}".rstrip("0").rstrip(".")
 
 
 def parse_size(text: str) -> int:

@@ -120,7 +120,8 @@ def test_a_sweep_kills_at_every_point_of_every_step(sandbox):
     ("flags", "cause"),
     [
         ("--runs 0", "--runs: expected a whole number from 1, not '0'"),
-        ("--duration soon", "expected a time such as 90, 10m or 2h, not 'soon'"),
+        ("--duration soon", "expected a time such as 90, 30s, 15m, 2h or 7d, and found 'soon'"),
+        ("--duration 0h0m", "expected a time longer than 0"),
         ("--faults kill,flood", "'flood' is not one of kill, multi"),
         ("--sweep --kills 5", "--kills does not go with --sweep"),
         ("--input {}", "--input needs a TARGET"),
@@ -131,3 +132,17 @@ def test_bad_flags_are_refused_by_name(flags, cause, capsys, monkeypatch):
     with pytest.raises(SystemExit, match="2"):
         _flags.parse()
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 90), ("1.5 m", 90), ("2h", 7200), ("1h30m", 5400), ("250ms", 0.25), ("2w", 1_209_600)],
+)
+def test_a_duration_is_read_and_the_printed_command_repeats_it(monkeypatch, text, seconds):
+    def settings(*arguments):
+        monkeypatch.setattr(sys, "argv", ["chaos", *arguments])
+        return _flags.settings(_flags.parse(), 1)
+
+    first = settings("--duration", text)
+    assert first.duration_s == seconds
+    assert settings(*first.command.split()[3:]) == first
