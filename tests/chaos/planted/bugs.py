@@ -11,10 +11,12 @@ class Bug(NamedTuple):
     right: str
     wrong: str
 
+    def source(self):
+        return Path(importlib.util.find_spec(self.module).origin).read_text()
+
     def env(self):
-        """What plants it in every process that inherits this."""
-        source = Path(importlib.util.find_spec(self.module).origin).read_text()
-        if source.count(self.right) != 1:
+        """The variables that plant the bug in every process that inherits them."""
+        if self.source().count(self.right) != 1:
             raise LookupError(f"{self.module} must hold {self.right!r} once; update the bug")
         return {
             "PYTHONPATH": str(Path(__file__).with_name("site")),
@@ -35,7 +37,7 @@ REPLY_BEFORE_COMMIT = Bug(
         applied.replies[:] = work = []""",
 )
 NO_FSYNC = Bug("actors._journal.stores.sqlite", "synchronous = FULL", "synchronous = OFF")
-NO_EPOCH_CHECK = Bug("actors._journal.core.rules", "    check_attempt(run, attempt)\n", "")
+NO_ATTEMPT_CHECK = Bug("actors._journal.core.rules", "    check_attempt(run, attempt)\n", "")
 NO_INTENT = Bug("actors._engine.step", "intent is None or await self.record(intent)", "True")
 NO_ORPHAN_SWEEP = Bug("actors._journal.process.sweep", "in linux.pids() if here else ()", "in ()")
 RESENT_MESSAGE_IS_NEW = Bug(

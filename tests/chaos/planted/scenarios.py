@@ -1,4 +1,7 @@
-"""Faults that are aimed, not drawn. A scene sets its traps, and returns a job and a fault phase."""
+"""Faults at chosen moments, in place of random ones.
+
+A scenario is a function that sets its traps on a `Setup`, and returns a job and a fault phase.
+"""
 
 import contextlib
 import random
@@ -8,6 +11,7 @@ from pathlib import Path
 from chaos._common import witness
 from chaos._common.history import Expected
 from chaos._common.plan import Job
+from chaos._common.processes import wait_until
 from chaos._trial.trial import Settings, run_trial
 from chaos._workloads.probe import after, keys
 from tests.support.crash_points import open_crashpoints
@@ -27,10 +31,11 @@ BUILDER = _job("builder", after(1, N), 1)
 AGENT = Job("agent", "agent", N)
 
 
-class AgentProject:
+class Setup:
     """Traps are set before the first process starts, so none can be passed unseen."""
 
-    def __init__(self, points, stack):
+    def __init__(self, points, stack, has_bug):
+        self.has_bug = has_bug
         self.points = points
         self.faults = ("kill",)
         self._stack = stack
@@ -39,15 +44,15 @@ class AgentProject:
         return self._stack.enter_context(self.points.trap(point, **details))
 
 
-def play(scene, bug, folder):
+def run_scenario(scenario, bug, folder):
     """The history of one trial, with `bug` planted unless it is None."""
     with open_crashpoints() as points, contextlib.ExitStack() as stack:
-        stage = AgentProject(points, stack)
-        job, fault_phase = scene(stage)
+        setup = Setup(points, stack, bug is not None)
+        job, fault_phase = scenario(setup)
         env = points.env | (bug.env() if bug else {})
         settings = Settings(
             seed=0, runs=1, kills=1, fault_phase=fault_phase, jobs=[job], env=env,
-            faults=stage.faults,
+            faults=setup.faults,
         )  # fmt: skip
         return run_trial(settings, folder, lambda *_: None)
 
@@ -57,40 +62,55 @@ def _kill(trial, *roles):
     assert trial.kill([row for role in roles for row in trial.roster(role)]) == len(roles)
 
 
-def _wait_note(trial, kind):
-    until(lambda: any(note.kind == kind for note in witness.read(str(trial.witness))))
+def _has_note(trial, kind):
+    return any(note.kind == kind for note in witness.read(str(trial.witness)))
 
 
-def kill_at(job, point, **details):
-    """Kill the process that first reaches the point."""
-
-    def scene(stage):
-        trap = stage.trap(point, **details)
-
-        def fault_phase(trial):
-            trap.wait()
-            _kill(trial, point.partition(".")[0])
-
-        return job, fault_phase
-
-    return scene
+def _kill_at(trial, trap, role):
+    trap.wait()
+    _kill(trial, role)
 
 
-def kill_both_before_a_commit(stage):
-    """It waits for the actor to be told of the result, which only a faulty journal does."""
-    trap = stage.trap("journal.before_commit", kind="step_completed", name="fetch")
+def kill_after_each_tool(setup):
+    """Kill the actor three times: as each tool has taken effect, before its result is recorded."""
+    traps = [setup.trap("actor.after_tool", name=name) for name in ("fetch", "send", "charge")]
+
+    def fault_phase(trial):
+        for trap in traps:
+            _kill_at(trial, trap, "actor")
+
+    return ERRAND, fault_phase
+
+
+def kill_the_journal_after_a_message(setup):
+    trap = setup.trap("journal.after_commit", kind="message")
+    return MEMO, lambda trial: _kill_at(trial, trap, "journal")
+
+
+def kill_after_a_model_call(setup):
+    trap = setup.trap("actor.after_tool")
+    return AGENT, lambda trial: _kill_at(trial, trap, "actor")
+
+
+def kill_both_before_a_commit(setup):
+    """Kill the actor and the journal while the commit of a result is held back.
+
+    A faulty journal has replied by then, so the actor goes on and notes that it has seen the
+    result. A sound one leaves the actor waiting, and nothing marks that, so the wait has a limit.
+    """
+    trap = setup.trap("journal.before_commit", kind="step_completed", name="fetch")
 
     def fault_phase(trial):
         trap.wait()
-        _wait_note(trial, "seen")
+        wait_until(lambda: _has_note(trial, "seen"), 60 if setup.has_bug else 0.5)
         _kill(trial, "actor", "journal")
 
     return ERRAND, fault_phase
 
 
-def kill_while_a_subprocess_works(stage):
+def kill_while_a_subprocess_works(setup):
     def fault_phase(trial):
-        _wait_note(trial, "began")
+        until(lambda: _has_note(trial, "began"))
         _kill(trial, "actor")
 
     return BUILDER, fault_phase
@@ -101,9 +121,9 @@ class _LosesEveryPage(random.Random):
         return 0.99
 
 
-def cut_power_after_an_effect(stage):
-    stage.faults = ("power",)
-    trap = stage.trap("actor.after_tool", name="send")
+def cut_power_after_an_effect(setup):
+    setup.faults = ("power",)
+    trap = setup.trap("actor.after_tool", name="send")
 
     def fault_phase(trial):
         trap.wait()
@@ -112,11 +132,11 @@ def cut_power_after_an_effect(stage):
     return ERRAND, fault_phase
 
 
-def delay_a_dead_actors_write(stage):
+def delay_a_dead_actors_write(setup):
     """The disk has room for all but the result of attempt 1, until attempt 2 has its own."""
-    first, second = (stage.trap("actor.after_tool", name="fetch") for _ in range(2))
+    first, second = (setup.trap("actor.after_tool", name="fetch") for _ in range(2))
     jammed, room = threading.Event(), threading.Event()
-    spring = stage.points.spring
+    spring = setup.points.spring
 
     def fault_phase(trial):
         def ration_disk(report):
@@ -128,7 +148,7 @@ def delay_a_dead_actors_write(stage):
             return spring(report)
 
         first.wait()
-        stage.points.spring = ration_disk
+        setup.points.spring = ration_disk
         first.released.set()
         until(jammed.is_set)
         _kill(trial, "actor")
