@@ -140,7 +140,7 @@ def test_bad_flags_are_refused_by_name(flags, cause, capsys, monkeypatch):
 )
 def test_a_duration_is_read_and_the_printed_command_repeats_it(monkeypatch, text, seconds):
     def settings(*arguments):
-        monkeypatch.setattr(sys, "argv", ["chaos", *arguments])
+        monkeypatch.setattr("sys.argv", ["chaos", *arguments])
         return _flags.settings(_flags.parse(), 1)
 
     first = settings("--duration", text)

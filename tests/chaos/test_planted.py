@@ -32,7 +32,7 @@ PLANTED = {
     ),
     "a recorded step run again": (
         bugs.REPLAY_SKIPS_RESULTS,
-        scenarios.kill_after_each_tool,
+        scenarios.kill_between_two_steps,
         "recorded_step_never_reruns",
     ),
     "reconcile ignored": (

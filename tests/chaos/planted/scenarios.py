@@ -82,6 +82,11 @@ def kill_after_each_tool(setup):
     return ERRAND, fault_phase
 
 
+def kill_between_two_steps(setup):
+    trap = setup.trap("actor.before_intent", name="send")
+    return ERRAND, lambda trial: _kill_at(trial, trap, "actor")
+
+
 def kill_the_journal_after_a_message(setup):
     trap = setup.trap("journal.after_commit", kind="message")
     return MEMO, lambda trial: _kill_at(trial, trap, "journal")
