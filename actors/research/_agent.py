@@ -28,7 +28,21 @@ class State:
 async def research(
     ctx: Context, topic: str = DEFAULT_TOPIC, source: str = "python", allow_private: bool = False
 ) -> Report:
-    """Search a source, read the top two results, and report the best passages with citations."""
+    """Search a source, read the top two results, and report the best passages with citations.
+
+    It needs no model and no key. Run it like any actor: ``api.run(research, {"topic": "tides"})``.
+    A page that cannot be read becomes a finding, and does not fail the run.
+
+    Args:
+        topic: A few plain words.
+        source: "python" for Python's own documentation, the path of a folder, "wikipedia",
+            or the URL of a SearXNG server.
+        allow_private: Whether requests may go to private and loopback addresses.
+
+    Returns:
+        A `Report`. Its `report` is text for reading, and its `findings` are the same as data:
+        each has a `phase`, a `text`, the URLs of its `sources` and, if it is a quote, a `section`.
+    """
     return await ctx.iterate(_advance, State(topic, source, allow_private))
 
 

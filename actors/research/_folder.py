@@ -7,7 +7,8 @@ from pathlib import Path
 from urllib.parse import unquote_to_bytes
 
 from actors.research import _html
-from actors.research._outline import Document, from_markdown, from_text
+from actors.research._markdown import from_markdown
+from actors.research._outline import Document, from_text
 from actors.research._ranking import Skimmed, rank
 from actors.research._text import decode, inert, one_line
 from actors.research._values import PAGE_BYTES_MAX, Search, SourceError
@@ -35,13 +36,13 @@ def read(root: Path, url: str, *, thorough: bool = True) -> Document:
         text, is_html = _load(root, path)
     except SourceError as error:
         raise SourceError(f"cannot read {one_line(url, 300)}: {error}") from None
+    title = ""
     if is_html:
-        blocks = _html.main_text(text) if thorough else _html.outline(text)
+        title, blocks = _html.parse_article(text) if thorough else _html.parse(text)
     else:
         blocks = from_markdown(text) if path.suffix.lower() in _MARKDOWN else from_text(text)
     heading = next((block.text for block in blocks[:3] if block.kind == "heading"), "")
-    title = (_html.title(text) if is_html else "") or heading or path.name
-    return Document(path.as_uri(), one_line(title, 200), blocks)
+    return Document(path.as_uri(), one_line(title or heading or path.name, 200), blocks)
 
 
 def _path_of(url: str) -> str:
@@ -60,8 +61,11 @@ def _skim(root: Path, skipped: list[str]) -> Iterator[Skimmed]:
         except SourceError as error:
             skipped.append(f"{one_line(str(path.relative_to(root)))} ({error})")
             continue
-        title = _html.title(text) if is_html else text.lstrip()[:120].partition("\n")[0]
-        words = _html.strip_tags(text) if is_html else text
+        if is_html:
+            page = _html.parse(text)
+            title, words = page.title, page.text
+        else:
+            title, words = text.lstrip()[:120].partition("\n")[0], text
         yield Skimmed(path.as_uri(), one_line(f"{title} {path.stem}"), words)
 
 
@@ -81,9 +85,8 @@ def _load(root: Path, path: Path) -> tuple[str, bool]:
         data = _bytes(_confine(root, path))
     except (OSError, ValueError) as error:  # A NUL in a path is a ValueError.
         raise SourceError(getattr(error, "strerror", None) or str(error)) from None
-    is_html = path.suffix.lower() in _HTML
-    text = decode(data, html=is_html)
-    return text, is_html or _html.looks_like_html(text)
+    text = decode(data)
+    return text, path.suffix.lower() in _HTML or _html.looks_like_html(text)
 
 
 def _confine(root: Path, path: Path) -> Path:

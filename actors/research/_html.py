@@ -1,8 +1,8 @@
-"""HTML as an outline: quickly for ranking, or through trafilatura for reading."""
+"""HTML as a title and an outline."""
 
-import html
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from actors.research._outline import Block
 from actors.research._text import inert, one_line
@@ -15,8 +15,6 @@ _BLOCKS = _HEADINGS | {
     *("p", "div", "pre", "blockquote", "ul", "ol", "li", "dl", "dt", "dd", "table", "tr", "hr"),
     *("body", "main", "section", "article", "aside", "header", "figure", "title"),
 }
-_TITLE = re.compile(r"<title[^<>]*>([^<]*)", re.I)
-_MARKUP = re.compile(r"<(script|style|svg)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.I | re.S)
 _FOOTNOTE = re.compile(r"(?<=[.,;:!?])(?:\[(?:\d{1,3}|[a-z]|citation needed)\])+|\[edit\]|\xb6")
 _OPENING = re.compile(r"\s*(?:<\?xml[^<>]*>\s*)?<(?:!doctype html|html|head|body)\b", re.I)
 
@@ -25,23 +23,20 @@ def looks_like_html(text: str) -> bool:
     return bool(_OPENING.match(text[:1024]))
 
 
-def unescape(text: str) -> str:
-    # Python refuses to read a number of thousands of digits.
-    return html.unescape(re.sub(r"&#\d{10,};?", "", text))
+class Parsed(NamedTuple):
+    """A page's title, which may be empty, and all its text that is not plainly navigation."""
+
+    title: str
+    blocks: list[Block]
+
+    @property
+    def text(self) -> str:
+        """The words with no structure, for an index or a snippet."""
+        return " ".join(block.text for block in self.blocks)
 
 
-def title(page: str) -> str:
-    found = _TITLE.search(page)
-    return one_line(unescape(found[1]), 200) if found else ""
-
-
-def strip_tags(page: str) -> str:
-    """The words of a page, with no structure: good enough for an index or a snippet."""
-    return unescape(_MARKUP.sub(" ", page))
-
-
-def outline(page: str) -> list[Block]:
-    """All the text that is not plainly navigation."""
+def parse(page: str) -> Parsed:
+    """Read a page or a fragment of one, however broken."""
     # The standard library's parser takes quadratic time on some broken pages.
     from lxml import etree  # type: ignore[import-untyped]
 
@@ -49,17 +44,17 @@ def outline(page: str) -> list[Block]:
     parser = etree.HTMLParser(target=reader, encoding="utf-8", huge_tree=True)
     parser.feed(inert(page).encode() or b" ")
     parser.close()
-    return reader.blocks
+    return Parsed(reader.title, reader.blocks)
 
 
-def main_text(page: str) -> list[Block]:
-    """The article without its surroundings, or all the text if trafilatura loses too much.
+def parse_article(page: str) -> Parsed:
+    """Like `parse`, without what surrounds the article, unless that would lose too much.
 
     trafilatura only says which paragraphs belong, since its own output often lacks the headings.
     """
     from actors.research._trafilatura import extract
 
-    whole = outline(page)
+    title, whole = parse(page)
     kept = _shingles(extract(inert(page), include_comments=False, fast=True) or "")
 
     def belongs(block: Block) -> bool:
@@ -67,7 +62,7 @@ def main_text(page: str) -> list[Block]:
         return block.kind != "prose" or len(own & kept) >= len(own) / 2
 
     article = list(filter(belongs, whole))
-    return article if _sentences(article) >= 0.5 * _sentences(whole) > 0 else whole
+    return Parsed(title, article if _sentences(article) >= 0.5 * _sentences(whole) > 0 else whole)
 
 
 def _shingles(text: str) -> set[int]:
@@ -84,6 +79,7 @@ class _Reader:
     """Receives the events of lxml's parser."""
 
     def __init__(self) -> None:
+        self.title = ""
         self.blocks: list[Block] = []
         self._tag = ""
         self._hidden = 0
@@ -122,10 +118,11 @@ class _Reader:
     def _end_block(self) -> None:
         raw, linked = "".join(self._parts), self._linked
         self._parts, self._linked = [], 0
-        text = _FOOTNOTE.sub("", one_line(raw)).strip()
-        if not text or self._tag == "title":
+        if not raw.strip() or not (text := _FOOTNOTE.sub("", one_line(raw)).strip()):
             return
-        if self._tag == "pre":
+        if self._tag == "title":
+            self.title = self.title or one_line(raw, 200)
+        elif self._tag == "pre":
             self.blocks.append(Block("code", inert(raw).strip("\n")))
         elif self._tag in _HEADINGS:
             self.blocks.append(Block("heading", text))

@@ -9,11 +9,10 @@ from actors.research._text import inert, one_line
 
 _FENCE = re.compile(r"\s*(`{3,})[^`]*$|\s*(~{3,})\s*[\w+-]+\s*$")
 _HEADING = re.compile(r"#{1,6}\s+(\S.*)")
+_CLOSING_HASHES = re.compile(r" #+$")
 _RULE = re.compile(r"\s*([=*~^+_-])\1{2,}\s*$")
 _ITEM = re.compile(r"\s*(?:[*+\u2022-]|\d{1,3}[.)])\s+(?=\S)")
 _WORD = re.compile(r"""[("'*\u201c]*[^\W\d_][\w'\u2019-]*[)"'*\u201d.,;:!?]*""")
-_FRONT_MATTER = re.compile(r"\A---\n(\w[\w-]*:.{0,4000}?)\n---\n", re.S)
-_LINK = re.compile(r"(!?)\[([^\[\]]*)\]\([^()\s]*(?: \"[^\"]*\")?\)")
 _HYPHEN_AT_LINE_END = re.compile(r"(?<=\w)-\n\s*")
 _RUNS_ON = re.compile(r"[a-z]+ [a-z]+ [a-z]")
 _BOLD = re.compile(r"(?<![\w*])\*\*(\w[^*]*)\*\*(?![\w*])")
@@ -37,21 +36,11 @@ def to_markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(forms[block.kind].format(block.text) for block in blocks)
 
 
-def from_markdown(text: str) -> list[Block]:
-    """Like `from_text`, without front matter and the targets of links."""
-    text = inert(text)
-    if front := _FRONT_MATTER.match(text):
-        title = re.search(r"^title:[ \"']*(.*[^ \"'\n])", front[1], re.M)
-        text = (f"# {title[1]}\n\n" if title else "") + text[front.end() :]
-    return [b if b.kind == "code" else Block(b.kind, _unmark(b.text)) for b in from_text(text)]
-
-
-def _unmark(text: str) -> str:
-    return _LINK.sub(lambda link: "" if link[1] else link[2], text).strip()
-
-
 def from_text(text: str) -> list[Block]:
-    """Read plain text, with the headings, lists and code of Markdown and reStructuredText."""
+    """Read text in no known format, such as a README, a docstring or reStructuredText.
+
+    Headings, lists and code are guessed from the marks and the indents that people commonly use.
+    """
     parts = list(_split(inert(text).expandtabs(4).split("\n")))
     return [
         part if isinstance(part, Block) else _classify(part, following)
@@ -74,7 +63,7 @@ def _split(all_lines: list[str]) -> Iterator[Block | list[str]]:
         if fence:
             yield Block("code", "\n".join(_until(lines, fence[1] or fence[2])))
         elif heading:
-            yield Block("heading", one_line(heading[1].rstrip("# ")))
+            yield Block("heading", _CLOSING_HASHES.sub("", one_line(heading[1])))
         elif not marked:
             held.append(line)
 

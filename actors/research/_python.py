@@ -15,7 +15,7 @@ from pathlib import Path
 
 from actors.research._outline import Block, Document, from_text
 from actors.research._ranking import Skimmed, rank
-from actors.research._text import decode, one_line
+from actors.research._text import one_line
 from actors.research._values import Search, SourceError
 
 _NOT_DOCUMENTATION = {
@@ -88,7 +88,7 @@ def _is_public(*parts: str) -> bool:
 
 def _parse(name: str) -> ast.Module:
     try:
-        return ast.parse(decode(_modules()[name].read_bytes()))
+        return ast.parse(_modules()[name].read_bytes())
     except (OSError, SyntaxError) as error:
         raise SourceError(f"cannot read the module {name}: {error}") from None
 

@@ -6,6 +6,5 @@ import warnings
 warnings.filterwarnings("ignore", message="SOCKS support in urllib3")
 
 from trafilatura import extract  # noqa: E402
-from trafilatura.utils import detect_encoding  # noqa: E402
 
-__all__ = ["detect_encoding", "extract"]
+__all__ = ["extract"]

@@ -9,7 +9,8 @@ import msgspec
 import trio
 
 from actors.research import _html, _http
-from actors.research._outline import Document, from_markdown, from_text
+from actors.research._markdown import from_markdown
+from actors.research._outline import Document, from_text
 from actors.research._text import decode, inert, one_line
 from actors.research._values import Hit, Search, SourceError
 
@@ -59,7 +60,7 @@ async def search_wikipedia(language: str, topic: str, limit: int, allow_private:
         Hit(
             f"{site}/wiki/{quote(article.title.replace(' ', '_'), safe='/:(),')}",
             article.title,
-            _html.unescape(re.sub(r"<[^<>]*>", "", article.snippet)),
+            _html.parse(article.snippet).text,
         )
         for article in reply.query.search
     )
@@ -112,7 +113,8 @@ async def read(url: str, allow_private: bool) -> Document:
 
 def _to_document(download: _http.Download) -> Document:
     url, media_type, charset, body = download
-    text = decode(body, charset, html="html" in media_type or not media_type)
+    text = decode(body, charset)
     if "html" in media_type or _html.looks_like_html(text):
-        return Document(url, _html.title(text) or url, _html.main_text(text))
+        title, blocks = _html.parse_article(text)
+        return Document(url, title or url, blocks)
     return Document(url, url, from_markdown(text) if "markdown" in media_type else from_text(text))

@@ -41,6 +41,8 @@ async def test_article_is_kept_with_its_headings_and_the_furniture_is_dropped(pu
         ("Un café à 3 €.", "utf-8", "; charset=hex", ""),
         ("Un café à 3 €.", "utf-16", "; charset=utf-8", ""),
         ("Маяк горит.", "koi8-r", "; charset=koi8-r", "<meta charset=cp1251>"),
+        ("Маяк горит.", "cp866", "; charset=ibm866", ""),
+        ("Příliš žluťoučký kůň.", "iso8859-2", "", "<meta charset=iso-8859-2>"),
         ("灯台の光。", "shift_jis", "", "<meta charset='Shift_JIS'>"),
     ],
 )

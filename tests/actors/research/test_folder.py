@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from actors import UsageError
-from actors.research import _folder, fetch_page, web_search
+from actors.research import _folder, fetch_page, synthesize_findings, web_search
 from actors.research._values import PAGE_BYTES_MAX, SourceError
 
 NOTE = "# Le café\n\nThe “crème” costs 3 € at the\nharbour café.\n"
@@ -26,11 +26,10 @@ async def names(topic, folder):
         NOTE.encode("utf-16-le"),
         NOTE.encode("utf-32"),
         NOTE.encode("cp1252"),
-        NOTE[:12].encode("cp1252") + NOTE[12:].encode(),
         NOTE.replace("\n", "\r\n").encode() + b"\x1a",
         NOTE.replace("\n", "\r").encode(),
     ],
-    ids="bom utf16 utf16be utf16-unmarked utf32 cp1252 mixed dos mac".split(),  # noqa: SIM905
+    ids="bom utf16 utf16be utf16-unmarked utf32 cp1252 dos mac".split(),  # noqa: SIM905
 )
 async def test_file_reads_the_same_however_it_was_saved(tmp_path, data):
     (tmp_path / "note.md").write_bytes(data)
@@ -38,6 +37,43 @@ async def test_file_reads_the_same_however_it_was_saved(tmp_path, data):
     page = await fetch_page(hit.url, source=str(tmp_path))
     assert page.title == "Le café"
     assert page.text == "## Le café\n\nThe “crème” costs 3 € at the harbour café."
+
+
+@pytest.mark.parametrize(
+    "data",
+    [NOTE[:12].encode("cp1252") + NOTE[12:].encode(), b"ID3 tags at the harbour", b"harbour\x07"],
+    ids=["two encodings", "begins like an MP3", "a control character"],
+)
+async def test_odd_text_file_still_opens(tmp_path, data):
+    (tmp_path / "note.txt").write_bytes(data)
+    assert await names("harbour", tmp_path) == ["note.txt"]
+
+
+@pytest.mark.parametrize("name", ["note.md", "note.txt"])
+@pytest.mark.parametrize("heading", ["# Generics in C#", "## Generics in C# ##"])
+async def test_heading_keeps_a_hash_that_ends_its_last_word(tmp_path, name, heading):
+    (tmp_path / name).write_text(f"{heading}\n\nGenerics let one class serve many types.\n")
+    page = await fetch_page(name, source=str(tmp_path))
+    assert page.title == "Generics in C#"
+    quotes = (await synthesize_findings("generics", [page])).quotes
+    assert [quote.section for quote in quotes] == ["Generics in C#"]
+
+
+@pytest.mark.parametrize(
+    ("markdown", "text"),
+    [
+        ("---\ntitle: 'Tides'\ntags: sea\n---\nHigh.", "## Tides\n\nHigh."),
+        ("A [tide](a_(b)) and *the* [moon][m]![x](y).\n\n[m]: moon.md", "A tide and the moon."),
+        ("1. `a*b*c`\n2. List<String> &amp; co", "- `a*b*c`\n\n- List<String> & co"),
+        ("~~~\n# a comment\n~~~", "````\n# a comment\n````"),
+        ("a | b\n--|--\n1 | 2", "````\na | b\n--|--\n1 | 2\n````"),
+        ("<h1>Tides</h1>\n\n<!-- a draft -->\n\n> High.", "## Tides\n\nHigh."),
+    ],
+    ids=["front matter", "links", "list", "fence", "table", "html"],
+)
+async def test_markdown_is_read_without_its_markup(tmp_path, markdown, text):
+    (tmp_path / "note.md").write_text(markdown)
+    assert (await fetch_page("note.md", source=str(tmp_path))).text == text
 
 
 @pytest.mark.parametrize(
