@@ -15,10 +15,12 @@ import msgspec
 
 from actors._common import codec
 from actors._journal.core.events import Run
+from actors._journal.stores import exporting
 from actors._journal.stores.store import Store
 from supervisor._telemetry.spans import Place, Span, Tracer
 from supervisor._views import outline
 
+_MARK = "otel:"  # Starts the key of a block's mark.
 _BLOCK = 64
 _EVENTS = 512  # In a batch.
 _RUNS = 512
@@ -35,8 +37,8 @@ class Batch:
     spans: list[Span] = field(default_factory=list)
     moves: dict[int, Place | None] = field(default_factory=dict)
     seen: list[int] = field(default_factory=list)
-    unread: list[int] = field(default_factory=list)  # Runs that have more to export now,
-    running: list[int] = field(default_factory=list)  # and those that may without a word.
+    unread: list[int] = field(default_factory=list)  # Runs that have more to export now.
+    running: list[int] = field(default_factory=list)  # Runs that add events with no notification.
     full: bool = False
 
 
@@ -46,8 +48,7 @@ class Cursor:
         self.places: dict[int, Place] = {}
         self._since = since
         self._known = 0  # Runs up to this number have a place, or need none.
-        numbered = "SELECT value FROM marks WHERE key >= 'otel:0' AND key < 'otel::'"
-        for (text,) in store.execute(numbered):
+        for text in exporting.numbered_marks(store, _MARK):
             block = msgspec.json.decode(text, type=_Block)
             self._known = max(self._known, block.known)
             self.places |= block.places
@@ -56,8 +57,7 @@ class Cursor:
         """What is new of these runs, up to a batch, and which runs up to the number ``newest`` are
         new. It moves nothing."""
         batch, room = Batch(self._known), _EVENTS
-        newer = "SELECT number FROM runs WHERE number > ? AND number <= ? ORDER BY number LIMIT ?"
-        found = [number for (number,) in store.execute(newer, (self._known, newest, _RUNS))]
+        found = exporting.run_numbers(store, self._known, newest, _RUNS)
         for batch.known in found:
             if (run := store.run(batch.known)) and not (run.ended and run.updated < self._since):
                 batch.moves[run.number] = _start(run)
@@ -92,7 +92,7 @@ class Cursor:
 
 
 def _key(index: int) -> str:
-    return f"otel:{index}"
+    return f"{_MARK}{index}"
 
 
 def _start(run: Run) -> Place:

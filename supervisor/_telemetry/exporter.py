@@ -19,7 +19,7 @@ from actors._journal.stores.address import Address
 from actors._journal.stores.store import Store
 from supervisor._control.log import log
 from supervisor._telemetry.cursor import Cursor
-from supervisor._telemetry.export_lock import Turn
+from supervisor._telemetry.export_lock import ExportLock
 from supervisor._telemetry.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,23 +30,23 @@ T = TypeVar("T")
 _SINCE = "otel:since"
 _PERIOD_S = 1.0
 _LONGEST_PAUSE_S = 30.0
-_RECHECK_S = 30.0  # News from other hosts may be lost.
-_FLUSH_S = 8.0  # In all, on the way out,
-_ANSWER_S = 2.0  # and for one answer of the collector.
+_RECHECK_S = 30.0  # Notifications from other hosts may be lost.
+_FLUSH_S = 8.0  # The longest that exporting may delay the supervisor's exit.
+_ANSWER_S = 2.0  # The longest that it then waits for one response of the collector.
 
 
 class Exporter(logging.Handler):
-    """As a handler, it hears the SDK's complaints."""
+    """It is a logging handler too, so that the SDK's warnings reach the supervisor's log."""
 
     def __init__(self, settings: Settings, store: str, journal: JournalClient) -> None:
         super().__init__(logging.WARNING)
         self._settings, self._address, self._journal = settings, Address(store), journal
         self._began = time.time()
-        self._turn = Turn(self._address) if self._address.url else None
+        self._lock = ExportLock(self._address) if self._address.url else None
         self._recheck_at = 0.0
         self._sink: Sink | None = None
         self._cursor: Cursor | None = None
-        self._due: dict[int, None] = {}  # Runs to look at, each in its turn.
+        self._due: dict[int, None] = {}  # Runs to look at, in order.
         self._running: set[int] = set()
         self._leaving = trio.Event()
         self._done = False
@@ -56,10 +56,10 @@ class Exporter(logging.Handler):
     def notice(self, number: int) -> None:
         """A run has begun, or has another status."""
         if len(self._due) < 100_000 or (self._cursor and number in self._cursor.places):
-            self._due[number] = None  # Past the bound: a new run is found without being named.
+            self._due[number] = None  # A new run that is left out here is found by the next scan.
 
     def recheck(self) -> None:
-        """A journal died, perhaps between a commit and the news of it."""
+        """A journal died, perhaps after a commit and before it notified the supervisor."""
         self._due |= dict.fromkeys([0, *(self._cursor.places if self._cursor else ())])
 
     async def run(self) -> None:
@@ -97,7 +97,7 @@ class Exporter(logging.Handler):
             log("telemetry_failing", cause=cause)
 
     async def _export(self, last: bool) -> None:
-        if self._turn and not await self._has_turn(self._turn, last):
+        if self._lock and not await self._holds_lock(self._lock, last):
             if last and self._sink:
                 await self._ask(self._sink.close)
             self._done = last
@@ -112,18 +112,18 @@ class Exporter(logging.Handler):
             await self._ask(sink.close)
             self._done = True
 
-    async def _has_turn(self, turn: Turn, last: bool) -> bool:
-        if not turn.held:  # Another host may have moved the cursor.
+    async def _holds_lock(self, lock: ExportLock, last: bool) -> bool:
+        if not lock.held:  # Another host may have moved the cursor.
             self._cursor, self._due, self._running = None, {}, set()
         if last or time.monotonic() > self._recheck_at:
             self._recheck_at = time.monotonic() + _RECHECK_S
             self.recheck()
-        return await _in_thread(turn.take)
+        return await _in_thread(lock.take)
 
     async def _export_batch(self, cursor: Cursor, sink: Sink) -> None:
         numbers, self._due = list(self._due), {}
         try:
-            newest = await _in_thread(self._turn.settled_number) if self._turn else 1 << 62
+            newest = await _in_thread(self._lock.settled_number) if self._lock else 1 << 62
             batch = await self._reading(lambda store: cursor.read(store, numbers, newest))
             if batch.spans and not await self._ask(lambda: sink.send(batch.spans)):
                 raise ConnectionError("the collector did not take the spans")
@@ -140,11 +140,11 @@ class Exporter(logging.Handler):
             log("telemetry_recovered")
 
     async def _save(self, marks: list[tuple[str, str]]) -> None:
-        if not (turn := self._turn):
+        if not (lock := self._lock):
             for key, value in marks:
                 await self._journal.ask(Mark(key, value))
         elif marks:
-            await _in_thread(lambda: turn.save(marks))
+            await _in_thread(lambda: lock.save(marks))
 
     async def _open_cursor(self) -> Cursor:
         since = (await self._journal.ask(Mark(_SINCE))).text
@@ -160,8 +160,8 @@ class Exporter(logging.Handler):
 
     async def _reading(self, read: Callable[[Store], T]) -> T:
         def work() -> T:
-            if self._turn:
-                with self._turn.reading() as store:
+            if self._lock:
+                with self._lock.reading() as store:
                     return read(store)
             store = self._address.open(write=False)
             with contextlib.closing(store), store.transaction(write=False):

@@ -12,18 +12,20 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from actors._journal.core import budget
-from actors._journal.core.events import OUTCOMES, TERMINAL, Event, Meter, Run
+from actors._journal.core import budget, details
+from actors._journal.core.events import OUTCOMES, TERMINAL, Event, Kind, Meter, Run
 
 Attributes = dict[str, Any]
 
 ROOT = 1  # The seq that names a run's own span.
 
-_TRIES = OUTCOMES | {"step_retrying", "step_timed_out"}
-_ENDS_ATTEMPT = TERMINAL | {"attempt_ended", "run_parked", "run_suspended"}
-_FROM_OUTSIDE = frozenset({"message", "reply", "cancel_requested", "budget_set", "code_moved"})
+_ENDS_TRY = OUTCOMES | {details.Retrying.kind, details.TimedOut.kind}
+_ENDS_ATTEMPT = TERMINAL | {details.AttemptEnded.kind, details.Parked.kind, details.Suspended.kind}
+_FROM_OUTSIDE: frozenset[Kind] = frozenset(
+    {"message", "reply", "cancel_requested", "budget_set", "code_moved"}
+)
 # No call starts at these: a call takes its idempotency key when it is already under way.
-_BEGIN_NOTHING = frozenset({"step_keyed", "approvals_withdrawn"})
+_BEGIN_NOTHING: frozenset[Kind] = frozenset({"step_keyed", "approvals_withdrawn"})
 
 
 class Span(NamedTuple):
@@ -87,12 +89,15 @@ class Tracer:
         place = self.place
         for event in events:
             place.agent = place.agent or (bool(event.step) and event.name.startswith("agent."))
-            if event.kind == "attempt_started":
-                place.attempt, place.attempt_at = event.details()["attempt"], event.time
-            elif event.kind in ("step_started", "model_started"):
-                reserve = event.details().get("reserve")
+            if event.kind == details.AttemptStarted.kind:
+                place.attempt = details.AttemptStarted.of(event).attempt
+                place.attempt_at = event.time
+            elif event.kind == "step_started":
+                place.calls[event.step] = Begun(event.seq, event.time, event.name)
+            elif event.kind == details.ModelStarted.kind:
+                reserve = details.ModelStarted.of(event).reserve
                 place.calls[event.step] = Begun(event.seq, event.time, event.name, reserve)
-            elif event.kind in _TRIES:
+            elif event.kind in _ENDS_TRY:
                 yield from self._step(event)
             elif event.kind in _ENDS_ATTEMPT and place.attempt_at is not None:
                 yield from self._attempt(event, place.attempt_at)
@@ -106,14 +111,13 @@ class Tracer:
         place, begun = self.place, self.place.calls.pop(event.step, None)
         if not begun and event.name.startswith(("ctx.", "agent.")):
             return
-        details = event.details()
         more: Attributes = {"perdure.step": event.step}
-        if event.kind not in ("step_completed", "checkpoint"):
-            more["error.type"] = details.get("type", "_OTHER")
+        if event.kind not in (details.Completed.kind, details.Checkpoint.kind):
+            more["error.type"] = details.Failed.of(event).type
         if begun and begun.reserve is not None:
             if "error.type" not in more:
                 more |= self._reply(event)
-            elif details.get("cut_off"):
+            elif details.Billed.of(event).cut_off:
                 more |= _reserved(begun.reserve)
             yield self._chat(begun, event.time, more)
         elif begun:
@@ -128,7 +132,7 @@ class Tracer:
             yield self._tool(Begun(event.seq, start, name), event.time, more)
 
     def _reply(self, event: Event) -> Attributes:
-        reply, usage = self._reply_of(event.seq), event.details().get("usage", {})
+        reply, usage = self._reply_of(event.seq), details.Billed.of(event).usage
         self.place.model = reply.get("model") or ""
         self.place.turn = (event.step, event.time)
         found = _usage(usage) | {"gen_ai.response.finish_reasons": [reply["stop_reason"]]}
@@ -143,8 +147,9 @@ class Tracer:
         return self._span(f"execute_tool {begun.name}", begun.seq, begun.time, end, more)
 
     def _attempt(self, event: Event, start: float) -> Iterator[Span]:
-        place, details = self.place, event.details()
-        end = start + details["ran_s"] if "ran_s" in details else event.time
+        place = self.place
+        ended = details.AttemptEnded.of(event) if event.kind == details.AttemptEnded.kind else None
+        end = start + ended.ran_s if ended else event.time  # A death may be recorded much later.
         for step, begun in place.calls.items():
             cut: Attributes = {"perdure.step": step, "error.type": "interrupted"}
             if begun.reserve is None:
@@ -152,13 +157,13 @@ class Tracer:
             else:
                 yield self._chat(begun, end, cut | _reserved(begun.reserve))
         more: Attributes = {"perdure.attempt.end": event.kind.removeprefix("run_")}
-        if event.kind == "attempt_ended":
-            crashed = details["cause"] != "drained" or place.calls
+        if ended:
+            crashed = ended.cause != "drained" or place.calls
             more["perdure.attempt.end"] = "crashed" if crashed else "drained"
             if crashed:
-                more |= {"error.type": "crash", "perdure.cause": details["cause"]}
-        elif event.kind == "run_parked":
-            more["perdure.reason"] = details["reason"]
+                more |= {"error.type": "crash", "perdure.cause": ended.cause}
+        elif event.kind == details.Parked.kind:
+            more["perdure.reason"] = details.Parked.of(event).reason
         place.calls, place.attempt_at = {}, None
         yield self._span("attempt", event.seq, start, end, more)
 
@@ -171,8 +176,8 @@ class Tracer:
             more |= _usage(run.usage)
         else:
             more["gen_ai.workflow.name"] = run.actor
-        if event.kind == "run_failed":
-            more["error.type"] = event.details()["type"]
+        if event.kind == details.RunFailure.kind:
+            more["error.type"] = details.RunFailure.of(event).type
         span = self._span(f"{operation} {run.actor}", ROOT, run.created, event.time, more)
         link = (trace_id(parent), span_id(parent, ROOT)) if parent else None
         return span._replace(parent=None, link=link)

@@ -26,37 +26,25 @@ from actors._journal.core.replies import (
     PruneVerdict,
 )
 from actors._journal.handlers.transaction import Transaction
+from actors._journal.stores import pruning
 from actors._journal.stores.shared import SharedStore
-from actors._journal.stores.store import SEQ_BITS, Store, _span, decode_run
+from actors._journal.stores.store import Store
 
 _RUNS = 500
 _BYTES = 4 << 20
-_EVENT_BYTES = 256  # What an event counts for beside its value.
 _NEWEST = 1 << 62
-# Marks: the removed run whose log was too long for one batch, and the last answer, for a resend.
-_REMAINS, _ANSWER = "prune:remains", "prune:answer"
-# Each matches an index. On PostgreSQL, one that looked at a run's state would slow every step.
-_NEEDERS = """SELECT number, state FROM runs WHERE state LIKE '%"needs":%' AND number > ?"""
-_NEEDERS_BY_LOG = f"""
-SELECT pos >> {SEQ_BITS}, info FROM events
-WHERE kind = 'run_started' AND info LIKE '%"needs":%' AND pos >= (?::bigint + 1) << {SEQ_BITS}
-"""
-
-
-class _Needer(msgspec.Struct):
-    user: str
-    id: str
-    needs: tuple[str, ...] = ()
+# The keys of two marks.
+_REMAINS = "prune:remains"  # The removed run whose log was too long to delete in one batch.
+_LAST_REPLY = "prune:answer"  # For a resend, which would find the runs gone and report none.
 
 
 def prune(txn: Transaction, command: c.Prune, request: Request) -> Pruned:
-    store, answer = txn.store, _ANSWER
-    if shared := isinstance(store, SharedStore):
-        answer += f":{os.path.basename(store.path)}"
-        # One host at a time, since there is one mark for remains.
-        store.execute("SELECT pg_advisory_xact_lock(hashtextextended('perdure prune', 0))")
+    store, last_reply = txn.store, _LAST_REPLY
+    if isinstance(store, SharedStore):
+        last_reply += f":{os.path.basename(store.path)}"
+        pruning.exclude_other_hosts(store)  # They all share the one mark for remains.
     if request.resent:
-        op, _, text = store.mark(answer).partition(" ")
+        op, _, text = store.mark(last_reply).partition(" ")
         if op == str(request.op):
             return Pruned(request.op, msgspec.json.decode(text, type=PruneBatch))
     if remains := store.mark(_REMAINS):
@@ -64,9 +52,11 @@ def prune(txn: Transaction, command: c.Prune, request: Request) -> Pruned:
         batch = PruneBatch([], command.after or _NEWEST)
     else:
         batch = plan(store, command)
-        batch = _remove_some(store, _confirmed(store, batch) if shared else batch)
+        if isinstance(store, SharedStore):
+            batch = _confirmed(store, batch)
+        batch = _remove_some(store, batch)
     if remains or any(not verdict.why for verdict in batch.verdicts):
-        store.set_mark(answer, f"{request.op} {msgspec.json.encode(batch).decode()}")
+        store.set_mark(last_reply, f"{request.op} {msgspec.json.encode(batch).decode()}")
         store.forget()
         store.reclaim()
     return Pruned(request.op, batch)
@@ -74,28 +64,22 @@ def prune(txn: Transaction, command: c.Prune, request: Request) -> Pruned:
 
 def plan(store: Store, command: c.Prune, gone: Container[int] = ()) -> PruneBatch:
     """Judge the next runs that match, as if those in ``gone`` had been removed. It only reads."""
-    page = _read(store, "number < ? ORDER BY number DESC LIMIT ?", command.after or _NEWEST, _RUNS)
+    page = pruning.runs_before(store, command.after or _NEWEST, _RUNS)
     verdicts = _judged(store, [run for run in page if _matches(run, command)], gone)
     return PruneBatch(verdicts, page[-1].number if len(page) == _RUNS else 0)
 
 
-def _confirmed(store: Store, batch: PruneBatch) -> PruneBatch:
+def _confirmed(store: SharedStore, batch: PruneBatch) -> PruneBatch:
     """Lock the runs that are to go, and judge those again."""
-    if not (going := ", ".join(str(each.number) for each in batch.verdicts if not each.why)):
+    if not (going := [each.number for each in batch.verdicts if not each.why]):
         return batch
-    locked = _read(store, f"number IN ({going}) ORDER BY number DESC FOR UPDATE SKIP LOCKED")
+    locked = pruning.try_lock(store, going)
     again = {each.number: each for each in _judged(store, locked, ())}
     verdicts = [
         again.get(each.number) or replace(each, why=each.why or "another host is using it")
         for each in batch.verdicts
     ]
     return PruneBatch(verdicts, batch.after)
-
-
-def _read(store: Store, where: str, *parameters: object) -> list[Run]:
-    """The store's own methods would lock each run that they return."""
-    rows = store.execute(f"SELECT number, state FROM runs WHERE {where}", parameters)
-    return [replace(decode_run(state), number=number) for number, state in rows]
 
 
 def _judged(store: Store, runs: list[Run], gone: Container[int]) -> list[PruneVerdict]:
@@ -112,21 +96,18 @@ def _matches(run: Run, command: c.Prune) -> bool:
 
 
 class _Judge:
-    """Of one batch, whose runs it must be given newest first."""
+    """Decides which runs of one batch may go. Ask it about them newest first."""
 
     def __init__(self, store: Store, runs: list[Run], gone: Container[int]) -> None:
         self._store = store
         self._going: set[int] = set()
-        self._numbered = functools.cache(functools.partial(_read, store, "number = ?"))
+        self._numbered = functools.cache(functools.partial(pruning.run, store))
         self._elders = functools.cache(self._elders_of_family)
         self._needers: dict[tuple[str, str], list[tuple[int, str]]] = {
             (run.user, run.id): [] for run in runs
         }
-        decode = msgspec.json.Decoder(_Needer).decode
-        query = _NEEDERS_BY_LOG if isinstance(store, SharedStore) else _NEEDERS
-        for number, state in store.execute(query, (runs[-1].number,)):
+        for number, needer in pruning.needers_after(store, runs[-1].number):
             if number not in gone:
-                needer = decode(state)
                 for id in needer.needs:
                     self._needers.get((needer.user, id), []).append((number, needer.id))
 
@@ -142,9 +123,8 @@ class _Judge:
             if number not in self._going:
                 yield f"run {id!r} reads its log"
         for number in (*run.ancestors, *self._followers(run)):
-            for other in self._numbered(number):
-                if not other.ended:
-                    yield f"the unfinished run {other.id!r} may ask for its result"
+            if (other := self._numbered(number)) and not other.ended:
+                yield f"the unfinished run {other.id!r} may ask for its result"
         if heir := self._elders((*run.ancestors, run.number)[0]).get(run.number):
             yield f"its budget covers the unfinished run {heir!r}"
         if run.queue.startswith(GATED):
@@ -154,15 +134,13 @@ class _Judge:
 
     def _followers(self, run: Run) -> list[int]:
         """Those that waited for its end, or spawned it when it already existed."""
-        execute, number = self._store.execute, (run.number,)
-        watchers = list(execute("SELECT watcher FROM watchers WHERE run = ?", number))
-        marks = list(execute("SELECT key, value FROM marks WHERE run = ?", number))
-        adopters = [int(value) for key, value in marks if key.startswith("adopter:")]
-        return [watcher for (watcher,) in watchers] + adopters
+        marks = pruning.marks(self._store, run.number)
+        adopters = [int(value) for key, value in marks.items() if key.startswith("adopter:")]
+        return pruning.watchers(self._store, run.number) + adopters
 
     def _elders_of_family(self, root: int) -> dict[int, str]:
         """Each ancestor of an unfinished run, with that run's id."""
-        members = _read(self._store, "family = ?", root)
+        members = pruning.unfinished_descendants(self._store, root)
         return {number: member.id for member in members for number in member.ancestors}
 
 
@@ -172,10 +150,7 @@ def _remove_some(store: Store, batch: PruneBatch) -> PruneBatch:
         if verdict.why:
             continue
         number = verdict.number
-        store.execute("DELETE FROM runs WHERE number = ?", (number,))
-        for table in ("outputs", "marks", "watchers"):
-            store.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
-        store.unwatch(number)
+        pruning.delete_run(store, number)
         if (room := _erase_log(store, number, room)) <= 0:
             return PruneBatch(batch.verdicts[:done], number)
     return batch
@@ -183,18 +158,9 @@ def _remove_some(store: Store, batch: PruneBatch) -> PruneBatch:
 
 def _erase_log(store: Store, number: int, room: int) -> int:
     """Delete about ``room`` bytes of a removed run's log at most. Returns the room that is left."""
-    start, end = _span(number)
-    sizes = store.execute(
-        "SELECT pos, length(value) FROM events WHERE pos > ? AND pos < ? ORDER BY pos LIMIT ?",
-        (start, end, room // _EVENT_BYTES + 1),
-    )
-    for pos, size in list(sizes):
-        if (room := room - _EVENT_BYTES - (size or 0)) <= 0:
-            end = pos + 1
-            break
-    store.execute("DELETE FROM events WHERE pos > ? AND pos < ?", (start, end))
+    room -= pruning.delete_events(store, number, room)
     if room <= 0:
         store.set_mark(_REMAINS, str(number))
     else:
-        store.execute("DELETE FROM marks WHERE key = ?", (_REMAINS,))
+        store.clear_mark(_REMAINS)
     return room

@@ -128,8 +128,8 @@ class Custody:
                 store.mark("")  # SQLite opens its log at the first read.
             self._data = Names([path, f"{path}-wal", f"{path}-shm"])
             self._contents = _Contents(self._file, path)
-            with contextlib.suppress(sqlite3.Error):  # After a crash, one seems to be under way.
-                list(store.execute("PRAGMA wal_checkpoint(PASSIVE)"))
+            # After a crash the log's index shows a checkpoint under way, which blinds _Contents.
+            sqlite.checkpoint(store, "PASSIVE")
         with contextlib.suppress(OSError):  # If it is gone already, so is the lock in it.
             names = os.listdir(folder)
             self._doors = Names(folder + x for x in names if x.endswith((".lock", ".sock")))
@@ -159,7 +159,7 @@ class Custody:
         if self._file is None or not self._data.change():
             return "The store itself is whole, and can be served again."
         # This also empties the log, which would damage another database that took the name.
-        whole = any(checkpoint(store) for _ in range(_CHECKPOINT_TRIES))
+        whole = any(sqlite.checkpoint(store) for _ in range(_CHECKPOINT_TRIES))
         if whole and os.fstat(self._file).st_nlink:
             return "All that was acknowledged is in the store's file, wherever that is now."
         try:
@@ -177,19 +177,10 @@ class Custody:
         )
         os.close(fd)
         try:
-            store.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(copy),))
+            sqlite.snapshot(store, copy)
         except sqlite3.Error:
             os.unlink(copy)
             raise
         for each in (copy, os.path.dirname(copy)):
             sqlite.sync(each)
         return copy
-
-
-def checkpoint(store: Store) -> bool:
-    """Move SQLite's log into its main file, and free the log's space. Returns whether it could."""
-    if isinstance(store, sqlite.SqliteStore):
-        with contextlib.suppress(sqlite3.Error):
-            ((busy, _, _),) = store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return not busy
-    return False

@@ -1,5 +1,8 @@
-"""Moving a store that nothing is using. The destination is filled, recovered and checked in one
-transaction. Only then is the source marked, as `retiring` tells, and its runs stay as they are."""
+"""Moving a store that nothing is using.
+
+The destination is filled, recovered and checked in one transaction. Only then is the source marked,
+as ``migrated_mark`` describes. Its runs stay as they are.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from actors._journal.stores import copying, migrated_mark, sqlite
 from actors._journal.stores.address import Address
 from actors._journal.stores.errors import Unavailable
 from actors._journal.stores.shared import SharedStore, host_names
-from actors._journal.stores.store import Store, decode_run
+from actors._journal.stores.store import Store
 
 _LOCK_S = 1.0  # A journal outlasts its supervisor by a moment.
 _SWEEP_S = 10.0
@@ -140,11 +143,11 @@ def _move(old: Store, new: Store) -> Moved:
     swept = _sweep_held(old)
     copying.copy(copying.tables_of(old), copied := copying.tables_of(new))
     events, txn = copied.count("events"), batch.begin(new, [], system_clock)
-    held = list(new.execute("SELECT number, state FROM runs WHERE held = 1"))
-    for number, state in held:
-        lapsed = number not in swept  # Its host may only be frozen.
+    held = new.held_anywhere()
+    for run in held:
+        lapsed = run.number not in swept  # Its host may only be frozen.
         cause = "its host's lease expired" if lapsed else "the supervisor died"
-        how = Release(number, decode_run(state).attempt, cause, unwatched=True, lapsed=lapsed)
+        how = Release(run.number, run.attempt, cause, unwatched=True, lapsed=lapsed)
         attempts.release(txn, how, Request(0, how))
     runs = unfinished = 0
     for run in _every_run(new):

@@ -20,8 +20,9 @@ from actors._journal.core.replies import Health
 from actors._journal.handlers import dispatch, hosts
 from actors._journal.handlers.batch import apply_batch
 from actors._journal.process import sweep
-from actors._journal.process.file_watch import Custody, Displaced, Overwritten, checkpoint
+from actors._journal.process.file_watch import Custody, Displaced, Overwritten
 from actors._journal.process.full_disk import cannot_prune
+from actors._journal.stores import sqlite
 from actors._journal.stores.address import Address
 from actors._journal.stores.errors import Contended, DiskFull, Inaccessible, ReadOnly, Unavailable
 from actors._journal.stores.shared import SharedStore
@@ -143,7 +144,7 @@ class Server:
     def _prune(self) -> Health:
         """Pruning is how room is made, so a prune that has no room is refused, not kept waiting."""
         self._prunes, health = self._write(self._prunes)
-        if health.disk_full and checkpoint(self._store):
+        if health.disk_full and sqlite.checkpoint(self._store):
             self._prunes, health = self._write(self._prunes)
         if not health.disk_full:
             return health

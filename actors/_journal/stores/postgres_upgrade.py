@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from actors._journal.core.events import FORMAT
 from actors._journal.stores import postgres_session as session
-from actors._journal.stores import upgrade as upgrading
 from actors._journal.stores.errors import Unavailable
 from actors._journal.stores.shared import host_names
+from actors._journal.stores.upgrade import statements
 
 DECLARE_FORMAT = f"SET perdure.format = '{FORMAT}'"
 
@@ -48,7 +48,7 @@ def upgrade(db: session.Connection, host: str) -> None:
     session.evict(db, [session.lock_key(f"host {other}") for (other,) in others], stuck=True)
     db.execute(f"LOCK TABLE {', '.join(_tables(db))} IN EXCLUSIVE MODE".encode())
     _refuse_live_hosts(db, host)
-    for statement in [*upgrading.statements("postgres", found), _REFUSAL]:
+    for statement in [*statements("postgres", found), _REFUSAL]:
         db.execute(statement.encode())
     for table in _tables(db):
         db.execute(_FENCE.format(table=table).encode())

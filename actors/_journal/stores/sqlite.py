@@ -8,7 +8,7 @@ import os
 import sqlite3
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from actors._common.errors import StoreError
 from actors._journal.core.events import FORMAT
@@ -167,15 +167,31 @@ def copy(path: str, to: str) -> tuple[int, int]:
     """Fill the empty file ``to`` from one snapshot of a store. Returns its runs and events."""
     with _translated():
         with contextlib.closing(SqliteStore(path, write=False)) as store:
-            store.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(to),))
+            snapshot(store, to)
         with contextlib.closing(sqlite3.connect(to, isolation_level=None)) as db:
             db.execute("PRAGMA journal_mode = MEMORY")  # A draft keeps no file beside it.
-            db.execute(
-                "DELETE FROM marks WHERE key = ?", (migrated_mark.KEY,)
-            )  # A backup is for use.
+            # The backup of a store that has been migrated must itself be usable.
+            db.execute("DELETE FROM marks WHERE key = ?", (migrated_mark.KEY,))
         with contextlib.closing(SqliteStore(to, write=False)) as store:
             runs, events = store._one("SELECT (SELECT count(*) FROM runs), count(*) FROM events")
     return runs, events
+
+
+def snapshot(store: Store, to: str) -> None:
+    """Write all that an open SQLite store has committed into the empty file ``to``."""
+    store.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(to),))
+
+
+def checkpoint(store: Store, mode: Literal["PASSIVE", "TRUNCATE"] = "TRUNCATE") -> bool:
+    """Move SQLite's log into its main file. Returns whether it could; never for another engine.
+
+    TRUNCATE waits a moment for readers, and also frees the log's space.
+    """
+    if isinstance(store, SqliteStore):
+        with contextlib.suppress(sqlite3.Error):
+            ((busy, _, _),) = store.execute(f"PRAGMA wal_checkpoint({mode})")
+            return not busy
+    return False
 
 
 def is_backup(path: str) -> bool:

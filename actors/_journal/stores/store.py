@@ -171,6 +171,10 @@ class Store(abc.ABC):
         return [member for member in family if run.number in member.ancestors]
 
     def held(self) -> list[Run]:
+        """The runs that have a process on this host, or had one when it was last heard of."""
+        return self.held_anywhere()
+
+    def held_anywhere(self) -> list[Run]:
         return self._runs("held = 1")
 
     def insert(self, run: Run) -> Run:
@@ -208,7 +212,7 @@ class Store(abc.ABC):
             return seq
         row = self._one(
             "SELECT pos FROM events WHERE pos > ? AND pos < ? ORDER BY pos DESC LIMIT 1",
-            *_span(number),
+            *key_range(number),
         )
         return int(row[0]) & _SEQ_MASK if row else 0
 
@@ -226,14 +230,14 @@ class Store(abc.ABC):
 
     def written_by(self, number: int, op: int, after: int) -> Event | None:
         where = "pos > ? AND pos < ? AND op = ? ORDER BY pos DESC LIMIT 1"
-        row = self._one(f"{_EVENT} WHERE {where}", *_span(number, after), op)
+        row = self._one(f"{_EVENT} WHERE {where}", *key_range(number, after), op)
         return Event(*row) if row else None
 
     def events_after(self, number: int, seq: int, limit: int, kind: str = "") -> Iterator[Event]:
-        return self._events(*_span(number, seq), limit, kind, "ASC")
+        return self._events(*key_range(number, seq), limit, kind, "ASC")
 
     def events_before(self, number: int, seq: int, limit: int) -> Iterator[Event]:
-        return self._events(*_span(number, 0, seq), limit, "", "DESC")
+        return self._events(*key_range(number, 0, seq), limit, "", "DESC")
 
     def _events(self, low: int, high: int, limit: int, kind: str, order: Order) -> Iterator[Event]:
         """Those between two keys. They are read as they are taken, so a caller that stops early
@@ -272,6 +276,9 @@ class Store(abc.ABC):
             (key, value, number),
         )
 
+    def clear_mark(self, key: str) -> None:
+        self.execute("DELETE FROM marks WHERE key = ?", (key,))
+
     def starts(self, queue: str) -> list[float]:
         return [at for (at,) in self.execute("SELECT at FROM starts WHERE queue = ?", (queue,))]
 
@@ -293,7 +300,8 @@ class Store(abc.ABC):
         )
 
 
-def _span(number: int, after: int = 0, before: int = 0) -> tuple[int, int]:
+def key_range(number: int, after: int = 0, before: int = 0) -> tuple[int, int]:
+    """The keys between which a run's events lie, or those between two seqs. Both are excluded."""
     base = number << SEQ_BITS
     return base + after, base + (before or 1 << SEQ_BITS)
 
