@@ -98,7 +98,7 @@ class Crowd(Message, frozen=True):
     crowded: bool
 
 
-class Poke(Message, frozen=True):
+class Notify(Message, frozen=True):
     news: list[str] | None  # None: some may have been lost.
 
 
@@ -134,5 +134,5 @@ class Notice(Message, frozen=True):
     step: str = ""
 
 
-ToActor = Start | Replay | Pipe | Stop | Watch | Crowd | Poke
+ToActor = Start | Replay | Pipe | Stop | Watch | Crowd | Notify
 FromActor = Forked | Described | Outdated | NeedPipe | Stopping | Draining | Deadline | Notice

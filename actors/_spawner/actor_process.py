@@ -163,7 +163,7 @@ class _ActorProcess:
                     case m.Crowd():
                         self.crowded = message.crowded
                         self._notify([])
-                    case m.Poke():
+                    case m.Notify():
                         self._notify(message.news)
                     case m.Stop():
                         self._control.post(m.Stopping())

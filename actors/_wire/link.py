@@ -44,6 +44,14 @@ class Link(Generic[T]):
             self._ready = self.channel.pull()[::-1]
         return self._ready.pop()
 
+    def wait(self, timeout_s: float) -> bool:
+        """Block the event loop until there may be something to pull."""
+        return self.channel.wait(timeout_s)
+
+    def pull(self) -> list[T]:
+        """What one read brings. It may be called only when the link is not ``behind``."""
+        return self.channel.pull()
+
     def drain(self) -> Iterator[T]:
         """What has already arrived."""
         while self._ready:

@@ -29,7 +29,7 @@ from supervisor._control import launch
 from supervisor._control.connect import Dialer, open_log
 from supervisor._control.exits import describe_exit, end_child
 from supervisor._control.protocol import Report
-from supervisor._main.embedded import Terms
+from supervisor._main.embedded import EmbedOptions
 
 _STEADY_S = 5.0
 _STOPPING_S = 3600.0  # A backstop: the supervisor bounds its own drain.
@@ -60,7 +60,7 @@ async def embed(
 ) -> AsyncIterator[AsyncClient]:
     client = AsyncClient(store, user)
     inner = client._client
-    terms = Terms(os.getpid(), inner._address.path, bool(inner._folder), given, file)
+    terms = EmbedOptions(os.getpid(), inner._address.path, bool(inner._folder), given, file)
     dialer = Dialer(inner._address, temporary=terms.temporary)
     session = inner._session = Session(dialer)
     try:
@@ -85,7 +85,7 @@ async def embed(
 
 
 class _Host:
-    def __init__(self, terms: Terms, dialer: Dialer) -> None:
+    def __init__(self, terms: EmbedOptions, dialer: Dialer) -> None:
         self._terms = terms
         self._dialer = dialer
         self._address = Address(terms.store)

@@ -13,17 +13,17 @@ from supervisor._control import launch
 from supervisor._control.protocol import SOCKET, Options
 
 if TYPE_CHECKING:
-    from supervisor._main.daemon_options import Charter
+    from supervisor._main.daemon_options import DaemonOptions
 
 
 def boot(
     options: Options,
-    charter: Charter | None = None,
+    daemon_options: DaemonOptions | None = None,
     spawner: launch.SpawnerProcess | None = None,
     *,
     embedded: bool = False,
 ) -> tuple[int, str]:
-    """Returns the exit code and, unless that is 0, the reason. A charter makes it a daemon."""
+    """Returns the exit code and, unless that is 0, the reason. ``daemon_options`` make it a daemon."""
     os.set_inheritable(options.lock, False)
     launch.prepare()
     listener = _listen(Address(options.store).file(SOCKET))  # First, for the journal to watch.
@@ -36,7 +36,7 @@ def boot(
 
     from supervisor._main.supervisor import Supervisor
 
-    return trio.run(Supervisor(options, charter, embedded).run, listener, journal, early)
+    return trio.run(Supervisor(options, daemon_options, embedded).run, listener, journal, early)
 
 
 def _listen(path: str) -> socket.socket:

@@ -17,7 +17,7 @@ from actors._protocol.messages import Notice
 from actors._wire.channel import Channel
 from actors._wire.link import Link
 from supervisor._control import protocol as p
-from supervisor._runs.spawners import Unloadable
+from supervisor._runs.services import Unloadable
 from supervisor._runs.waiters import Waiter
 
 if TYPE_CHECKING:
@@ -83,14 +83,14 @@ class Connection:
             and (name := (question.user, question.id)) not in self._holds
         ):
             self._holds.add(name)
-            self._scheduler.demand.holds[name] += 1
+            self._scheduler.waiters.holds[name] += 1
         self._open[ask.op] = trio.CancelScope()
         nursery.start_soon(self._attend, ask, self._open[ask.op])
 
     def _let_go(self, name: tuple[str, str]) -> None:
         if name in self._holds:
             self._holds.remove(name)
-            self._scheduler.demand.holds -= {name: 1}
+            self._scheduler.waiters.holds -= {name: 1}
             self._scheduler.wake()
 
     async def _attend(self, ask: p.Ask, scope: trio.CancelScope) -> None:
@@ -123,7 +123,7 @@ class Connection:
                     await trio.lowlevel.checkpoint()
                 return p.Answer(ask.op, last=await supervisor.see_off())
             case p.Halt():
-                supervisor.halt("asked by a client")
+                supervisor.drain("asked by a client")
                 return p.Answer(ask.op, process=linux.identify(os.getpid()))
             case p.Reload():
                 await supervisor.reload()

@@ -14,9 +14,9 @@ from actors._journal.stores.address import Address
 from supervisor._config.settings import Config
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment
-from supervisor._main.daemon_options import Charter
-from supervisor._runs.attempt import Services
+from supervisor._main.daemon_options import DaemonOptions
 from supervisor._runs.scheduler import Scheduler
+from supervisor._runs.services import Services
 from supervisor._tree.retention import Retention
 from supervisor._tree.root import Declared
 
@@ -33,13 +33,13 @@ class _Reload:
 class Daemon:
     def __init__(
         self,
-        charter: Charter,
+        daemon_options: DaemonOptions,
         services: Services,
         scheduler: Scheduler,
         nursery: trio.Nursery,
         on_give_up: Callable[[str], None],
     ) -> None:
-        self._charter = charter
+        self._daemon_options = daemon_options
         self._services = services
         self._scheduler = scheduler
         self._declared = Declared(services, scheduler, nursery, on_give_up)
@@ -57,10 +57,10 @@ class Daemon:
         await self._declared.apply(config, environment)
         log("ready", pid=os.getpid(), store=Address(self._services.store).name)
         while True:
-            self._charter.announce("ready")
+            self._daemon_options.announce("ready")
             await self._next.wanted.wait()
             current, self._next = self._next, _Reload()
-            self._charter.announce("reloading")
+            self._daemon_options.announce("reloading")
             current.error = await self._reload()
             current.done.set()
 
@@ -76,7 +76,7 @@ class Daemon:
             raise Refused("config", f"{request.error}\nthe daemon keeps its old configuration")
 
     async def stop(self) -> None:
-        self._charter.announce("stopping")
+        self._daemon_options.announce("stopping")
         self._retention.apply({})
         await self._declared.stop()
 
@@ -94,7 +94,7 @@ class Daemon:
         return ""
 
     async def _read(self) -> tuple[Config, Environment]:
-        config, environment = self._charter.read()
+        config, environment = self._daemon_options.read()
         await self._declared.check(config, environment)
         return config, environment
 

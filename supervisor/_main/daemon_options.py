@@ -14,7 +14,7 @@ State = Literal["ready", "reloading", "stopping"]
 
 
 @dataclass(frozen=True)
-class Charter:
+class DaemonOptions:
     load: Callable[[], Config]
     announce: Callable[[State], None]  # To whatever started the daemon.
 

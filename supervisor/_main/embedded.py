@@ -18,11 +18,11 @@ from actors._wire.channel import Channel
 from supervisor._config import settings
 from supervisor._control.protocol import Options, Report
 from supervisor._main.boot import boot
-from supervisor._main.daemon_options import Charter, State
+from supervisor._main.daemon_options import DaemonOptions, State
 from supervisor._main.takeover import take_store
 
 
-class Terms(msgspec.Struct):
+class EmbedOptions(msgspec.Struct):
     """What the host sends down the tether."""
 
     host: int
@@ -44,31 +44,31 @@ class Terms(msgspec.Struct):
 
 def main() -> NoReturn:
     os.environ.pop("NOTIFY_SOCKET", None)  # It is the host's.
-    tether: Channel[Terms] = Channel(int(sys.argv[1]), Terms)
-    terms = tether.receive()
-    threading.Thread(target=_die_with_host, args=(tether, terms), daemon=True).start()
+    tether: Channel[EmbedOptions] = Channel(int(sys.argv[1]), EmbedOptions)
+    embed_options = tether.receive()
+    threading.Thread(target=_die_with_host, args=(tether, embed_options), daemon=True).start()
 
     def announce(state: State) -> None:
         if state == "ready":
             tether.post(Report(ready=True))
 
     try:
-        options = Options(store=terms.store, lock=take_store(Address(terms.store)))
-        code, reason = boot(options, Charter(terms.load, announce), embedded=True)
+        options = Options(store=embed_options.store, lock=take_store(Address(embed_options.store)))
+        code, reason = boot(options, DaemonOptions(embed_options.load, announce), embedded=True)
     except PerdureError as error:
         code, reason = 2, str(error)
     tether.post(Report(error=reason))
     os._exit(code)
 
 
-def _die_with_host(tether: Channel[Terms], terms: Terms) -> None:
+def _die_with_host(tether: Channel[EmbedOptions], embed_options: EmbedOptions) -> None:
     """The tether alone would not do: a fork of the host may hold it open."""
     gone = select.poll()
     gone.register(tether, select.POLLHUP)
-    if (host := linux.open_exit_fd(terms.host)) is not None:
+    if (host := linux.open_exit_fd(embed_options.host)) is not None:
         gone.register(host, select.POLLIN)
-    while os.getppid() == terms.host and not gone.poll(1000 if host is None else None):
+    while os.getppid() == embed_options.host and not gone.poll(1000 if host is None else None):
         pass
-    if terms.temporary:
-        shutil.rmtree(os.path.dirname(terms.store), ignore_errors=True)
+    if embed_options.temporary:
+        shutil.rmtree(os.path.dirname(embed_options.store), ignore_errors=True)
     os._exit(1)  # As in a crash, all its processes die with it.

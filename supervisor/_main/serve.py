@@ -11,7 +11,7 @@ from supervisor._config import settings
 from supervisor._control.log import log
 from supervisor._control.protocol import Options
 from supervisor._main.boot import boot
-from supervisor._main.daemon_options import Charter
+from supervisor._main.daemon_options import DaemonOptions
 from supervisor._main.pid1 import fork_if_first
 from supervisor._main.systemd import Notifier
 from supervisor._main.takeover import take_store
@@ -27,8 +27,8 @@ def serve(store: Address, path: str, required: bool, max_actors: int | None) -> 
         return replace(config, max_actors=max_actors or config.max_actors)
 
     fork_if_first()
-    charter = Charter(load, Notifier())
-    charter.read()  # A mistake in the files is no reason to disturb whoever has the store.
-    code, reason = boot(Options(store=store.path, lock=take_store(store)), charter)
+    daemon_options = DaemonOptions(load, Notifier())
+    daemon_options.read()  # A mistake in the files is no reason to disturb whoever has the store.
+    code, reason = boot(Options(store=store.path, lock=take_store(store)), daemon_options)
     log("stopped", code=code)
     return code, reason

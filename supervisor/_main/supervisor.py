@@ -25,16 +25,16 @@ from supervisor._control.launch import SpawnerProcess
 from supervisor._control.log import log, log_run
 from supervisor._control.protocol import SOCKET, Options, Welcome
 from supervisor._main.connection import Connection
-from supervisor._runs.attempt import Services
-from supervisor._runs.journal_process import Keeper
+from supervisor._runs.forking import ForkingLauncher
+from supervisor._runs.journal_process import JournalProcess
 from supervisor._runs.lease import Lease
 from supervisor._runs.scheduler import Scheduler
+from supervisor._runs.services import Services
 from supervisor._runs.spawners import Key, Spawners
-from supervisor._runs.sweeper import Sweeper
 
 if TYPE_CHECKING:
     from supervisor._main.daemon import Daemon
-    from supervisor._main.daemon_options import Charter
+    from supervisor._main.daemon_options import DaemonOptions
     from supervisor._telemetry.exporter import Exporter
 
 _AFTER_DRAIN_S = 5.0
@@ -42,10 +42,12 @@ _ECHO_S = 1.0
 
 
 class Supervisor:
-    def __init__(self, options: Options, charter: Charter | None, embedded: bool) -> None:
+    def __init__(
+        self, options: Options, daemon_options: DaemonOptions | None, embedded: bool
+    ) -> None:
         self._options = options
         self._embedded = embedded
-        self._charter = charter
+        self._daemon_options = daemon_options
         self._daemon: Daemon | None = None
         self._telemetry: Exporter | None = None
         self._outcome = (0, "")
@@ -69,19 +71,19 @@ class Supervisor:
         own_socket = Names([socket_path])
         async with trio.open_nursery() as self._nursery:
             nursery = self._nursery
-            self.journal = Keeper(options.store, self._on_change, self._on_health)
+            self.journal = JournalProcess(options.store, self._on_change, self._on_health)
             self.spawners = Spawners(nursery, early)
-            sweeper = Sweeper(options.store)
-            self._services = Services(options.store, self.journal, self.spawners, sweeper, shared)
+            launcher = ForkingLauncher(options.store, self.journal, self.spawners, shared)
+            self._services = Services(options.store, self.journal, launcher, shared)
             self.scheduler = Scheduler(self._services, nursery, options.max_actors)
             nursery.start_soon(self.journal.keep, journal)
             lease = (
-                Lease(self.journal, self.scheduler, lease_s(), bool(self._charter))
+                Lease(self.journal, self.scheduler, lease_s(), bool(self._daemon_options))
                 if shared
                 else None
             )
             for task in (
-                sweeper.run,
+                launcher.sweeper.run,
                 lease.keep if lease else self.scheduler.run,
                 self._obey_signals,
             ):
@@ -90,8 +92,8 @@ class Supervisor:
                 self._start_telemetry()
             if options.founder is not None:
                 self._admit(options.founder).attached = True
-            if self._charter:
-                await self._be_daemon(self._charter, listener)
+            if self._daemon_options:
+                await self._be_daemon(self._daemon_options, listener)
             else:
                 nursery.start_soon(self._accept, listener)
                 await self._closing.wait()
@@ -125,10 +127,10 @@ class Supervisor:
                 self._nursery.start_soon(self._telemetry.run)
         except UsageError as error:
             self._fatal = str(error)
-            if self._charter:
+            if self._daemon_options:
                 self._closing.set()
 
-    async def _be_daemon(self, charter: Charter, listener: socket.socket) -> None:
+    async def _be_daemon(self, daemon_options: DaemonOptions, listener: socket.socket) -> None:
         """Returns when it is time to drain."""
         from supervisor._main.daemon import Daemon
 
@@ -140,14 +142,18 @@ class Supervisor:
                 self._fail(2, str(error))
 
         daemon = self._daemon = Daemon(
-            charter, self._services, self.scheduler, self._nursery, lambda why: self._fail(1, why)
+            daemon_options,
+            self._services,
+            self.scheduler,
+            self._nursery,
+            lambda why: self._fail(1, why),
         )
         async with trio.open_nursery() as nursery:
             nursery.start_soon(govern)
             await self._closing.wait()
             nursery.cancel_scope.cancel()
 
-    def halt(self, cause: str) -> None:
+    def drain(self, cause: str) -> None:
         if not self._closing.is_set():
             log("stopping", cause=cause)
             self._closing.set()
@@ -155,7 +161,7 @@ class Supervisor:
     def _fail(self, code: int, cause: str) -> None:
         if not self._closing.is_set():
             self._outcome = (code, cause)
-        self.halt(cause)
+        self.drain(cause)
 
     async def reload(self) -> None:
         if self._daemon is None:
@@ -166,13 +172,14 @@ class Supervisor:
         rows: list[tuple[str, int | None, str | None]] = [("supervisor", os.getpid(), None)]
         rows.append(("journal", self.journal.pid, None))
         rows += [("spawner", spawner.pid, None) for spawner in self.spawners.all]
-        rows += [("actor", each.pid, each.run.id) for each in self.scheduler.attempts.values()]
+        attempts = self.scheduler.attempts.values()
+        rows += [("actor", each.process.id.pid, each.run.id) for each in attempts if each.process]
         rows += self._daemon.processes() if self._daemon else []
         return [(role, pid, run) for role, pid, run in rows if pid is not None]
 
     async def see_off(self) -> bool:
         """A client has left. Returns whether the supervisor leaves with it."""
-        if self._charter:
+        if self._daemon_options:
             return False
         if not self._closing.is_set():
             with trio.move_on_after(self._patience_s()):
@@ -210,7 +217,7 @@ class Supervisor:
 
     async def _serve(self, connection: Connection) -> None:
         await self._opened.wait()
-        connection.link.post(Welcome(os.getpid(), bool(self._charter), self._fatal))
+        connection.link.post(Welcome(os.getpid(), bool(self._daemon_options), self._fatal))
         if self._fatal:
             self._closing.set()
             return
@@ -229,7 +236,7 @@ class Supervisor:
                     self._daemon.request_reload()
                 elif first_at is None:
                     first_at = trio.current_time()
-                    self.halt(name)
+                    self.drain(name)
                 elif number != signal.SIGTERM or trio.current_time() - first_at >= self._echo_s():
                     log("aborted", cause=f"a second signal, {name}")
                     os._exit(128 + number)  # As in a crash, all its processes die with it.
@@ -242,7 +249,7 @@ class Supervisor:
         return _ECHO_S if os.getppid() == 1 else 0
 
     def _on_change(self, change: Changed) -> None:
-        if self._charter and change.news is None:
+        if self._daemon_options and change.news is None:
             log_run(change.run)
         if self._telemetry:
             self._telemetry.notice(change.run.number)
@@ -256,7 +263,7 @@ class Supervisor:
             if self._opened.is_set():
                 for connection in self._connections:
                     connection.link.post(Welcome(os.getpid(), error=self._fatal))
-            if self._opened.is_set() or self._charter:
+            if self._opened.is_set() or self._daemon_options:
                 self._closing.set()
         elif health.trouble:
             log("journal_stalled", cause=health.trouble)

@@ -1,48 +1,42 @@
-"""One attempt of a run, seen from outside: fork, claim, watch over, sweep, release."""
+"""One attempt of a run, seen from the supervisor.
+
+The order is what keeps a run to one live process (P5):
+
+1. **Launch.** The process exists first, and does nothing yet.
+2. **Claim.** The journal records the attempt with that process's identity. So whoever finds the run
+   claimed, after any crash, knows what to kill. A claim is refused while an earlier one is held.
+3. **Watch.** The process is started, and runs until it exits or ``ExitLadder`` says to kill it.
+4. **Sweep.** Whatever it started is killed too.
+5. **Release.** The journal records how it ended, and only now may the run be claimed again.
+
+A supervisor that finds a run claimed by a predecessor does steps 4 and 5 for it. That is all the
+recovery there is: the run is then due, and starts like any other.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import trio
-from msgspec.structs import replace
 
-from actors._common import crash_points, limits, linux
-from actors._common.process_id import ProcessId
+from actors._common import crash_points
+from actors._journal.core import rules
 from actors._journal.core.commands import Block, Claim, QueueLimits, Release
-from actors._journal.core.events import FINISHED, Event, Run
+from actors._journal.core.events import FINISHED, Run
 from actors._journal.core.rules import Refused
 from actors._journal.process import sweep
 from actors._protocol import messages as m
-from actors._wire.channel import Closed
-from supervisor._control.exits import describe_exit, wait_exit
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment
-from supervisor._runs.journal_process import Keeper
-from supervisor._runs.output import Capture
-from supervisor._runs.run_limits import wait_breach
-from supervisor._runs.spawners import Absent, Child, Spawner, Spawners, Unloadable
-from supervisor._runs.sweeper import Sweeper
+from supervisor._runs.exit_ladder import DRAIN, ExitLadder
+from supervisor._runs.services import Absent, LaunchedProcess, Services, Unloadable
+
+_LAST_WORD_S = 0.002
 
 
-@dataclass
-class Services:
-    store: str
-    journal: Keeper
-    spawners: Spawners
-    sweeper: Sweeper
-    shared: bool = False  # Other hosts use the store too.
-    drain_s: float = limits.DRAIN_S
-
-    def started(self, process: ProcessId) -> bool:
-        return not self.shared or (process.store, process.boot) == (self.store, linux.boot_id())
-
-
-class Terms(NamedTuple):
+class ClaimTerms(NamedTuple):
     counts_for_s: float  # Against its queue's rate.
     limits: QueueLimits | None
     daemon: bool
@@ -54,47 +48,35 @@ class Attempt:
         run: Run,
         services: Services,
         on_notice: Callable[[Attempt, m.Notice], None],
-        terms: Terms,
+        terms: ClaimTerms,
     ) -> None:
         self.run = run  # Kept current by the scheduler.
-        self.spawner: Spawner | None = None
-        self.pid: int | None = None
+        self.process: LaunchedProcess | None = None  # From the claim until it exits.
+        self.awaited = False  # Somebody waits for it to be over, so its sweep is urgent.
         self.over = trio.Event()
         self._services = services
         self._on_notice = on_notice
         self._terms = terms
-        self._fenced = False
+        self._ladder = ExitLadder()
         self._watched = self._crowded = False
-        self._breach: Event | None = None
-        self._child: Child | None = None
-        self._forking = trio.CancelScope()
-        self._stop: m.Stop | None = None
-        self._stop_at = math.inf
-        self._deadlines: dict[str, tuple[float, Event]] = {}
+        self._launching = trio.CancelScope()
         self._alarm = trio.CancelScope()
-        self._timed_out: list[Event] = []  # Of the calls that were overdue at the kill.
 
     def stop(self, request: m.Stop) -> None:
-        if self._stop in (request, m.Stop("cancel")) and self._stop_at < math.inf:
-            return
-        self._stop = request
-        self._forking.cancel()
-        patience_s = limits.UNRESPONSIVE_S if request.why == "cancel" else self._services.drain_s
-        self._stop_at = trio.current_time() + patience_s
-        self._post(request)
-        self._rearm()
+        if self._ladder.ask_to_stop(request, trio.current_time(), self._services.drain_s):
+            self._launching.cancel()
+            self._post(request)
+            self._rearm()
 
     def fence(self) -> None:
         """Kill it now: another host may soon have the run."""
-        self._fenced = True
-        self._forking.cancel()
+        self._ladder.fenced = True
+        self._launching.cancel()
         self._rearm()
 
     def reprieve(self) -> None:
-        """The run is wanted again, so its steps in flight need not be cut off."""
-        if self._stop == m.Stop("drain"):
-            self._stop_at = math.inf
-            self._rearm()
+        self._ladder.reprieve()
+        self._rearm()
 
     def watch(self, watched: bool) -> None:
         if watched != self._watched:
@@ -105,134 +87,105 @@ class Attempt:
         self._crowded = crowded
         self._post(m.Crowd(crowded))
 
-    def poke(self, news: list[str] | None) -> None:
-        self._post(m.Poke(news))
+    def notify(self, news: list[str] | None) -> None:
+        self._post(m.Notify(news))
 
     async def live(self, environment: Environment, on_claim: Callable[[], None]) -> Release | None:
-        """Returns when the process is dead; None if the run was never claimed."""
+        """Launch, claim and watch. Returns None if the run was never claimed."""
         journal, run = self._services.journal, self.run
         with contextlib.ExitStack() as held, contextlib.suppress(Refused):
             try:
-                with self._forking:
-                    if self._services.shared:
-                        await self._services.spawners.vouch(run.code, environment)
-                    child = await self._services.spawners.fork(run.code.app, environment, held)
+                with self._launching:
+                    process = await self._services.launcher.launch(run, environment, held)
             except Unloadable as error:
                 patient = isinstance(error, Absent) and self._terms.daemon
                 if self._services.shared:
                     log("code_lacking", run=run.id, cause=str(error).partition("\n")[0])
                 await journal.ask(Block(run.number, run.code, str(error), patient))
                 return None
-            if self._forking.cancel_called:
+            if self._launching.cancel_called:
                 return None
-            process = replace(linux.identify(child.pid), store=self._services.store)
             if crash_points.ARMED:
                 crash_points.reach("supervisor.before_claim", run=run.id)
             claim = Claim(
-                run.number, run.code, process, self._terms.counts_for_s, self._terms.limits
+                run.number, run.code, process.id, self._terms.counts_for_s, self._terms.limits
             )
             claimed = (await journal.ask(claim)).run
             if crash_points.ARMED:
                 crash_points.reach("supervisor.after_claim", run=run.id)
             if self.run.attempt < claimed.attempt:
                 self.run = claimed
-            self.spawner = child.spawner
             on_claim()
-            return await self._watch_over(child, claimed, process)
+            return await self._watch_over(process, claimed)
         return None
 
-    async def _watch_over(self, child: Child, run: Run, process: ProcessId) -> Release:
-        capture = Capture(child.output, run.number, self._services.journal)
+    async def _watch_over(self, process: LaunchedProcess, run: Run) -> Release:
+        start = m.Start(run, sweep.tag(process.id.store, run), self._watched, self._crowded)
+        self.process = process
+        if self._ladder.stop:
+            self._post(self._ladder.stop)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._converse, child, run, process)
-            nursery.start_soon(capture.run)
-            if run.max_memory or run.deadline_at:
-                nursery.start_soon(self._enforce, run, process)
-            self.pid = child.pid
+            nursery.start_soon(process.serve, start, self._hear)
+            if run.deadline_at:
+                nursery.start_soon(self._enforce_deadline, run)
+            if run.max_memory:
+                nursery.start_soon(self._enforce_memory, process, run)
             await self._wait_exit(process)
-            self.pid = self._child = None
+            self.process = None
             nursery.cancel_scope.cancel()
-        capture.finish()
-        if self._fenced:
-            return Release(run.number, run.attempt, "its host lost its lease", lapsed=True)
-        if self._breach:
-            return Release(run.number, run.attempt, "killed at a limit", event=self._breach)
-        if self._timed_out:  # It may have finished just before the kill.
-            with contextlib.suppress(Closed):
-                for message in child.control.drain():
-                    self._hear(message)
-        pending = {id(event) for _, event in self._deadlines.values()}  # Not those of a later try.
-        if expired := [event for event in self._timed_out if id(event) in pending]:
-            return Release(run.number, run.attempt, "killed at a tool's timeout", timeouts=expired)
-        if self._stop or self._timed_out or self.run.status != "running":
-            return Release(run.number, run.attempt, "drained" if self._stop else "stopped")
-        cause = describe_exit(await child.spawner.exit_code(child.pid))
-        return Release(run.number, run.attempt, cause, died=True)
+        how = self._ladder.release(run, still_running=self.run.status == "running")
+        return how or Release(run.number, run.attempt, await process.exit_cause(), died=True)
 
-    async def _enforce(self, run: Run, process: ProcessId) -> None:
-        self._breach = await wait_breach(run, process.pid)
-        linux.kill(process.pid, process.started)
+    async def _enforce_deadline(self, run: Run) -> None:
+        await self._services.wait_until(run.deadline_at)
+        self._ladder.breach = rules.past_deadline(run)
+        self._rearm()
 
-    async def _converse(self, child: Child, run: Run, process: ProcessId) -> None:
-        journal = self._services.journal
-        with contextlib.suppress(OSError):  # Out of descriptors: this attempt ends, not the rest.
-            pipe = await journal.open_pipe()
-            child.control.post(
-                m.Start(run, sweep.tag(process.store, run), self._watched, self._crowded), [pipe]
-            )
-            self._child = child
-            if self._stop:
-                self._post(self._stop)
-            async for message in child.control:
-                if isinstance(message, m.NeedPipe):
-                    child.control.post(m.Pipe(), [await journal.open_pipe()])
-                else:
-                    self._hear(message)
-        linux.kill(process.pid, process.started)
+    async def _enforce_memory(self, process: LaunchedProcess, run: Run) -> None:
+        used_mib, limit_mib = await process.wait_over_memory(run) / 2**20, run.max_memory / 2**20
+        self._ladder.breach = rules.failing(
+            "MemoryError",
+            f"the run used {used_mib:,.0f} MiB of memory, over its limit of {limit_mib:,.0f} MiB",
+        )
+        self._rearm()
 
     def _hear(self, message: m.FromActor) -> None:
         match message:
             case m.Notice():
                 self._on_notice(self, message)
-            case m.Deadline(event, None):
-                self._deadlines.pop(event.step, None)
-            case m.Deadline(event, float(after_s)):
-                self._deadlines[event.step] = (trio.current_time() + after_s, event)
-                self._rearm()
-            case m.Draining() if self._stop is None:  # It got a SIGTERM of its own.
-                self.stop(m.Stop("drain"))
-            case m.Stopping() if self._stop == m.Stop("cancel"):
-                self._stop_at = trio.current_time() + limits.SETTLE_S
+            case m.Deadline():
+                self._ladder.heard_deadline(message, trio.current_time())
+                if message.after_s is not None:
+                    self._rearm()
+            case m.Draining() if self._ladder.stop is None:  # It got a SIGTERM of its own.
+                self.stop(DRAIN)
+            case m.Stopping():
+                self._ladder.heard_stopping(trio.current_time())
 
-    async def _wait_exit(self, process: ProcessId) -> None:
-        while self._kill_at() > trio.current_time():
-            with trio.CancelScope(deadline=self._kill_at()) as self._alarm:
-                await wait_exit(process.pid, process.started)
+    async def _wait_exit(self, process: LaunchedProcess) -> None:
+        ladder = self._ladder
+        while ladder.kill_at() > trio.current_time():
+            with trio.CancelScope(deadline=ladder.kill_at()) as self._alarm:
+                await process.wait_exit()
                 return
-            await trio.sleep(0.002)  # Word that a deadline is off may be waiting to be read.
-        now, deadlines = trio.current_time(), self._deadlines.values()
-        if any(at <= now for at, _ in deadlines):
-            # A call that is in its grace period is past its timeout too.
-            self._timed_out = [e for at, e in deadlines if at <= now + limits.TIMEOUT_GRACE_S]
-        linux.kill(process.pid, process.started)
-        await wait_exit(process.pid, process.started)
-
-    def _kill_at(self) -> float:
-        if self._fenced:
-            return -math.inf
-        return min([self._stop_at, *(at for at, _ in self._deadlines.values())])
+            await trio.sleep(_LAST_WORD_S)  # Word that a deadline is off may be on its way.
+        at_timeout = ladder.killing(trio.current_time())
+        process.kill()
+        await process.wait_exit()
+        for message in process.unread() if at_timeout else ():
+            self._hear(message)  # The tool may have finished just before the kill.
 
     def _rearm(self) -> None:
-        self._alarm.deadline = self._kill_at()
+        self._alarm.deadline = self._ladder.kill_at()
 
     def _post(self, message: m.ToActor) -> None:
-        if self._child:
-            self._child.control.post(message)
+        if self.process:
+            self.process.post(message)
 
 
 async def release(services: Services, run: Run, how: Release, *, urgent: bool) -> Run:
-    """No claim of the run succeeds before this is done."""
-    await services.sweeper.sweep(run, urgent=urgent or run.status not in FINISHED)
+    """Sweep and release. No claim of the run succeeds before this is done."""
+    await services.launcher.sweep(run, urgent=urgent or run.status not in FINISHED)
     with contextlib.suppress(Refused):
         run = (await services.journal.ask(how)).run
     return run

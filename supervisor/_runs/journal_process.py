@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import socket
 import subprocess
 from collections.abc import Callable
@@ -26,7 +27,9 @@ _STEADY_S = 0.5
 _PRUNE_STALLS_S = 30.0
 
 
-class Keeper(JournalClient):
+class JournalProcess(JournalClient):
+    """The supervisor's client of the journal, which also starts another when one dies."""
+
     def __init__(
         self,
         store: str,
@@ -42,6 +45,7 @@ class Keeper(JournalClient):
         self._open = self._unusable = False
         self._on_change = on_change
         self._on_health = on_health
+        self._changes = trio.lowlevel.ParkingLot()  # A new journal, or word of its health.
 
     async def keep(self, first: tuple[subprocess.Popen[bytes], socket.socket]) -> None:
         """Runs until cancelled, and then lets the journal close the store; or until the store is
@@ -50,6 +54,7 @@ class Keeper(JournalClient):
         failures = 0
         while True:
             self.pid, began = process.pid, trio.current_time()
+            self._changes.unpark_all()  # They run once `serve` has set the link.
             try:
                 await self.serve(Link(Channel(pipe, FromJournal)))
             finally:
@@ -73,24 +78,23 @@ class Keeper(JournalClient):
 
     async def ask(self, command: Command[R], op: int = 0, resent: bool = False) -> R:
         """Everything waits for a stalled store but a prune, which may be meant to end the stall."""
-        is_prune = isinstance(command, Prune)
-        if not is_prune:
+        may_end_stall = isinstance(command, Prune)
+        if not may_end_stall:
             return await super().ask(command, op, resent)
-        answered = trio.Event()
         replies: list[R | Refusal] = []
 
         def on_reply(reply: R | Refusal) -> None:
             replies.append(reply)
-            answered.set()
+            self._changes.unpark_all()
 
         # A journal that has the store open tries, and refuses by itself if it lacks the room.
         if self._open or not self._disk_full:
             self.send(command, on_reply, op, resent)
-            stalled_s = 0
-            while not replies and stalled_s < _PRUNE_STALLS_S:
-                with trio.move_on_after(1):
-                    await answered.wait()
-                stalled_s = stalled_s + 1 if self.trouble else 0
+            give_up_at = math.inf
+            while not replies and (now := trio.current_time()) < give_up_at:
+                give_up_at = min(give_up_at, now + _PRUNE_STALLS_S) if self.trouble else math.inf
+                with trio.move_on_at(give_up_at):
+                    await self._changes.park()
         if not replies:
             raise cannot_prune(self.trouble, disk_full=self._disk_full)
         if isinstance(reply := replies[0], Refusal):
@@ -100,7 +104,7 @@ class Keeper(JournalClient):
     async def open_pipe(self) -> int:
         """An actor's end of a new pipe. If this journal dies, the actor asks for another."""
         while self.link is None:
-            await trio.sleep(0.005)
+            await self._changes.park()
         ours, theirs = socket.socketpair()
         self.link.post(Request(0, Adopt()), [theirs.detach()])
         return ours.detach()
@@ -115,4 +119,5 @@ class Keeper(JournalClient):
             if not (news.trouble or self._open):
                 self._open = True
                 self._files = Names([self._store, Address(self._store).file("supervisor.lock")])
+            self._changes.unpark_all()
             self._on_health(news)

@@ -11,7 +11,7 @@ import trio
 
 from actors._journal.core.commands import Reap, Renew
 from supervisor._control.log import log
-from supervisor._runs.journal_process import Keeper
+from supervisor._runs.journal_process import JournalProcess
 
 if TYPE_CHECKING:
     from supervisor._runs.scheduler import Scheduler
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _RENEW_AFTER = 0.2  # Shares of the lease.
 _TRUST_FOR = 0.8  # The rest is for killing the actors and their descendants.
 _POLL_S = 1.0
-_POLLS_A_POKE = 5
+_NOTIFY_EVERY = 5  # Polls.
 _RESIGN_S = 1.0
 
 
@@ -28,12 +28,13 @@ class Lease:
     database, whatever the two clocks say."""
 
     def __init__(
-        self, journal: Keeper, scheduler: Scheduler, length_s: float, daemon: bool
+        self, journal: JournalProcess, scheduler: Scheduler, length_s: float, daemon: bool
     ) -> None:
         self._daemon = daemon
         self._journal, self._scheduler, self._length_s = journal, scheduler, length_s
         self._good_until = -math.inf
         self._life = trio.CancelScope()
+        self._renewed = trio.lowlevel.ParkingLot()
         scheduler.fenced = True
 
     async def keep(self) -> None:
@@ -61,6 +62,7 @@ class Lease:
         reply = await self._journal.ask(Renew(self._length_s, first, self._daemon))
         self._check()
         self._good_until = until
+        self._renewed.unpark_all()
         if self._scheduler.fenced and trio.current_time() < until:
             if not first:
                 log("lease_regained")
@@ -71,7 +73,8 @@ class Lease:
     async def _guard(self) -> None:
         while True:
             self._check()
-            await trio.sleep(max(self._good_until - trio.current_time(), 0.02))
+            with trio.move_on_at(math.inf if self._scheduler.fenced else self._good_until):
+                await self._renewed.park()
 
     def _check(self) -> None:
         if trio.current_time() >= self._good_until and not self._scheduler.fenced:
@@ -80,7 +83,7 @@ class Lease:
 
     async def _poll(self) -> None:
         """Notifications only make things sooner. This alone would be enough."""
-        for turn in itertools.count():
+        for count in itertools.count():
             expiry = (await self._journal.ask(Reap())).next_at or math.inf
-            await self._scheduler.catch_up(poke=turn % _POLLS_A_POKE == 0)
+            await self._scheduler.catch_up(notify_all=count % _NOTIFY_EVERY == 0)
             await trio.sleep(max(min(expiry - time.time(), _POLL_S), 0.01))

@@ -11,14 +11,21 @@ from actors._journal.core.events import Run
 from actors._journal.core.rules import lane_of
 
 
-class Lanes:
+class Queues:
+    """Counts each queue's live attempts and recent first starts on this host.
+
+    An attempt is counted from ``enter``, before it is claimed, so that two starts cannot both take
+    the last place. Only a run's first attempt counts against a rate.
+    """
+
     def __init__(self) -> None:
         self.limits: dict[str, QueueLimits] = {}
         self._live: Counter[str] = Counter()
         self._unclaimed: Counter[str] = Counter()
         self._starts: defaultdict[str, deque[float]] = defaultdict(deque)
 
-    def recall(self, queue: str, starts: Iterable[float]) -> None:
+    def remember(self, queue: str, starts: Iterable[float]) -> None:
+        """Take over the recent starts that an earlier supervisor made."""
         self._starts[queue] = deque(sorted(starts))
 
     def period_s(self, run: Run) -> float:

@@ -22,6 +22,7 @@ from supervisor._control import launch
 from supervisor._control.exits import describe_exit, end_child
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment
+from supervisor._runs.services import Absent, Unloadable
 
 Key = tuple[App, frozenset[tuple[bytes, bytes]]]
 
@@ -29,15 +30,9 @@ _IDLE_SPAWNERS = 8
 _STEADY_S = 0.5
 
 
-class Unloadable(Exception):
-    """The app cannot be imported, or is not what was asked for."""
-
-
-class Absent(Unloadable):
-    """It is not on this host at all."""
-
-
 class Spawner:
+    """One spawner process, as the supervisor sees it."""
+
     def __init__(self, key: Key) -> None:
         self.key = key
         self.pid: int | None = None
@@ -104,7 +99,7 @@ class Spawner:
 
 
 @dataclass
-class Child:
+class ForkedChild:
     """A forked process that awaits its ``Start``. Closing the lifeline kills it."""
 
     pid: int
@@ -121,9 +116,11 @@ class Spawners:
         self._nursery = nursery
         self._current: dict[Key, Spawner] = {}
 
-    async def fork(self, app: App, environment: Environment, held: contextlib.ExitStack) -> Child:
+    async def fork(
+        self, app: App, environment: Environment, held: contextlib.ExitStack
+    ) -> ForkedChild:
         """``held`` takes what must be closed when the child is done with."""
-        child: Child = await self._request(app, environment, m.Fork(), held)
+        child: ForkedChild = await self._request(app, environment, m.Fork(), held)
         return child
 
     async def describe(
@@ -136,7 +133,7 @@ class Spawners:
             raise Unloadable(answer.error)
         return answer
 
-    async def vouch(self, code: Code, environment: Environment) -> None:
+    async def check_present(self, code: Code, environment: Environment) -> None:
         """Raises unless this host can run the code."""
         app = code.app
         for path in (app.python, app.cwd, "" if app.module else app.file):
@@ -157,14 +154,13 @@ class Spawners:
         while self._early:
             await end_child(self._early.popitem()[1].process)
 
-    async def retire_outdated(self, environment: Environment) -> list[Spawner]:
-        """Returns every spawner whose source or environment is no longer the current one."""
+    async def retire_outdated(self, environment: Environment) -> None:
+        """Retire every spawner whose source or environment is no longer the current one."""
         for spawner in [spawner for spawner in self._current.values() if spawner.link]:
             with contextlib.ExitStack() as stack, contextlib.suppress(Closed, OSError):
                 stale = spawner.key[1] != frozenset(environment.items())
                 if stale or await _exchange(spawner, m.Describe("", None), stack) == m.Outdated():
                     self._retire(spawner)
-        return [spawner for spawner in self.all if spawner.retired]
 
     async def _request(
         self,
@@ -245,7 +241,7 @@ class Spawners:
 
 async def _exchange(
     spawner: Spawner, request: m.Fork | m.Describe, stack: contextlib.ExitStack
-) -> Child | m.FromActor:
+) -> ForkedChild | m.FromActor:
     if spawner.link is None:
         raise Closed(f"the process that imports it: {spawner.cause}")
     with contextlib.ExitStack() as unsent:
@@ -264,4 +260,8 @@ async def _exchange(
         unsent.pop_all()
     spawner.link.post(request, fds)
     answer = await control.receive()
-    return Child(answer.pid, control, output, spawner) if isinstance(answer, m.Forked) else answer
+    return (
+        ForkedChild(answer.pid, control, output, spawner)
+        if isinstance(answer, m.Forked)
+        else answer
+    )

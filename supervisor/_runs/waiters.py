@@ -25,24 +25,26 @@ class Waiter:
     answered: trio.Event = field(default_factory=trio.Event)
 
 
-class Demand:
+class Waiters:
+    """The clients that wait for runs, and the runs that must move for their sake."""
+
     def __init__(self) -> None:
-        self.waiters: dict[Name, list[Waiter]] = {}
-        self.holds: Counter[Name] = Counter()
+        self.by_name: dict[Name, list[Waiter]] = {}
+        self.holds: Counter[Name] = Counter()  # New runs that must not start until waited for.
         self.runs: dict[int, Run] = {}  # Those waited for, once the journal has been asked.
         self.awaited: dict[int, int] = {}  # Unrelated runs that those wait on, and for which.
         self._numbers: dict[Name, int] = {}
 
     @contextlib.contextmanager
     def waiting(self, name: Name, waiter: Waiter) -> Iterator[None]:
-        waiters = self.waiters.setdefault(name, [])
+        waiters = self.by_name.setdefault(name, [])
         waiters.append(waiter)
         try:
             yield
         finally:
             waiters.remove(waiter)
             if not waiters:
-                del self.waiters[name]
+                del self.by_name[name]
                 self.runs.pop(number := self._numbers.pop(name, 0), None)
                 self.awaited = {other: by for other, by in self.awaited.items() if by != number}
 
@@ -53,7 +55,7 @@ class Demand:
             self._numbers[run.user, run.id] = run.number
 
     def of(self, run: Run) -> list[Waiter]:
-        return self.waiters.get((run.user, run.id), [])
+        return self.by_name.get((run.user, run.id), [])
 
     def above(self, run: Run) -> list[Run]:
         """The runs, nearest first, that are waited for and need this one."""
@@ -68,7 +70,7 @@ class Demand:
                 waiter.answer = change
                 waiter.answered.set()
 
-    def notify(self, run: Run, notice: Notice) -> None:
+    def show(self, run: Run, notice: Notice) -> None:
         for waiter in self.of(run):
             if waiter.notify:
                 waiter.notify(notice)

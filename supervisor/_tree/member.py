@@ -18,8 +18,8 @@ from supervisor._tree.policy import Exit
 
 if TYPE_CHECKING:
     from actors._protocol.messages import Described
-    from supervisor._runs.attempt import Services
     from supervisor._runs.scheduler import Scheduler
+    from supervisor._runs.services import Services
 
 STOPPED = Exit(True, "stopped")
 

@@ -122,7 +122,7 @@ class ProgramMember(Member):
                 await wait_exit(process.pid, process.started)
 
     async def _sweep(self, leader: ProcessId) -> None:
-        await self._services.sweeper.sweep(self._as_run(leader), urgent=True)
+        await self._services.launcher.sweep(self._as_run(leader), urgent=True)
 
     def _as_run(self, leader: ProcessId) -> Run:
         """The sweeper knows only runs. No real run has a number below zero."""

@@ -10,7 +10,7 @@ import trio
 from actors._common.errors import UsageError
 from supervisor._config.settings import ActorSpec, Config, Job, ProgramSpec, SupervisorSpec, walk
 from supervisor._control.protocol import Environment
-from supervisor._runs.spawners import Unloadable
+from supervisor._runs.services import Unloadable
 from supervisor._tree import program_child
 from supervisor._tree.actor_child import current_run, queue_of
 from supervisor._tree.member import Setting
@@ -19,8 +19,8 @@ from supervisor._tree.supervisor_child import SupervisorMember
 
 if TYPE_CHECKING:
     from actors._protocol.messages import Described
-    from supervisor._runs.attempt import Services
     from supervisor._runs.scheduler import Scheduler
+    from supervisor._runs.services import Services
 
 
 class Declared:
@@ -81,7 +81,7 @@ class Declared:
     async def _describe(self, key: str, job: Job, environment: Environment) -> Described:
         for part, input in (("target", None), ("input", job.input)):
             try:
-                found = await self._setting.services.spawners.describe(job.code, input, environment)
+                found = await self._setting.services.launcher.describe(job.code, input, environment)
             except Unloadable as error:
                 raise UsageError(f"{key}.{part}: {error}") from None
         return found

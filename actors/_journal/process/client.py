@@ -6,8 +6,8 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar, cast
 
 import trio
 
@@ -16,12 +16,24 @@ from actors._journal.core.events import Event
 from actors._journal.core.replies import Changed, FromJournal, Health, Refusal, Reply, seq_of
 from actors._journal.core.rules import Refused
 from actors._wire.channel import Closed
-from actors._wire.link import Link
 
 R = TypeVar("R", bound=Reply)
 OnReply = Callable[[Any], None]
 
 _BRIEF_S = 0.05
+
+
+class JournalLink(Protocol):
+    """One pipe to one journal: a ``Link``, or what a test puts in its place."""
+
+    @property
+    def behind(self) -> bool: ...
+    def post(self, message: object, fds: Sequence[int] = ()) -> None: ...
+    def __aiter__(self) -> AsyncIterator[FromJournal]: ...
+    def wait(self, timeout_s: float) -> bool: ...
+    def pull(self) -> Iterable[FromJournal]: ...
+    def drain(self) -> Iterable[FromJournal]: ...
+    def close(self) -> None: ...
 
 
 def new_op() -> int:
@@ -31,7 +43,7 @@ def new_op() -> int:
 
 class JournalClient:
     def __init__(self, on_news: Callable[[Changed | Health], None] | None = None) -> None:
-        self.link: Link[FromJournal] | None = None
+        self.link: JournalLink | None = None
         self.pending: dict[int, tuple[Request, OnReply]] = {}
         self.floor = 0  # Any event that a request writes from now on has a seq above this.
         self._on_news = on_news
@@ -82,7 +94,7 @@ class JournalClient:
             events += page.events
         return events
 
-    async def serve(self, link: Link[FromJournal]) -> None:
+    async def serve(self, link: JournalLink) -> None:
         """Use one pipe until it closes."""
         self.link = link
         self._resent, self._held = set(self.pending), []
@@ -100,8 +112,8 @@ class JournalClient:
         """Block for a moment, in the hope that all that is pending gets answered."""
         link = self.link
         try:
-            while link and self.pending and not link.behind and link.channel.wait(_BRIEF_S):
-                for message in link.channel.pull():
+            while link and self.pending and not link.behind and link.wait(_BRIEF_S):
+                for message in link.pull():
                     self._hear(message)
         except Closed:
             return  # `serve` will find that out too.
@@ -110,9 +122,7 @@ class JournalClient:
         """Block until ``answered``, or until the pipe closes or the time is up."""
         link, deadline = self.link, time.monotonic() + at_most_s
         with contextlib.suppress(Closed):  # `serve` will find that out too.
-            while (
-                link and not answered() and link.channel.wait(max(deadline - time.monotonic(), 0))
-            ):
+            while link and not answered() and link.wait(max(deadline - time.monotonic(), 0)):
                 for message in link.drain():
                     self._hear(message)
 

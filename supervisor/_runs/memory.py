@@ -1,10 +1,9 @@
-"""A run's memory limit and deadline, watched from outside its process."""
+"""A run's memory limit, watched from outside its process."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
 import time
 from collections import defaultdict
@@ -12,24 +11,18 @@ from collections import defaultdict
 import trio
 
 from actors._common import linux
-from actors._journal.core import rules
-from actors._journal.core.events import Event, Run
+from actors._journal.core.events import Run
 from actors._journal.process import sweep
 
 _EVERY_S = 0.1
 _CENSUS_S = 0.25
 
 
-async def wait_breach(run: Run, pid: int) -> Event:
-    """Returns the event that fails the run."""
-    while True:
-        left_s = (run.deadline_at or math.inf) - time.time()
-        if left_s <= 0:
-            return rules.past_deadline(run)
-        if run.max_memory and (used := linux.memory_over(_members(run, pid), run.max_memory)):
-            mib = f"{used / 2**20:,.0f} MiB of memory, over its limit of {run.max_memory / 2**20:,.0f}"
-            return rules.failing("MemoryError", f"the run used {mib} MiB")
-        await trio.sleep(min(left_s, _EVERY_S if run.max_memory else 1))
+async def wait_over_limit(run: Run, pid: int) -> int:
+    """Returns the bytes in use."""
+    while not (used := linux.memory_over(_members(run, pid), run.max_memory)):
+        await trio.sleep(_EVERY_S)
+    return used
 
 
 def _members(run: Run, pid: int) -> list[int]:

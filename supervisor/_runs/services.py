@@ -1,0 +1,105 @@
+"""All that the scheduler and its attempts need of the world: a journal, a launcher and a clock.
+
+A supervisor hands in real processes (``forking``). A test can hand in anything of the same shape.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Protocol
+
+import trio
+
+from actors._common import limits, linux
+from actors._common.clock import Clock, system_clock
+from actors._common.process_id import ProcessId
+from actors._journal.core.events import Code, Run
+from actors._journal.process.client import JournalClient
+from actors._protocol import messages as m
+from supervisor._control.protocol import Environment
+
+
+class Unloadable(Exception):
+    """The app cannot be imported, or is not what was asked for."""
+
+
+class Absent(Unloadable):
+    """The app is not on this host at all."""
+
+
+class LaunchedProcess(Protocol):
+    """The process of one attempt. It does nothing until ``serve`` starts it."""
+
+    id: ProcessId
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the app's source or environment has changed since it was launched."""
+
+    async def serve(self, start: m.Start, hear: Callable[[m.FromActor], None]) -> None:
+        """Start it, and pass on what it says until this is cancelled."""
+
+    def post(self, message: m.ToActor) -> None:
+        """Send a message, which arrives after the start."""
+
+    def unread(self) -> Iterable[m.FromActor]:
+        """What it said just before it ended."""
+
+    async def wait_over_memory(self, run: Run) -> int:
+        """Return the bytes that it and its descendants use, once they pass the run's limit."""
+
+    def kill(self) -> None: ...
+
+    async def wait_exit(self) -> None: ...
+
+    async def exit_cause(self) -> str:
+        """How it ended, in words."""
+
+
+class Launcher(Protocol):
+    async def launch(
+        self, run: Run, environment: Environment, held: contextlib.ExitStack
+    ) -> LaunchedProcess:
+        """Closing ``held`` kills the process and frees what it had. May raise ``Unloadable``."""
+
+    async def describe(
+        self, code: Code, input: bytes | None, environment: Environment
+    ) -> m.Described:
+        """Which actor ``code`` names. Raises ``Unloadable`` if none, or if it refuses the input."""
+
+    async def sweep(self, run: Run, *, urgent: bool) -> None:
+        """Return when the run's latest attempt has no process left."""
+
+    def hurry_sweeps(self) -> None:
+        """Make urgent the sweeps that are under way."""
+
+    async def retire_outdated(self, environment: Environment) -> None:
+        """Look for apps whose source or environment has changed."""
+
+
+@dataclass
+class Services:
+    store: str
+    journal: JournalClient
+    launcher: Launcher
+    shared: bool = False  # Other hosts use the store too.
+    drain_s: float = limits.DRAIN_S
+    clock: Clock = system_clock
+    # The wall clock may be set, or the machine suspended, so a long wait looks at it this often.
+    clock_check_s: float = 1.0
+
+    def started(self, process: ProcessId) -> bool:
+        """Whether this host started the process."""
+        return not self.shared or (process.store, process.boot) == (self.store, linux.boot_id())
+
+    async def wait_until(self, at: float | None, sooner: trio.Event | None = None) -> None:
+        """Wait until the wall clock shows ``at``, or ``sooner`` is set. None is never."""
+        sooner = sooner or trio.Event()
+        while not sooner.is_set() and (left_s := (at or math.inf) - self.clock()) > 0:
+            with trio.move_on_after(
+                min(max(left_s, 0.001), self.clock_check_s) if at else math.inf
+            ):
+                await sooner.wait()
