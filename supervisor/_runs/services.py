@@ -97,7 +97,7 @@ class Services:
 
     async def wait_until(self, at: float | None, sooner: trio.Event | None = None) -> None:
         """Wait until the wall clock shows ``at``, or ``sooner`` is set. None is never."""
-        sooner = sooner or trio.Event()
+        sooner = trio.Event() if sooner is None else sooner
         while not sooner.is_set() and (left_s := (at or math.inf) - self.clock()) > 0:
             with trio.move_on_after(
                 min(max(left_s, 0.001), self.clock_check_s) if at else math.inf

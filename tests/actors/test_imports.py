@@ -71,17 +71,17 @@ JUDGE = """
 import json, os, sys
 from pathlib import Path
 from actors._journal.core.events import App
-from actors._engine import residue, sharing
+from actors._spawner import import_plan, import_watch
 
 for number, source in enumerate(json.loads(sys.argv[1])):
     Path(file := os.path.abspath(f"case{number}.py")).write_text(source)
     if os.fork() == 0:
         os.setsid()
-        watch = residue.Watch(app := App(sys.executable, (), "", file=file))
+        watch = import_watch.Watch(app := App(sys.executable, (), "", file=file))
         with watch.listening():
-            sharing.load(app)
+            import_plan.load(app)
         print(json.dumps(watch.leftover() or watch.own_finalizer()), flush=True)
-        sharing.discard(watch.tag)
+        import_plan.discard(watch.tag)
         os._exit(0)
     os.wait()
 """
@@ -236,7 +236,7 @@ def test_sigterm_drains_an_actor_and_spares_its_spawner_but_not_its_children(san
             program = subprocess.Popen(["sleep", "99"])
             fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=(99,))
             fork.start(), fork.terminate(), fork.join(), program.terminate()
-            return [program.wait(), fork.exitcode]
+            return [os.getpid(), program.wait(), fork.exitcode]
 
         @tool
         def where() -> list[int]:
@@ -244,7 +244,11 @@ def test_sigterm_drains_an_actor_and_spares_its_spawner_but_not_its_children(san
 
         @actor
         async def main(ctx):
-            return await ctx.call(call), await ctx.call(where)
+            first, *codes = await ctx.call(call)
+            for _ in range(1000):  # Quick steps may start before the event loop hears the signal.
+                if (now := await ctx.call(where))[0] != first:
+                    break
+            return codes, now
     """)
     run = sandbox.start("run", f"{app}:main")
     actor, spawner = map(int, until(sandbox.ledger)[0].split())
