@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 
 import pytest
@@ -48,8 +47,13 @@ def play_twice(store, moves):
         journal.now += 5
         before, op = store.run(run.number), next(journal.ops)
         command = command_for(move, before, turn)
-        with contextlib.suppress(Refused):
+        try:
             first = journal.do(command, op)
+        except Refused as refusal:
+            with pytest.raises(Refused) as again:
+                journal.do(command, op, resent=True)
+            assert again.value.code == refusal.code
+        else:
             once = journal.events(run.number)
             assert seq_of(journal.do(command, op, resent=True)) == seq_of(first)
             assert journal.events(run.number) == once
@@ -78,7 +82,7 @@ def test_ten_deaths_park_a_run_unless_it_progressed_between_them(store, progress
     assert store.run(number).status == status
 
 
-def test_the_audit_finds_a_gap_a_repeat_a_late_event_and_a_wrong_row(store):
+def test_verification_finds_a_gap_a_repeat_a_late_event_and_a_wrong_row(store):
     journal = Journal(store)
     number = journal.claim(journal.submit("a").number).number
     for event in (Event("step_completed", "1"), Event("step_failed", "1"), Event("run_completed")):
