@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import io
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -154,7 +154,7 @@ def walk(spec: Spec | None, key: str = "tree") -> Iterator[tuple[str, Spec]]:
 
 
 def _read_text(file: str) -> str:
-    """UTF-8, or what a byte order mark declares, with any kind of line end."""
+    """A file in UTF-8, UTF-16 or UTF-32, with any kind of line end."""
     try:
         with open(file, "rb") as stream:
             data = stream.read(_FILE_BYTES + 1)
@@ -162,12 +162,12 @@ def _read_text(file: str) -> str:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
     if len(data) > _FILE_BYTES:
         raise UsageError(f"{file} is larger than the limit of 1 MiB")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return re.sub("\r+\n|\r", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
+        text = data.decode(json.detect_encoding(data))  # It reads only the first four bytes.
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{file}, line {line}: it is not UTF-8; save the file as UTF-8") from None
+    return re.sub("\r+\n|\r", "\n", text)
 
 
 def _plain(value: object) -> Any:
@@ -212,7 +212,7 @@ def _retention(table: Table) -> dict[str, float]:
 
 
 def _age_s(table: Table, key: str) -> float:
-    """A bare 30 that was meant as days would delete nearly everything."""
+    """It needs a unit: a bare 30 that was meant as days would delete nearly everything."""
     if not isinstance(age := table.values[key], str) or not age.strip()[-1:].isalpha():
         raise table.wrong(key, 'a time with a unit, such as "30d"')
     return table.seconds(key, zero=False)

@@ -1,4 +1,11 @@
-"""One table of a configuration, read key by key. Every error names its key."""
+"""One table of a configuration, read key by key. Every error names its key.
+
+This checker is written by hand, and not as a msgspec or pydantic model, because its messages are
+its product. Each gives the key's whole path, what was expected and what was found, and suggests a
+spelling, in the same words for TOML and for Python. A model would also need custom code for most
+keys: a child's kind depends on which keys it has, paths depend on the file's folder, and names and
+queues are checked against one another.
+"""
 
 from __future__ import annotations
 

@@ -157,7 +157,8 @@ def test_a_mistake_in_python_is_refused_in_the_same_words():
 
 
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+    ("encoding", "newline"),
+    [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r"), ("utf-32", "\n")],
 )
 def test_a_file_means_the_same_however_an_editor_saved_it(file, encoding, newline):
     plain = settings.load(file)
