@@ -1,4 +1,9 @@
-"""An actor in a tree: a line of runs, of which the journal knows the current one."""
+"""An actor in a tree.
+
+It is a series of runs, with the ids ``name``, ``name~2`` and so on. A mark in the store says which
+is the current one. Its runs are in a queue of their own, which the scheduler serves only while this
+opens its gate. So the tree, and not the scheduler, decides when a dead process is restarted.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +21,7 @@ from supervisor._tree.policy import Exit, is_restarted
 
 _START_S = 10.0  # Its siblings wait this long for it to get a process; every slot may be taken.
 _LOOK_STARTING_S = 0.1
-_LOOK_S = 10.0  # News of an end can be lost with a journal that dies.
+_LOOK_S = 10.0  # The notification of a run's end can be lost with a journal that dies.
 
 
 def queue_of(spec: ActorSpec) -> str:
@@ -51,7 +56,7 @@ class ActorMember(Member):
         self._journal = setting.services.journal
         self._id = ""
         self._died = False
-        self._news = trio.Event()
+        self._notified = trio.Event()
 
     def can_become(self, spec: Spec) -> bool:
         return spec == self._spec
@@ -72,6 +77,7 @@ class ActorMember(Member):
         return exit
 
     async def _begin(self) -> Exit | None:
+        """Resume the current run or submit the next. Returns an exit if neither is to be done."""
         spec, queue = self._spec, queue_of(self._spec)
         run = await current_run(self._setting, spec)
         if run and run.status not in FINISHED:
@@ -91,7 +97,7 @@ class ActorMember(Member):
         return None
 
     async def _resume(self, run: Run) -> None:
-        """Tell the journal where the code is now. Another actor or input awaits the next run."""
+        """Tell the journal where the code is now. A new actor or input applies from the next run."""
         try:
             await self._journal.ask(self._setting.submission(self._spec.job, run.id, run.queue))
         except Refused as refusal:
@@ -100,7 +106,7 @@ class ActorMember(Member):
     async def _watch(self) -> Exit:
         patience = trio.current_time() + _START_S
         while True:
-            self._news = trio.Event()
+            self._notified = trio.Event()
             run = (await self._journal.ask(Get(self._spec.job.user, self._id))).run
             if run and run.status in FINISHED:
                 return _exit_of(run)
@@ -111,9 +117,9 @@ class ActorMember(Member):
             if elsewhere or resting or trio.current_time() > patience:
                 self.ready.set()
             with trio.move_on_after(_LOOK_S if self.ready.is_set() else _LOOK_STARTING_S):
-                await self._news.wait()
+                await self._notified.wait()
 
     def _on_event(self, run: Run, what: str) -> None:
         if run.id == self._id:
             self._died |= what == "died"
-            (self.ready if what == "started" else self._news).set()
+            (self.ready if what == "started" else self._notified).set()

@@ -37,7 +37,8 @@ class Setting:
         actor = Identity(self.described[job].actor, job.code, self.described[job].needs)
         options = RunOptions(max_memory=job.max_memory, deadline=deadline_s)
         submit = submission(job.user, id, actor, Input(job.input, job.digest), options)
-        return replace(submit, origin=replace(submit.origin, queue=queue))  # It may be gated.
+        # Set afterwards, since `submission` refuses the names of a tree's own queues.
+        return replace(submit, origin=replace(submit.origin, queue=queue))
 
 
 class Member(abc.ABC):
@@ -67,7 +68,7 @@ class Member(abc.ABC):
 
     @abc.abstractmethod
     async def _live(self) -> Exit:
-        """Work inside ``_wanted``, and then leave no process."""
+        """Run the child inside ``_wanted``, which ``stop`` cancels. No process may outlast this."""
 
     @abc.abstractmethod
     def can_become(self, spec: Spec) -> bool:

@@ -1,4 +1,8 @@
-"""Submits a schedule's runs. The id makes a tick start once, and a mark says how far it has got."""
+"""Submits a schedule's runs.
+
+A run's id holds the time of its tick, so a tick that is submitted twice starts once. A mark in the
+store holds the last tick that was submitted, from which a restarted daemon finds those it missed.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +48,7 @@ class Cron:
                     await trio.sleep(min(left_s, _CLOCK_CHECK_S))
 
     async def _recall(self, now: int) -> int:
-        """A schedule that is new, or has new times, has missed nothing."""
+        """The last tick submitted. For a schedule that is new or has new times, it is ``now``."""
         done, _, times = (await self._journal.ask(Mark(self._mark))).text.partition(" ")
         if times == self._times:
             return int(done)

@@ -22,9 +22,10 @@ class SupervisorMember(Member):
         self._spec = spec
         self._reloaded: SupervisorSpec | None = None
         self._running: dict[str, Member] = {}
-        self._starting = {child.name: -math.inf for child in spec.children}  # And from when.
+        # The children that are yet to start, and the earliest time for each.
+        self._starting = {child.name: -math.inf for child in spec.children}
         self._restarts: tuple[float, ...] = ()
-        self._news = trio.Event()
+        self._notified = trio.Event()
         self._chance = random.SystemRandom()
 
     def processes(self) -> Iterator[tuple[str, int, str]]:
@@ -42,7 +43,7 @@ class SupervisorMember(Member):
         if isinstance(spec, SupervisorSpec) and self.exit is None:
             waiting, self._reloaded, self.ready = self.ready, spec, trio.Event()
             waiting.set()
-            self._news.set()
+            self._notified.set()
             await self.ready.wait()
 
     async def _live(self) -> Exit:
@@ -55,9 +56,9 @@ class SupervisorMember(Member):
         return exit
 
     async def _supervise(self) -> Exit:
-        """Returns only to give up."""
+        """It returns only when this supervisor gives up."""
         while True:
-            self._news = trio.Event()
+            self._notified = trio.Event()
             await trio.lowlevel.checkpoint()
             if self._reloaded:
                 spec, self._reloaded = self._reloaded, None
@@ -70,7 +71,7 @@ class SupervisorMember(Member):
             else:
                 self.ready.set()
                 with trio.move_on_at(min(self._starting.values(), default=math.inf)):
-                    await self._news.wait()
+                    await self._notified.wait()
 
     def _next_to_start(self) -> Spec | None:
         now = trio.current_time()
@@ -86,7 +87,7 @@ class SupervisorMember(Member):
 
     async def _watch(self, member: Member) -> None:
         await member.live()
-        self._news.set()
+        self._notified.set()
 
     async def _stop(self, name: str) -> None:
         if member := self._running.get(name):

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from actors._journal.core import details
 from actors._journal.core.events import Event, Meter, Run
 
-_CAPS = {"tokens": "max_tokens", "cost_usd": "max_cost_usd"}
+_LIMIT_OF = {"tokens": "max_tokens", "cost_usd": "max_cost_usd"}
 
 
 class Quote(msgspec.Struct, frozen=True, array_like=True):
@@ -51,7 +51,7 @@ def plus(meter: Meter, more: Meter, sign: int = 1) -> Meter:
 def own(run: Run) -> Meter:
     meter = run.usage
     for reserve in run.reserves.values():
-        meter = plus(meter, {f"reserved_{key}": reserve.get(key, 0) for key in _CAPS})
+        meter = plus(meter, {f"reserved_{key}": reserve.get(key, 0) for key in _LIMIT_OF})
     return meter
 
 
@@ -68,7 +68,7 @@ def settle(run: Run, event: Event) -> Run:
 
 
 def _cut_off(reserve: Meter) -> Meter:
-    apart = {f"cut_off_{key}": reserve.get(key, 0) for key in _CAPS}
+    apart = {f"cut_off_{key}": reserve.get(key, 0) for key in _LIMIT_OF}
     return {**reserve, **apart, "cut_off_calls": 1}
 
 
@@ -84,18 +84,18 @@ def end_attempt(run: Run, event: Event) -> dict[str, Any]:
 
 
 def tightest(budgets: Sequence[Meter]) -> Meter:
-    """The caps under which all of these hold."""
+    """The budget that keeps within all of these."""
     names = dict.fromkeys(name for budget in budgets for name in budget)
     return {name: min(budget.get(name, math.inf) for budget in budgets) for name in names}
 
 
 def redeclared(run: Run, declared: Meter, edited: Sequence[str]) -> details.BudgetSet:
-    """The changes to a run whose code now declares these caps.
+    """The changes to a run whose code now declares this budget.
 
-    A cap that a person set outlasts the conversation that it was set in: a later budget is raised
-    or lowered to it. Only an edit of that cap in the code ends it.
+    A limit that a person set outlasts the conversation that it was set in: a later budget is raised
+    or lowered to it. Only an edit of that limit in the code ends it.
     """
-    caps, raised, lowered = {}, dict(run.raised), dict(run.lowered)
+    budget, raised, lowered = {}, dict(run.raised), dict(run.lowered)
     for name in dict.fromkeys([*run.caps, *declared, *raised, *lowered]):
         now, before = run.caps.get(name, math.inf), run.declared.get(name, math.inf)
         if name in edited or now != before:
@@ -103,39 +103,39 @@ def redeclared(run: Run, declared: Meter, edited: Sequence[str]) -> details.Budg
             lowered.pop(name, None)
         if name not in edited and now != before:
             (raised if now > before else lowered)[name] = now
-        cap = max(declared.get(name, math.inf), raised.get(name, 0))
-        if (cap := min(cap, lowered.get(name, math.inf))) < math.inf:
-            caps[name] = cap
-    return details.BudgetSet(caps, declared, raised, lowered)
+        limit = max(declared.get(name, math.inf), raised.get(name, 0))
+        if (limit := min(limit, lowered.get(name, math.inf))) < math.inf:
+            budget[name] = limit
+    return details.BudgetSet(budget, declared, raised, lowered)
 
 
 def out_of_time(run: Run, ran_s: float) -> str:
-    cap = run.caps.get("max_wall_clock", math.inf)
-    if run.running_s + ran_s < cap:
+    limit = run.caps.get("max_wall_clock", math.inf)
+    if run.running_s + ran_s < limit:
         return ""
-    return f"it has run for {run.running_s + ran_s:.1f} s, and max_wall_clock is {cap:g} s."
+    return f"it has run for {run.running_s + ran_s:.1f} s, and max_wall_clock is {limit:g} s."
 
 
 def grant(lineage: Sequence[Run], quote: Quote) -> Grant:
-    """How much output a call may ask for, under the caps of its run and of every ancestor."""
+    """How much output a call may ask for, under the budgets of its run and of every ancestor."""
     output, busy = quote.most_output, False
     for run in lineage:
         meter = total(run)
-        for key, name in _CAPS.items():
-            if (cap := run.caps.get(name)) is None:
+        for key, name in _LIMIT_OF.items():
+            if (limit := run.caps.get(name)) is None:
                 continue
-            if run.ended:  # Nobody can raise its cap now, so one set on the caller stands in.
-                cap = max(cap, _set_by_person(lineage[0], name))
+            if run.ended:  # Nobody can raise its limit now, so one set on the caller stands in.
+                limit = max(limit, _set_by_person(lineage[0], name))
             whose = "" if run is lineage[0] else f" of run {run.id!r}"
             if key == "cost_usd" and (quote.input_usd is None or meter.get("unpriced_calls")):
                 why = f"{name}{whose} cannot be kept, since the model's price is unknown."
                 return Grant(why_not=f"{why} Give the Agent a price=.")
             spent, held = meter.get(key, 0), meter.get(f"reserved_{key}", 0)
-            if _affordable(quote, key, cap - spent) < quote.least_output:
+            if _affordable(quote, key, limit - spent) < quote.least_output:
                 need = quote.reserve(quote.least_output)[key]
-                why = f"{name}{whose} is {_spell(cap)}, of which {_spell(spent)} is spent"
+                why = f"{name}{whose} is {_spell(limit)}, of which {_spell(spent)} is spent"
                 return Grant(why_not=f"{why}; the next call needs room for {_spell(need)}.")
-            room = _affordable(quote, key, cap - spent - held)
+            room = _affordable(quote, key, limit - spent - held)
             busy = busy or (held > 0 and room < quote.most_output)
             output = min(output, room)
     return Grant(busy=True) if busy else Grant(output)

@@ -47,6 +47,8 @@ class Reserve(Command[replies.Reserved], frozen=True):
 
 
 class Tick(Command[replies.Reply], frozen=True):
+    """Note how long an attempt has run, so that its time counts even if nobody sees it die."""
+
     number: int
     attempt: int
     ran_s: float
@@ -101,6 +103,8 @@ class Spawn(Command[replies.Outcome], frozen=True):
 
 
 class Poll(Command[replies.Outcome], frozen=True):
+    """End a waiting step if what it expects has come, or fail it if its time has ``expired``."""
+
     expect: Expect
     expired: bool
     child: Submit | None = None  # Spawn this first, unless it exists.
@@ -145,6 +149,8 @@ class Resolve(Named[replies.RunState], frozen=True):
 
 
 class Post(Named[replies.RunState], frozen=True):
+    """A message from a client. Of those with the same ``key``, only the first is delivered."""
+
     message: bytes
     key: str = ""
 
@@ -187,21 +193,26 @@ class Due(Command[replies.DueRuns], frozen=True):
 
     limit: int
     among: list[int] | None = None
-    roots: list[int] = []  # Of those among them that have ancestors.
+    roots: list[int] = []  # The eldest ancestors of the runs in `among`.
     skip: list[int] = []
-    rooms: dict[str, int] = {}  # By lane. A gated lane that is not named has none.
-    queues: dict[str, QueueLimits] = {}  # For a shared store to hold all hosts to.
+    # How many runs may start, by `rules.lane_of`. A tree's queue that is left out has no room.
+    rooms: dict[str, int] = {}
+    queues: dict[str, QueueLimits] = {}  # A shared store applies these across all hosts.
 
 
 class Claim(Command[replies.RunState], frozen=True):
+    """Begin the next attempt of a run that is due, in ``process``."""
+
     number: int
     code: Code
     process: ProcessId
-    counts_for_s: float = 0.0  # Against its queue's rate.
+    counts_for_s: float = 0.0  # How long this start counts against its queue's rate.
     limits: QueueLimits | None = None  # Of its queue.
 
 
 class Block(Command[replies.RunState], frozen=True):
+    """Park a run whose code this host cannot load, unless another host may be able to."""
+
     number: int
     code: Code
     detail: str
@@ -255,6 +266,8 @@ class Held(Command[replies.Runs], frozen=True):
 
 
 class Output(Command[replies.Reply], frozen=True):
+    """Add to what a run has printed."""
+
     number: int
     data: bytes
 
@@ -276,4 +289,4 @@ class Request(msgspec.Struct, array_like=True):
     op: int
     command: AnyCommand
     resent: bool = False
-    after: int = 0  # That event's seq is above this.
+    after: int = 0  # That event's seq is above this, which bounds the search for it.

@@ -238,9 +238,8 @@ class Awaited(Completed, frozen=True):
 
 class RaceWon(Completed, frozen=True):
     winner: int | None
-    cleanup: bool = (
-        False  # The losers unwind after this event, and may take steps. Not in format 1.
-    )
+    # The losers unwind after this event, and may take steps. Not in format 1.
+    cleanup: bool = False
 
 
 class ModelReplied(Completed, frozen=True):

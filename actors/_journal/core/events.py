@@ -35,7 +35,7 @@ TERMINAL: frozenset[Kind] = frozenset({"run_completed", "run_failed", "run_cance
 OUTCOMES: frozenset[Kind] = frozenset({"step_completed", "step_failed", "checkpoint"})
 GATED = "tree:"  # Starts the name of a queue whose runs a supervision tree starts.
 
-Meter = dict[str, float]  # Amounts by name: of usage, or of caps.
+Meter = dict[str, float]  # Amounts by name: of usage, or of a budget.
 
 
 class App(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -124,18 +124,17 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     deaths: int = 0  # In a row, with no progress between them.
     cancelling: bool = False
     wake_at: float | None = None
-    unsettled: dict[
-        str, int
-    ] = {}  # At-most-once steps with no outcome, and the seq of each intent.
+    # At-most-once steps with no outcome, and the seq of each intent.
+    unsettled: dict[str, int] = {}
     ended: int = 0  # The seq of the terminal event.
     created: float = 0.0
     updated: float = 0.0
     asking: dict[str, int] = {}  # Steps that await approval, and the seq of each request.
     usage: Meter = {}
     reserves: dict[str, Meter] = {}  # Of model calls in flight.
-    caps: Meter = {}
-    declared: Meter = {}  # The caps that the code last declared.
-    raised: Meter = {}  # Caps that a person set above the code's, for the run's later budgets too.
+    caps: Meter = {}  # The budget in force.
+    declared: Meter = {}  # The budget that the code last declared.
+    raised: Meter = {}  # Limits that a person set above the code's. Later budgets keep them.
     lowered: Meter = {}  # Likewise, below the code's.
     running_s: float = 0.0  # In attempts that have ended.
     running_since: float = 0.0

@@ -74,7 +74,7 @@ def _advance_step(run: Run, event: Event) -> Run:
     kind, step = event.kind, event.step
     if kind in ("message", "reply") or (kind in ("step_completed", "step_failed") and event.info):
         run = _advance_mail(run, event)
-    if step in run.asking:  # Whatever comes next for the step, the question is no longer open.
+    if step in run.asking:  # Whatever comes next for the step, its request for approval is closed.
         run = replace(run, asking=_without(run.asking, step))
     if kind in ("step_started", "step_in_doubt"):
         return replace(run, unsettled={**run.unsettled, step: event.seq})
@@ -202,7 +202,11 @@ def admit(run: Run, attempt: int, event: Event) -> Event:
 
 
 def due_at(run: Run) -> float | None:
-    """When the run may be claimed. A queued one keeps its turn, and is due whatever the clock does."""
+    """When the run may be claimed, or None if it may not.
+
+    A queued run's time is shifted below zero. So it is due even if the clock is set back, and queued
+    runs still sort in the order in which they were queued.
+    """
     if run.process or run.status not in ("queued", "waiting"):
         return None
     if run.status == "queued":
@@ -211,7 +215,11 @@ def due_at(run: Run) -> float | None:
 
 
 def lane_of(queue: str, first: bool) -> str:
-    """A queue's new runs stand apart from the rest, since only they count against its rate."""
+    """What a run is filed under in its queue, in the column ``lane``.
+
+    Runs that await their ``first`` attempt have a key of their own, since only they count against
+    the queue's rate.
+    """
     return f"{queue}\tnew" if queue and first else queue
 
 

@@ -1,4 +1,4 @@
-"""The supervisor's commands."""
+"""The supervisor's commands: finding runs that are due, and beginning and ending attempts."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ def due(txn: Transaction, command: c.Due, request: Request) -> DueRuns:
 
 
 def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
-    # A resend must not skip: its first try may have succeeded, and somebody may be writing to it.
+    # A first try gives up on a run that another host has locked. A resend waits for the lock,
+    # since the first try may have succeeded, and the supervisor must then be told so.
     run = txn.numbered(command.number) if request.resent else txn.store.claimable(command.number)
     if run is None:
         raise Refused("state", f"run number {command.number} is gone, or another host has it")
@@ -45,7 +46,7 @@ def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
         limited = command.limits if isinstance(txn.store, SharedStore) else None
         if limited and not hosts.room(txn, run.queue, limited, not run.attempt):
             raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
-        run = approvals.withdraw_lost(txn, run)  # Format 1 left them open.
+        run = approvals.withdraw_lost(txn, run)  # A log of format 1 may still have some open.
         run = txn.add(run, details.AttemptStarted(run.attempt + 1, command.process).event())
         if command.counts_for_s:
             txn.store.note_start(run.queue, txn.now, txn.now - command.counts_for_s)

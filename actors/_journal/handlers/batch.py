@@ -48,7 +48,7 @@ def apply_batch(store: Store, requests: Sequence[Request], clock: Clock, *, writ
                 txn = begin(store, requests, clock)
                 replies = [_apply(txn, request, refused) for request in requests]
                 if isinstance(store, SharedStore):
-                    store.announce(hosts.news_of(txn))
+                    store.announce(hosts.notices_of(txn))
                 if crash_points.ARMED:
                     _reach("journal.before_commit", txn)
             break
@@ -56,7 +56,7 @@ def apply_batch(store: Store, requests: Sequence[Request], clock: Clock, *, writ
             continue
     if crash_points.ARMED:
         _reach("journal.after_commit", txn)
-    return Applied(replies, [*txn.changed.values(), *txn.pokes])
+    return Applied(replies, [*txn.changed.values(), *txn.notifications])
 
 
 def begin(store: Store, requests: Sequence[Request], clock: Clock) -> Transaction:

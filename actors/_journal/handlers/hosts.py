@@ -16,7 +16,7 @@ from actors._journal.core.replies import (
 )
 from actors._journal.core.rules import Refused, lane_of
 from actors._journal.handlers.transaction import Transaction
-from actors._journal.stores.shared import News, SharedStore
+from actors._journal.stores.shared import Notice, SharedStore
 
 
 def shared(txn: Transaction) -> SharedStore:
@@ -48,8 +48,8 @@ def narrowed(txn: Transaction, query: c.Due) -> tuple[c.Due, list[float]]:
     rooms, times = dict(query.rooms), []
     for queue, limits in query.queues.items():
         for first in (True, False):
-            lane = lane_of(queue, first)
-            rooms[lane] = int(min(rooms.get(lane, 0), room(txn, queue, limits, first)))
+            key = lane_of(queue, first)
+            rooms[key] = int(min(rooms.get(key, 0), room(txn, queue, limits, first)))
         if limits.rate and (starts := _recent_starts(txn, queue, limits)):
             times.append(min(starts) + limits.period_s)
     return replace(query, rooms=rooms), times
@@ -68,18 +68,19 @@ def leave_to_others(store: SharedStore, run: Run, command: c.Block) -> bool:
     return False
 
 
-def news_of(txn: Transaction) -> list[News]:
-    """No other host cares that a run has started."""
+def notices_of(txn: Transaction) -> list[Notice]:
+    """What to tell other hosts: every change, except that a run has started."""
     return [
         (change.run.number, change.news)
-        for change in (*txn.changed.values(), *txn.pokes)
+        for change in (*txn.changed.values(), *txn.notifications)
         if change.news or change.run.status != "running" or change.run.cancelling
     ]
 
 
-def changes(store: SharedStore, news: list[News]) -> Iterator[Changed]:
-    store.begin({number for number, _ in news})
-    for number, words in news:
+def changes(store: SharedStore, notices: list[Notice]) -> Iterator[Changed]:
+    """What other hosts' notices mean for this host's supervisor."""
+    store.begin({number for number, _ in notices})
+    for number, topics in notices:
         if run := store.run(number):
-            end = store.event(number, run.ended) if run.ended and not words else None
-            yield Changed(run, end, words)
+            end = store.event(number, run.ended) if run.ended and not topics else None
+            yield Changed(run, end, topics)

@@ -64,7 +64,7 @@ def answer(txn: Transaction, command: c.Answer, request: Request) -> Outcome:
         step, _, stamp = command.reply_to.partition("@")
         if asker and _awaits(txn, asker, step, stamp):
             reply = details.MailReply(run.id, step).event(value=command.value)
-            txn.poke(txn.add(asker, reply), step)
+            txn.notify(txn.add(asker, reply), step)
         return _outcome_of(command.step, details.Completed())
 
     return _act(txn, command.step, request, act)
@@ -115,7 +115,7 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
     if run.status == "waiting":
         txn.store.unwatch(run.number)
         if any(_outcome(txn, run, expect) for expect in command.expects):
-            txn.add(run, Event("run_resumed"))  # What it waits for came while it was leaving.
+            txn.add(run, Event("run_resumed"))  # It came after the actor last looked.
         for expect in command.expects:
             _watch(txn, run, expect)
     return Reply(request.op)
@@ -124,10 +124,12 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
 def _act(
     txn: Transaction, step: StepRef, request: Request, act: Callable[[Run], Event | None]
 ) -> Outcome:
+    """Carry out ``act`` once, and record the event that it returns as the step's outcome."""
     event = txn.store.written_by(step.number, request.op, request.after) if request.resent else None
     if event is None:
         run = txn.numbered(step.number)
-        rules.admit(run, step.attempt, Event("step_started"))  # Refused as an effect's intent is.
+        # Like any other effect, it is refused if the attempt is over or is being cancelled.
+        rules.admit(run, step.attempt, Event("step_started"))
         try:
             event = act(run)
         except Refused as refusal:  # Raised before anything was written.
@@ -150,7 +152,7 @@ def _deliver(txn: Transaction, to: Run, message: Event, op: int = 0) -> None:
         raise Refused(
             "full", f"run {to.id!r} is full: the limit is {limits.UNREAD:,} unread messages"
         )
-    txn.poke(txn.add(to, message, op), "")
+    txn.notify(txn.add(to, message, op), "")
 
 
 def spare_id(parent: Run, key: str) -> str:
@@ -159,6 +161,7 @@ def spare_id(parent: Run, key: str) -> str:
 
 
 def _adopt(txn: Transaction, parent: Run, key: str, child: c.Submit) -> Run:
+    """Start the child of the step ``key``, or find the run that already has its id."""
     if len(parent.ancestors) >= limits.GENERATIONS:
         raise Refused("conflict", f"runs may nest {limits.GENERATIONS} deep; that is the limit")
     origin = replace(child.origin, parent=parent.id, ancestors=(*parent.ancestors, parent.number))
@@ -176,6 +179,7 @@ def _adopt(txn: Transaction, parent: Run, key: str, child: c.Submit) -> Run:
 
 
 def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
+    """The outcome of a step that waits, or None if what it waits for has not come."""
     step = expect.step
     if expect.what == "message":
         if not run.unread:

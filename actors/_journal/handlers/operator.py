@@ -1,4 +1,4 @@
-"""People's commands."""
+"""The commands that people give: submit, get, resume, cancel, resolve and approve."""
 
 from __future__ import annotations
 
@@ -94,8 +94,8 @@ def resume(txn: Transaction, command: c.Resume, request: Request) -> RunState:
             f"run {run.id!r} belongs to the actor {run.actor!r}, and {command.code} is "
             f"{command.actor!r}; if it was renamed, declare it with name={run.actor!r}",
         )
-    if run.status not in FINISHED and (caps := run.caps | command.caps) != run.caps:
-        run = txn.add(run, details.BudgetSet(caps).event())
+    if run.status not in FINISHED and (budget := run.caps | command.caps) != run.caps:
+        run = txn.add(run, details.BudgetSet(budget).event())
     return RunState(request.op, _go_on(txn, run, command.code or run.code, request))
 
 
@@ -174,7 +174,7 @@ def _preview(value: bytes | None) -> str:
 
 
 def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
-    """What moves or resumes a run does the same for its descendants, since it may wait on them."""
+    """Point a run at ``code`` and unpark it, and likewise its descendants, on which it may wait."""
     if run.status in FINISHED or _repeated(txn, run, request):
         return run
     for member in [run, *txn.store.descendants(run)]:

@@ -73,5 +73,5 @@ def read(txn: Transaction, command: c.Read, request: Request) -> Page:
         if event.kind in ("message", "reply"):
             event.value = None  # Replay needs only the step that took it.
         elif event.kind == "checkpoint" and (since := details.Checkpoint.of(event).since):
-            return Page(request.op, page, since)  # All between is superseded.
+            return Page(request.op, page, since)  # Replay skips the earlier iterations.
     return Page(request.op, page, page[-1].seq if page and page[-1].seq > 1 else 0)

@@ -17,15 +17,18 @@ _PAGE = 100
 
 
 class Transaction:
+    """Handlers add events through this, and take the time from ``now`` and from nowhere else."""
+
     def __init__(self, store: Store, now: float, ahead_s: float = 0.0) -> None:
         self.store = store
         self.now = now
-        self._ahead_s = ahead_s  # Of the store's clock, on this host's.
+        self._ahead_s = ahead_s  # How far the store's clock is ahead of this host's.
         self.written: list[tuple[Run, Event]] = []
-        self.changed: dict[int, Changed] = {}
-        self.pokes: list[Changed] = []
+        self.changed: dict[int, Changed] = {}  # The latest change of status, by run number.
+        self.notifications: list[Changed] = []  # For actors that are running.
 
     def local(self, at: float | None) -> float | None:
+        """A time on the store's clock, as this host's clock will show it."""
         return None if at is None else at - self._ahead_s
 
     def numbered(self, number: int) -> Run:
@@ -39,6 +42,7 @@ class Transaction:
         return run
 
     def begin(self, event: Event) -> Run:
+        """Make a run from its ``run_started`` event."""
         event.seq, event.time = 1, self.now
         run = self.store.insert(rules.begin(0, event))
         self.store.append(run.number, event, 0)
@@ -47,6 +51,7 @@ class Transaction:
         return run
 
     def add(self, run: Run, event: Event, op: int = 0) -> Run:
+        """Append an event, and return the run after it. Give ``op`` if a resend must find it."""
         event.seq, event.time = self.store.last_seq(run.number) + 1, self.now
         after = rules.advance(run, event)
         self.store.append(run.number, event, op)
@@ -59,16 +64,19 @@ class Transaction:
                 self.changed[run.number] = Changed(after, event if event.kind in TERMINAL else None)
             if after.ended:
                 for watcher in self.store.watchers_of(run.number):
-                    self.poke(watcher, run.id)
+                    self.notify(watcher, run.id)
                     if run.wanted_id and watcher.status == "running":
-                        self.poke(watcher, run.wanted_id)
+                        self.notify(watcher, run.wanted_id)
         return after
 
-    def poke(self, run: Run, news: str) -> None:
-        """Tell a run that something it may wait for has happened. "" stands for a message."""
+    def notify(self, run: Run, topic: str) -> None:
+        """Tell a run that something it may wait for has happened, or wake it if it is suspended.
+
+        ``topic`` is the id of a run that ended, the step that got its reply, or "" for a message.
+        """
         if run.status == "running":
-            self.pokes.append(Changed(run, news=[news]))
-        elif run.status == "waiting" and (news or run.wants_mail):
+            self.notifications.append(Changed(run, news=[topic]))
+        elif run.status == "waiting" and (topic or run.wants_mail):
             self.add(run, Event("run_resumed"))
 
     def ancestors(self, run: Run) -> list[Run]:

@@ -102,7 +102,7 @@ class Custody:
                     raise StoreError(f"another journal process is writing to {address.name}")
                 time.sleep(0.005)
         self._lock = Names([address.file("journal.lock")])
-        self._data = self._doors = Names([])
+        self._data = self._supervisor_files = Names([])
         self._contents: _Contents | None = None
 
     def _lock_role(self) -> bool:
@@ -132,7 +132,9 @@ class Custody:
             sqlite.checkpoint(store, "PASSIVE")
         with contextlib.suppress(OSError):  # If it is gone already, so is the lock in it.
             names = os.listdir(folder)
-            self._doors = Names(folder + x for x in names if x.endswith((".lock", ".sock")))
+            self._supervisor_files = Names(
+                folder + x for x in names if x.endswith((".lock", ".sock"))
+            )
 
     def check(self, *, thorough: bool = False) -> None:
         """Raise ``Displaced`` if need be. A thorough look covers the supervisor's files too."""
@@ -140,7 +142,7 @@ class Custody:
             raise Displaced(change)
         if self._contents and self._contents.overwritten():
             raise Overwritten(f"{self._address.path} was overwritten while the store was in use")
-        if change := self._lock.change() or (self._doors.change() if thorough else ""):
+        if change := self._lock.change() or (self._supervisor_files.change() if thorough else ""):
             raise Displaced(change)
 
     def abandon(self) -> str:

@@ -1,7 +1,49 @@
-"""The journal process: the one writer of a store.
+"""The journal process: the one writer of a store on this host.
 
-Each turn of its loop reads what every pipe holds, applies it all in one transaction, and replies
-only once that is on disk. It is a plain loop because trio would halve its throughput.
+Why it exists
+-------------
+A step is durable only after a sync to disk, and one sync costs about as much for a hundred steps as
+for one. So actors do not write to the store. Each sends requests down a pipe of its own, and this
+process writes for all of them. Killing an actor therefore never interrupts a transaction, and the
+rules in ``core.rules`` are applied in one place, to one request after another.
+
+The supervisor starts this process, and hands it each actor's pipe with ``Adopt``. It ends when the
+supervisor's pipe closes. It is a plain selector loop, because trio would halve its throughput.
+
+Group commit
+------------
+Each pass of the loop reads all that the pipes hold, applies it in one transaction
+(``handlers.batch``), and then replies. Requests that arrive during the sync make up the next batch.
+There is no timer: a lone request is written at once, and batches grow by themselves under load.
+
+A pass has up to four transactions. Lease renewals go first and alone, so that a run which another
+host has locked cannot cost this host its lease. Prunes go next, so that they do not wait behind a
+write that does not fit the disk. Then come all other writes, and last the reads.
+
+Invariants
+----------
+1. No reply or notification is sent before the commit that it reports is on disk.
+2. The ordinary writes of one pipe are applied in the order in which they were sent.
+3. Within a pass, actors' pipes are read before the supervisor's. So what an actor sent before it
+   died is put ahead of the ``Release`` that ends its attempt and makes its writes stale.
+4. Nothing is acknowledged once the store's files are found moved or replaced (``file_watch``).
+5. Sending never blocks, so a process that stops reading holds up nobody else.
+
+Resends
+-------
+This process keeps nothing that it cannot lose. If it dies, the supervisor starts another, and each
+client sends its unanswered requests again, marked ``resent``. Some of those may have been committed
+already. So a request has a number, ``op``, which is stored with the event that it writes, and the
+handler of a resent request first looks for that event and repeats the reply. Commands that store no
+``op`` are written so that doing them twice has the effect of once.
+
+Notifications (``Changed``) are not resent. After a death, the supervisor reads the store again.
+
+When the store cannot be written
+--------------------------------
+A full disk or a lost connection fails no request but a prune. Requests wait here and are tried
+again, also marked ``resent``, because a commit that reported failure may have happened. ``Health``
+tells the supervisor why. Past ``_BACKLOG`` waiting requests the pipes are no longer read.
 """
 
 from __future__ import annotations
@@ -32,17 +74,19 @@ from actors._wire.channel import Channel, Closed
 Peer = Channel[Request]
 Work = list[tuple[Peer, Request]]
 
-_RETRY_S = 0.1
-_APART_S = 0.3
-_OPEN_S = 60.0
+_RETRY_S = 0.1  # Between tries while the store cannot be written.
+_APART_S = 0.3  # The longest that one pass spends giving senders separate transactions.
+_OPEN_S = 60.0  # How long to wait for the previous journal to let go of the store.
 _LOOK_S = 0.25  # Between looks at the store's files.
-_FAREWELL_S = 3.0
+_FAREWELL_S = 3.0  # How long to go on sending before the process ends.
 _BACKLOG = 20_000
-_NEWS_ROUNDS = 5
+_NOTICE_ROUNDS = 5
 _WELL = Health()
 
 
 class Server:
+    """The loop. ``custody`` may be left out if nobody will move the store's files."""
+
     def __init__(self, store: Store, supervisor: Peer, custody: Custody | None = None) -> None:
         self._store = store
         self._custody = custody
@@ -55,7 +99,7 @@ class Server:
         self._prunes: Work = []
         self._health = _WELL
         self._shared = store if isinstance(store, SharedStore) else None
-        self._ear: tuple[int, int] | None = None
+        self._listener: tuple[int, int] | None = None
 
     def serve(self) -> None:
         """Returns when the supervisor is gone. Raises ``Displaced`` if the store is."""
@@ -71,7 +115,7 @@ class Server:
                 ready = self._selector.select(_RETRY_S if stalled else _LOOK_S)
                 if not (ready or stalled):
                     continue
-                # The supervisor goes last: what an actor sent before it died still counts.
+                # The supervisor goes last; see invariant 3.
                 if len(ready) > 1:
                     ready.sort(key=lambda item: item[0].data is self._supervisor)
                 for key, events in ready:
@@ -84,22 +128,23 @@ class Server:
     def _listen(self, store: SharedStore) -> None:
         """Pass on what other hosts have changed. What is lost here, the supervisor polls for."""
         with contextlib.suppress(Unavailable):
-            for _ in range(_NEWS_ROUNDS):  # Reading about some may bring in more.
-                if not (news := store.heard()):
+            for _ in range(_NOTICE_ROUNDS):  # More notices may arrive during the query.
+                if not (notices := store.heard()):
                     break
                 with store.transaction(write=False):
-                    changes = list(hosts.changes(store, news))
+                    changes = list(hosts.changes(store, notices))
                 for change in changes:
                     self._post(self._supervisor, change)
-        if (ear := store.ear()) != self._ear:
-            if self._ear:
-                self._selector.unregister(self._ear[0])
-            if ear:
-                self._selector.register(ear[0], selectors.EVENT_READ)
-            self._ear = ear
+        if (listener := store.listener()) != self._listener:
+            if self._listener:
+                self._selector.unregister(self._listener[0])
+            if listener:
+                self._selector.register(listener[0], selectors.EVENT_READ)
+            self._listener = listener
 
     def _attend(self, peer: Peer, events: int) -> None:
-        if events & selectors.EVENT_WRITE:  # A later post may have left nothing to send.
+        """Send what a ready pipe will take, and sort the requests that it holds."""
+        if events & selectors.EVENT_WRITE:
             peer.flush()
             if not peer.unsent:
                 self._selector.modify(peer, selectors.EVENT_READ, peer)
@@ -112,9 +157,9 @@ class Server:
         for request in requests:
             if isinstance(request.command, dispatch.READS):
                 self._reads.append((peer, request))
-            elif isinstance(request.command, Renew):  # It must not wait on some run's lock.
+            elif isinstance(request.command, Renew):
                 self._renewals.append((peer, request))
-            elif isinstance(request.command, Prune):  # Nor this behind what does not fit the disk.
+            elif isinstance(request.command, Prune):
                 self._prunes.append((peer, request))
             elif not isinstance(request.command, Adopt):
                 self._writes.append((peer, request))
@@ -216,6 +261,7 @@ def _worse(one: Health, other: Health) -> Health:
 
 
 def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
+    """Keep trying while the supervisor lives, and tell it each new reason for the delay."""
     told = ""
     while True:
         try:
@@ -236,7 +282,7 @@ def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
 
 
 def _sweep_held(address: Address, store: Store) -> None:
-    """Actors die with the supervisor, but what they started in other sessions does not."""
+    """Kill what actors left behind. They die with the supervisor, but their children may not."""
     with contextlib.suppress(Unavailable):
         with store.transaction(write=False):
             held = store.held()
@@ -249,7 +295,9 @@ def _sweep_held(address: Address, store: Store) -> None:
 def _serve(address: Address, store: Store, supervisor: Peer, custody: Custody) -> None:
     try:
         Server(store, supervisor, custody).serve()
-        if os.path.isdir(os.path.dirname(address.path)):  # A memory store goes with its host.
+        if os.path.isdir(
+            os.path.dirname(address.path)
+        ):  # A memory store's folder is deleted at exit.
             custody.check()
     except Overwritten as change:
         _give_up(supervisor, change, custody.abandon())
@@ -257,7 +305,7 @@ def _serve(address: Address, store: Store, supervisor: Peer, custody: Custody) -
             _sweep_held(address, store)  # As far as it can still be read.
         finally:
             _finish_sending(supervisor)
-            os._exit(1)  # Without closing the store.
+            os._exit(1)  # Closing the store would damage the database that is now in its file.
     except Displaced as change:
         _give_up(supervisor, change, custody.rescue(store))
     _sweep_held(address, store)
@@ -272,7 +320,7 @@ def _give_up(supervisor: Peer, change: Displaced, outcome: str) -> None:
 
 
 def _finish_sending(supervisor: Peer) -> None:
-    """Why the journal ends may be queued behind a large value."""
+    """The message that says why the journal ends may be queued behind a large reply."""
     deadline = time.monotonic() + _FAREWELL_S
     while supervisor.unsent and time.monotonic() < deadline:
         time.sleep(0.001)
@@ -281,7 +329,7 @@ def _finish_sending(supervisor: Peer) -> None:
 
 def main() -> None:
     for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(signum, signal.SIG_IGN)  # It must outlast the drain that these begin.
+        signal.signal(signum, signal.SIG_IGN)  # These begin a drain, which needs the journal.
     address = Address(sys.argv[1])
     supervisor: Peer = Channel(int(sys.argv[2]), Request)
     try:

@@ -18,7 +18,7 @@ from actors._journal.core.commands import Due
 from actors._journal.core.events import FORMAT, Event, Run, code_key, host_key
 from actors._journal.stores import migrated_mark, postgres_upgrade
 from actors._journal.stores import postgres_session as session
-from actors._journal.stores.shared import News, SharedStore
+from actors._journal.stores.shared import Notice, SharedStore
 from actors._journal.stores.store import (
     EVENT_COLUMNS,
     EVENT_FIELDS,
@@ -33,8 +33,8 @@ _NOW = "extract(epoch FROM clock_timestamp())::float8"
 _ME = "current_setting('perdure.host')"
 _BID_S = 1.0
 _LOOK_AGAIN_S = 10.0  # How long a host passes over code that it could not load.
-_NEWS_KEPT = 10_000
-_NEWS_A_NOTICE = 4  # A payload holds 8,000 bytes, and an id up to 1,536.
+_NOTICES_KEPT = 10_000
+_NOTICES_A_PAYLOAD = 4  # A payload holds 8,000 bytes, and an id up to 1,536.
 _COPY_FROM_ROWS = 3
 _PAGE_EVENTS = 1000
 _PAGE_BYTES = 1 << 20
@@ -84,7 +84,7 @@ class PostgresStore(SharedStore):
         self._url, self._write = url, write
         self._db: session.Connection | None = None
         self._unsent: list[tuple[object, ...]] = []
-        self._news: deque[News] = deque(maxlen=_NEWS_KEPT)
+        self._notices: deque[Notice] = deque(maxlen=_NOTICES_KEPT)
         with self._translated():
             self._connection()
         if write and not as_is:
@@ -220,7 +220,10 @@ class PostgresStore(SharedStore):
         return (*super()._place(run), holder, code_key(run.code), 0)
 
     def due(self, now: float, query: Due) -> tuple[list[Run], float | None]:
-        """A daemon bids for what it is about to claim, so that others need not fork in vain."""
+        """A daemon also bids for these runs, which hides them from other hosts for a second.
+
+        Only a claim is binding. The bid saves other hosts from starting processes in vain.
+        """
         runs, next_at = super().due(now, query)
         if not runs or query.among is not None:
             return runs, next_at
@@ -241,7 +244,7 @@ class PostgresStore(SharedStore):
         return self._known.setdefault(number, runs[0]) if runs else None
 
     def descendants(self, run: Run) -> list[Run]:
-        """One that was not yet locked may just have spawned another."""
+        """It reads until two reads agree, since a run that was not yet locked may have spawned."""
         found: list[Run] = []
         while (again := super().descendants(run)) != found and self._locking:
             found = again
@@ -282,7 +285,7 @@ class PostgresStore(SharedStore):
         )
 
     def abandoned(self, limit: int) -> list[Run]:
-        # One that froze in the middle of a statement is not idle, so no timeout frees its locks.
+        # A host that froze in the middle of a statement is not idle, so no timeout frees its locks.
         lapsed = f"SELECT host FROM hosts WHERE lease_until < {_NOW} AND host <> ?"
         if keys := [session.lock_key(f"host {x}") for (x,) in self.execute(lapsed, [self.host])]:
             session.evict(self._connection(), keys, stuck=True)
@@ -318,10 +321,12 @@ class PostgresStore(SharedStore):
     def clear_lacking(self, run: Run) -> None:
         self.execute("DELETE FROM lacking WHERE code = ?", [code_key(run.code)])
 
-    # News.
+    # Notices to and from other hosts.
 
-    def announce(self, news: list[News]) -> None:
-        if parts := [news[i : i + _NEWS_A_NOTICE] for i in range(0, len(news), _NEWS_A_NOTICE)]:
+    def announce(self, notices: list[Notice]) -> None:
+        if parts := [
+            notices[i : i + _NOTICES_A_PAYLOAD] for i in range(0, len(notices), _NOTICES_A_PAYLOAD)
+        ]:
             payloads = [json.dumps(part, ensure_ascii=False) for part in parts]
             self.execute(
                 f"SELECT pg_notify('{session.CHANNEL}', p) FROM unnest(?::text[]) p", [payloads]
@@ -330,9 +335,11 @@ class PostgresStore(SharedStore):
     def _hear(self, sender: int, payload: str | bytes) -> None:
         if sender != self._backend:
             with contextlib.suppress(ValueError, TypeError):  # Anyone may use the channel.
-                self._news.extend([(int(number), news) for number, news in json.loads(payload)])
+                self._notices.extend(
+                    [(int(number), topics) for number, topics in json.loads(payload)]
+                )
 
-    def heard(self) -> list[News]:
+    def heard(self) -> list[Notice]:
         if self._db:
             try:
                 self._db.pgconn.consume_input()
@@ -340,11 +347,11 @@ class PostgresStore(SharedStore):
                     self._hear(notice.be_pid, notice.extra)
             except psycopg.Error:
                 self.close()
-        news = list(self._news)
-        self._news.clear()
-        return news
+        notices = list(self._notices)
+        self._notices.clear()
+        return notices
 
-    def ear(self) -> tuple[int, int] | None:
+    def listener(self) -> tuple[int, int] | None:
         if self._db and self._db.closed:
             self.close()
         return (self._db.fileno(), self._backend) if self._db else None

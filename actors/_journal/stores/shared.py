@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from actors._journal.core.events import Run
 from actors._journal.stores.store import Store
 
-News = tuple[int, list[str] | None]  # A run's number, and `Changed.news`.
+Notice = tuple[int, list[str] | None]  # To other hosts: a run's number, and `Changed.news`.
 
 
 def host_names(hosts: Iterable[str]) -> str:
@@ -54,13 +54,13 @@ class SharedStore(Store):
     def clear_lacking(self, run: Run) -> None: ...
 
     @abc.abstractmethod
-    def announce(self, news: list[News]) -> None:
+    def announce(self, notices: list[Notice]) -> None:
         """Tell the other hosts, if and when this transaction commits. It may be lost."""
 
     @abc.abstractmethod
-    def heard(self) -> list[News]:
+    def heard(self) -> list[Notice]:
         """What other hosts have announced since the last call. It does not block."""
 
     @abc.abstractmethod
-    def ear(self) -> tuple[int, int] | None:
-        """A descriptor that is readable when there may be news, and a number for its connection."""
+    def listener(self) -> tuple[int, int] | None:
+        """A descriptor that is readable when there may be notices, and a number for its connection."""

@@ -40,10 +40,14 @@ ANY = Filter()
 
 
 class Store(abc.ABC):
-    """It remembers the runs that it has lately read or written, and their last seqs. An engine
-    calls ``forget`` whenever those may no longer be what is stored."""
+    """Runs, their logs, and the few tables beside them.
+
+    It caches the runs that it has lately read or written, and their last seqs. An engine calls
+    ``forget`` whenever those may no longer be what is stored.
+    """
 
     format: int  # Only a reader's, or that of a migration's source, can be an older one.
+    # The columns of a run that are derived from its state, so that they can be indexed.
     _placing: tuple[str, ...] = ("status", "due_at", "held", "lane", "family", "expires_at")
     _eligible = "1 = 1"  # Of the runs that are due, those that this host may start.
     _locking = ""  # Ends each query for runs.
@@ -153,13 +157,13 @@ class Store(abc.ABC):
             # Relatives that nobody waits for must not crowd out those that someone does.
             yield scope, [], query.limit + 10_000 * bool(query.roots)
             return
-        # Each lane is asked apart, so that a long backlog in a full one costs nothing.
+        # Each queue is asked apart, so that a long backlog in a full one costs nothing.
         first = "SELECT min(lane) FROM runs WHERE due_at IS NOT NULL"
-        (lane,) = self._one(first)
-        while lane is not None:
-            if room := query.rooms.get(lane, 0 if lane.startswith(GATED) else query.limit):
-                yield "lane = ?", [lane], room
-            (lane,) = self._one(f"{first} AND lane > ?", lane)
+        (key,) = self._one(first)
+        while key is not None:
+            if room := query.rooms.get(key, 0 if key.startswith(GATED) else query.limit):
+                yield "lane = ?", [key], room
+            (key,) = self._one(f"{first} AND lane > ?", key)
 
     def expiring(self, limit: int) -> list[Run]:
         """Unfinished runs with a deadline and no process, the nearest deadline first."""
@@ -189,7 +193,7 @@ class Store(abc.ABC):
     def update(self, before: Run, run: Run) -> None:
         self._known[run.number] = run
         stepping = before.status == run.status == "running" and before.process is run.process
-        # Naming an indexed column rewrites its index page.
+        # Setting an indexed column rewrites its index page even if the value is the same.
         if stepping or self._place(before) == (place := self._place(run)):
             self.execute("UPDATE runs SET state = ? WHERE number = ?", (_state(run), run.number))
         else:
@@ -201,9 +205,9 @@ class Store(abc.ABC):
     def _place(self, run: Run) -> tuple[object, ...]:
         """The values of ``_placing``."""
         family = run.ancestors[0] if run.ancestors and not run.ended else None
-        lane = lane_of(run.queue, not run.attempt)
+        key = lane_of(run.queue, not run.attempt)
         expires_at = None if run.ended or run.process else run.deadline_at
-        return run.status, due_at(run), int(run.process is not None), lane, family, expires_at
+        return run.status, due_at(run), int(run.process is not None), key, family, expires_at
 
     # Events.
 

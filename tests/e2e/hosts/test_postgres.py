@@ -104,7 +104,7 @@ def test_news_reaches_the_other_hosts_only_if_it_commits(journal_of):
         raise KeyError
     with a.store.transaction(write=True):
         a.store.announce([(2, ["é" * 256])])
-    assert select.select([b.store.ear()[0]], [], [], 60)[0]
+    assert select.select([b.store.listener()[0]], [], [], 60)[0]
     assert (a.store.heard(), b.store.heard()) == ([], [(2, ["é" * 256])])
 
 
