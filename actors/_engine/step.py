@@ -36,7 +36,7 @@ from actors._engine.polling import Poller
 from actors._engine.waits import Wait
 from actors._journal.core import commands as c
 from actors._journal.core import details
-from actors._journal.core.budget import Quote
+from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Event, ParkReason
 from actors._journal.core.replies import Outcome, Refusal, Stored
 from actors._protocol.messages import Deadline, NoticeKind
@@ -177,7 +177,7 @@ class Step:
 
     async def perform_billed(
         self,
-        quote: Callable[[], Quote],
+        quote: Callable[[], CostBound],
         action: Callable[[int], Awaitable[T]],
         *,
         unless_mail: bool,

@@ -62,7 +62,9 @@ async def _play() -> None:
         async for request in far:
             is_read = isinstance(request.command, c.Read)
             far.post(
-                replies.Page(request.op, [started], 0) if is_read else replies.Stored(request.op, 0)
+                replies.EventPage(request.op, [started], 0)
+                if is_read
+                else replies.Stored(request.op, 0)
             )
 
     async with trio.open_nursery() as nursery:

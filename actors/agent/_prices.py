@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from actors._journal.core.budget import Quote
+from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Meter
 from actors.agent._values import Price
 
@@ -56,14 +56,16 @@ class Prices:
         rates = {kind: rate(f"{kind}_mtok") for kind in kinds}
         return Price(**rates, web_search=rate("web_searches_kcount") or Price.web_search)
 
-    def quote(self, tokens: int, least: int, most: int, searches: int, cached_for: str) -> Quote:
+    def quote(
+        self, tokens: int, least: int, most: int, searches: int, cached_for: str
+    ) -> CostBound:
         """At worst, nothing is in the cache and all is written to it."""
         if (price := self._price(tokens)) is None:
-            return Quote(tokens, least, most, None, None)
+            return CostBound(tokens, least, most, None, None)
         _, write, write_1h = _cache_rates(price)
         worst = max(price.input, {"": 0, "1h": write_1h}.get(cached_for, write))
         usd = tokens * worst / _MILLION + searches * price.web_search / 1000
-        return Quote(tokens, least, most, usd, price.output / _MILLION)
+        return CostBound(tokens, least, most, usd, price.output / _MILLION)
 
     def bill(self, usage: Mapping[str, Any]) -> Meter:
         """``usage`` is the API's, in which any field may be missing or null."""

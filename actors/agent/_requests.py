@@ -9,7 +9,7 @@ from actors._common import codec, crash_points
 from actors._common.text import storable
 from actors._engine.step import Step
 from actors._journal.core import details
-from actors._journal.core.budget import Quote
+from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import TURN
@@ -28,7 +28,7 @@ class ModelRequest:
     iteration: int
     after_mail: bool = False  # If a message waits, the step takes that and makes no call.
 
-    def quote(self) -> Quote:
+    def quote(self) -> CostBound:
         body = self.body
         thinking = (body.get("thinking") or {}).get("budget_tokens", 0)
         least = min(body["max_tokens"], thinking + _LEAST_OUTPUT)

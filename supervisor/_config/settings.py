@@ -20,7 +20,7 @@ from actors._common.text import check_name, suggest
 from actors._journal.core.commands import QueueLimits
 from actors._journal.core.events import FINISHED, GATED, Code
 from supervisor import tree as public
-from supervisor._config.table import Table
+from supervisor._config.table import ConfigTable
 
 _NAME_CHARS = 200  # A run's id adds a generation or a time to it.
 _DEPTH = 20
@@ -29,7 +29,7 @@ _FILE_BYTES = limits.MIB
 _KEYS = ("max_actors", "drain", "env_file", "retention", "queues", "schedules", "tree")
 
 
-class Job(msgspec.Struct, frozen=True):
+class RunSpec(msgspec.Struct, frozen=True):
     """What is needed to submit a run."""
 
     code: Code
@@ -45,7 +45,7 @@ class ChildSpec(msgspec.Struct, frozen=True, tag=True):
 
 
 class ActorSpec(ChildSpec, frozen=True):
-    job: Job
+    job: RunSpec
 
 
 class ProgramSpec(ChildSpec, frozen=True):
@@ -73,7 +73,7 @@ class ScheduleSpec(msgspec.Struct, frozen=True):
     catch_up: int
     queue: str
     deadline_s: float | None
-    job: Job
+    job: RunSpec
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -92,7 +92,7 @@ def load(path: str | os.PathLike[str]) -> Config:
     file = os.path.abspath(os.path.expanduser(path))
     text = _read_text(file)
     try:
-        return _config(Table(tomllib.loads(text), "", os.path.dirname(file)))
+        return _config(ConfigTable(tomllib.loads(text), "", os.path.dirname(file)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{file} is not valid TOML: {error}") from None
     except UsageError as error:
@@ -110,7 +110,7 @@ def from_python(
     """What is given here replaces the same setting, queue or schedule in the file ``config``."""
     base = Config() if config is None else load(config)
     given = {"tree": tree, "queues": queues, "schedules": schedules, "max_actors": max_actors}
-    ours = _config(Table(_plain(given), "", os.getcwd()), base.queues)
+    ours = _config(ConfigTable(_plain(given), "", os.getcwd()), base.queues)
     return msgspec.structs.replace(
         base,
         max_actors=ours.max_actors or base.max_actors,
@@ -186,7 +186,7 @@ def _keys(kind: Any) -> list[str]:
     return [field.name for field in dataclasses.fields(kind)]
 
 
-def _config(table: Table, known: Mapping[str, QueueLimits] | None = None) -> Config:
+def _config(table: ConfigTable, known: Mapping[str, QueueLimits] | None = None) -> Config:
     table.allow(_KEYS)
     queues = {**(known or {}), **{name: _queue(each) for name, each in _named(table, "queues")}}
     return Config(
@@ -200,7 +200,7 @@ def _config(table: Table, known: Mapping[str, QueueLimits] | None = None) -> Con
     )
 
 
-def _retention(table: Table) -> dict[str, float]:
+def _retention(table: ConfigTable) -> dict[str, float]:
     statuses = sorted(FINISHED)
     if "retention" not in table.values:
         return {}
@@ -211,14 +211,14 @@ def _retention(table: Table) -> dict[str, float]:
     return {status: _age_s(ages, status) for status in ages.values}
 
 
-def _age_s(table: Table, key: str) -> float:
+def _age_s(table: ConfigTable, key: str) -> float:
     """It needs a unit: a bare 30 that was meant as days would delete nearly everything."""
     if not isinstance(age := table.values[key], str) or not age.strip()[-1:].isalpha():
         raise table.wrong(key, 'a time with a unit, such as "30d"')
     return table.seconds(key, zero=False)
 
 
-def _named(parent: Table, key: str) -> Iterator[tuple[str, Table]]:
+def _named(parent: ConfigTable, key: str) -> Iterator[tuple[str, ConfigTable]]:
     table = parent.table(key)
     for name in table.values:
         with table.blame(name):
@@ -233,7 +233,7 @@ def _check_name(name: str) -> None:
         raise UsageError(f"a name must not hold ~, @ or /, or begin with {GATED!r}")
 
 
-def _queue(table: Table) -> QueueLimits:
+def _queue(table: ConfigTable) -> QueueLimits:
     table.allow(_keys(public.Queue))
     return QueueLimits(
         concurrency=table.count("concurrency") or None,
@@ -242,7 +242,7 @@ def _queue(table: Table) -> QueueLimits:
     )
 
 
-def _schedule(table: Table, queues: Mapping[str, QueueLimits]) -> ScheduleSpec:
+def _schedule(table: ConfigTable, queues: Mapping[str, QueueLimits]) -> ScheduleSpec:
     from supervisor._config import ticks
 
     table.allow(_keys(public.Schedule))
@@ -262,7 +262,7 @@ def _schedule(table: Table, queues: Mapping[str, QueueLimits]) -> ScheduleSpec:
     return ScheduleSpec(cron, timezone, catch_up, queue, deadline_s, _job(table))
 
 
-def _job(table: Table) -> Job:
+def _job(table: ConfigTable) -> RunSpec:
     from actors._api.actor import Actor
 
     target = table.values.get("target")
@@ -275,17 +275,17 @@ def _job(table: Table) -> Job:
             code = targets.locate(target)[1]
     with table.blame("input"):
         input, digest = encode_input(table.values.get("input", {}))
-    return Job(code, input, digest, table.name("user", ""), _memory(table))
+    return RunSpec(code, input, digest, table.name("user", ""), _memory(table))
 
 
-def _memory(table: Table) -> int | None:
+def _memory(table: ConfigTable) -> int | None:
     if isinstance(size := table.values.get("max_memory"), str):
         with table.blame("max_memory"):
             return units.parse_size(size) or None
     return table.count("max_memory", most=1 << 50) or None
 
 
-def _child(table: Table, names: set[str], depth: int) -> Spec:
+def _child(table: ConfigTable, names: set[str], depth: int) -> Spec:
     kinds = [key for key in ("target", "command", "children") if key in table.values]
     if len(kinds) != 1:
         keys = _keys(public.ActorChild) + _keys(public.Program) + _keys(public.Supervisor)
@@ -301,7 +301,9 @@ def _child(table: Table, names: set[str], depth: int) -> Spec:
     return ActorSpec(*_identity(table, None, names), _job(table))
 
 
-def _identity(table: Table, default: str | None, names: set[str]) -> tuple[str, public._Restart]:
+def _identity(
+    table: ConfigTable, default: str | None, names: set[str]
+) -> tuple[str, public._Restart]:
     name = table.text("name", default)
     with table.blame("name"):
         _check_name(name)
@@ -311,7 +313,7 @@ def _identity(table: Table, default: str | None, names: set[str]) -> tuple[str, 
     return name, table.choice("restart", get_args(public._Restart))
 
 
-def _program(table: Table, names: set[str]) -> ProgramSpec:
+def _program(table: ConfigTable, names: set[str]) -> ProgramSpec:
     table.allow(_keys(public.Program))
     command = table.values["command"]
     words = command if isinstance(command, list) else []
@@ -332,7 +334,9 @@ def _program(table: Table, names: set[str]) -> ProgramSpec:
     )
 
 
-def _supervisor(table: Table, name: str | None, names: set[str], depth: int) -> SupervisorSpec:
+def _supervisor(
+    table: ConfigTable, name: str | None, names: set[str], depth: int
+) -> SupervisorSpec:
     table.allow(_keys(public.Supervisor))
     if depth > _DEPTH:
         raise UsageError(f"{table.where}: supervisors nest at most {_DEPTH} deep")
@@ -347,7 +351,7 @@ def _supervisor(table: Table, name: str | None, names: set[str], depth: int) -> 
         backoff_s=table.seconds("backoff", defaults.backoff),
         max_backoff_s=table.seconds("max_backoff", defaults.max_backoff),
         children=tuple(
-            _child(Table(child, f"{where}[{index}]", table.folder), names, depth + 1)
+            _child(ConfigTable(child, f"{where}[{index}]", table.folder), names, depth + 1)
             for index, child in enumerate(children)
         ),
     )

@@ -23,7 +23,7 @@ from actors._common.units import parse_duration
 _MOST = 10**9
 
 
-class Table:
+class ConfigTable:
     def __init__(self, values: object, where: str, folder: str) -> None:
         if not isinstance(values, Mapping):
             raise UsageError(f"{where}: expected a table, and found {reprlib.repr(values)}")
@@ -51,8 +51,8 @@ class Table:
         found = reprlib.repr(self.values[key]) if key in self.values else "nothing"
         return UsageError(f"{self.name_of(key)}: expected {expected}, and found {found}{hint}")
 
-    def table(self, key: str) -> Table:
-        return Table(self.values.get(key, {}), self.name_of(key), self.folder)
+    def table(self, key: str) -> ConfigTable:
+        return ConfigTable(self.values.get(key, {}), self.name_of(key), self.folder)
 
     def text(self, key: str, default: str | None = None) -> str:
         value = self.values.get(key, default)

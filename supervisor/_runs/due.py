@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from actors._journal.core.commands import Due
 from actors._journal.core.events import GATED, Run
-from actors._journal.core.rules import lane_of
+from actors._journal.core.rules import queue_key
 from supervisor._control.protocol import Environment
 from supervisor._runs.queues import Queues
 from supervisor._runs.waiters import Waiters
@@ -30,7 +30,7 @@ def question(
     if room <= 0 or among == []:
         return None
     rooms = queues.rooms(room, now)
-    rooms |= {lane_of(queue, first): 1 for queue in open_gates for first in (True, False)}
+    rooms |= {queue_key(queue, first): 1 for queue in open_gates for first in (True, False)}
     roots = [run.ancestors[0] for run in waiters.runs.values() if run.ancestors]
     # Runs that are being started, or are held back, are still due as the journal sees it.
     return Due(room + len(waiters.holds), among, roots, starting, rooms, queues.limits)

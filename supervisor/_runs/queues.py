@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from actors._journal.core.commands import QueueLimits
 from actors._journal.core.events import Run
-from actors._journal.core.rules import lane_of
+from actors._journal.core.rules import queue_key
 
 
 class Queues:
@@ -45,7 +45,7 @@ class Queues:
 
     def rooms(self, most: int, now: float) -> dict[str, int]:
         return {
-            lane_of(queue, first): int(min(self.room(queue, first, now), most))
+            queue_key(queue, first): int(min(self.room(queue, first, now), most))
             for queue in self.limits
             for first in (True, False)
         }

@@ -17,7 +17,7 @@ from actors._common import codec
 from actors._journal.core.events import Run
 from actors._journal.stores import exporting
 from actors._journal.stores.store import Store
-from supervisor._telemetry.spans import Place, Span, Tracer
+from supervisor._telemetry.spans import ExportState, Span, Tracer
 from supervisor._views import outline
 
 _MARK = "otel:"  # Starts the key of a block's mark.
@@ -28,14 +28,14 @@ _RUNS = 512
 
 class _Block(msgspec.Struct):
     known: int
-    places: dict[int, Place]
+    places: dict[int, ExportState]
 
 
 @dataclass
 class Batch:
     known: int
     spans: list[Span] = field(default_factory=list)
-    moves: dict[int, Place | None] = field(default_factory=dict)
+    moves: dict[int, ExportState | None] = field(default_factory=dict)
     seen: list[int] = field(default_factory=list)
     unread: list[int] = field(default_factory=list)  # Runs that have more to export now.
     running: list[int] = field(default_factory=list)  # Runs that add events with no notification.
@@ -45,7 +45,7 @@ class Batch:
 class Cursor:
     def __init__(self, store: Store, since: float) -> None:
         """Runs that ended before ``since`` are never exported."""
-        self.places: dict[int, Place] = {}
+        self.places: dict[int, ExportState] = {}
         self._since = since
         self._known = 0  # Runs up to this number have a place, or need none.
         for text in exporting.numbered_marks(store, _MARK):
@@ -95,12 +95,12 @@ def _key(index: int) -> str:
     return f"{_MARK}{index}"
 
 
-def _start(run: Run) -> Place:
+def _start(run: Run) -> ExportState:
     """What a fork copied happened in another run, and has its spans there."""
-    return Place(seq=run.forked.copied if run.forked else 0)
+    return ExportState(seq=run.forked.copied if run.forked else 0)
 
 
-def _read_run(store: Store, number: int, place: Place, room: int, batch: Batch) -> int:
+def _read_run(store: Store, number: int, place: ExportState, room: int, batch: Batch) -> int:
     """Returns how many events it read."""
     if (run := store.run(number)) is None:  # It was pruned.
         batch.moves[number] = None

@@ -20,7 +20,7 @@ from actors._journal.stores.store import Store
 from supervisor._control.log import log
 from supervisor._telemetry.cursor import Cursor
 from supervisor._telemetry.export_lock import ExportLock
-from supervisor._telemetry.settings import Settings
+from supervisor._telemetry.settings import TelemetrySettings
 
 if TYPE_CHECKING:
     from supervisor._telemetry.sink import Sink
@@ -38,7 +38,7 @@ _ANSWER_S = 2.0  # The longest that it then waits for one response of the collec
 class Exporter(logging.Handler):
     """It is a logging handler too, so that the SDK's warnings reach the supervisor's log."""
 
-    def __init__(self, settings: Settings, store: str, journal: JournalClient) -> None:
+    def __init__(self, settings: TelemetrySettings, store: str, journal: JournalClient) -> None:
         super().__init__(logging.WARNING)
         self._settings, self._address, self._journal = settings, Address(store), journal
         self._began = time.time()

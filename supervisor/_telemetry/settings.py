@@ -11,12 +11,12 @@ from actors._common.errors import UsageError
 _NEEDED = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http")
 
 
-class Settings(NamedTuple):
+class TelemetrySettings(NamedTuple):
     traces: bool
     metrics: bool
 
 
-def read(environment: Mapping[str, str]) -> Settings | None:
+def read(environment: Mapping[str, str]) -> TelemetrySettings | None:
     """None if telemetry is off."""
 
     def choice(name: str, *allowed: str) -> str:
@@ -39,7 +39,7 @@ def read(environment: Mapping[str, str]) -> Settings | None:
             "PERDURE_OTEL=1 needs the OpenTelemetry SDK and its OTLP exporter; "
             "install Perdure's otel extra (in a clone: pip install '.[otel]')"
         )
-    return Settings(*wanted)
+    return TelemetrySettings(*wanted)
 
 
 def _is_installed(module: str) -> bool:

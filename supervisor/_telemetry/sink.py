@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from supervisor._telemetry.settings import Settings
+from supervisor._telemetry.settings import TelemetrySettings
 from supervisor._telemetry.spans import Attributes, Span
 
 _SCOPE = InstrumentationScope("perdure")
@@ -30,7 +30,7 @@ _OF_CALLS = (
 
 
 class Sink:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: TelemetrySettings) -> None:
         self._resource = _resource()
         self._exporter = OTLPSpanExporter() if settings.traces else None
         self._sampler = TracerProvider(resource=self._resource, shutdown_on_exit=False).sampler

@@ -48,7 +48,7 @@ class Begun(msgspec.Struct, array_like=True):
     reserve: Meter | None = None
 
 
-class Place(msgspec.Struct, omit_defaults=True):
+class ExportState(msgspec.Struct, omit_defaults=True):
     """How far a run has been exported, and what its later spans need of the events so far."""
 
     seq: int = 0
@@ -75,7 +75,11 @@ def _hash(text: str, size: int) -> int:
 
 class Tracer:
     def __init__(
-        self, run: Run, parent: Run | None, place: Place, reply_of: Callable[[int], dict[str, Any]]
+        self,
+        run: Run,
+        parent: Run | None,
+        place: ExportState,
+        reply_of: Callable[[int], dict[str, Any]],
     ) -> None:
         """``reply_of`` gives the model's reply that is stored at a seq."""
         self.place = msgspec.structs.replace(place, calls=dict(place.calls))

@@ -12,28 +12,30 @@ from msgspec.structs import replace
 
 from actors._api.submission import Identity, Input, RunOptions, submission
 from actors._journal.core.commands import Submit
-from supervisor._config.settings import Job, Spec
+from supervisor._config.settings import RunSpec, Spec
 from supervisor._control.protocol import Environment
-from supervisor._tree.policy import Exit
+from supervisor._tree.policy import ChildExit
 
 if TYPE_CHECKING:
     from actors._protocol.messages import Described
     from supervisor._runs.scheduler import Scheduler
     from supervisor._runs.services import Services
 
-STOPPED = Exit(True, "stopped")
+STOPPED = ChildExit(True, "stopped")
 
 
 @dataclass
-class Setting:
+class Surroundings:
     """What the members and the schedules share. A reload changes it in place."""
 
     services: Services
     scheduler: Scheduler
     environment: Environment = field(default_factory=dict)
-    described: dict[Job, Described] = field(default_factory=dict)
+    described: dict[RunSpec, Described] = field(default_factory=dict)
 
-    def submission(self, job: Job, id: str, queue: str, deadline_s: float | None = None) -> Submit:
+    def submission(
+        self, job: RunSpec, id: str, queue: str, deadline_s: float | None = None
+    ) -> Submit:
         actor = Identity(self.described[job].actor, job.code, self.described[job].needs)
         options = RunOptions(max_memory=job.max_memory, deadline=deadline_s)
         submit = submission(job.user, id, actor, Input(job.input, job.digest), options)
@@ -41,22 +43,22 @@ class Setting:
         return replace(submit, origin=replace(submit.origin, queue=queue))
 
 
-class Member(abc.ABC):
+class TreeMember(abc.ABC):
     """One life of a child, from its start to its exit. A restart makes a new one."""
 
-    def __init__(self, spec: Spec, setting: Setting) -> None:
+    def __init__(self, spec: Spec, surroundings: Surroundings) -> None:
         self.name = spec.name
-        self.exit: Exit | None = None
+        self.exit: ChildExit | None = None
         self.ready = trio.Event()  # The next sibling may start.
-        self._setting = setting
+        self._surroundings = surroundings
         self._wanted = trio.CancelScope()
         self._over = trio.Event()
 
-    async def live(self) -> Exit:
+    async def live(self) -> ChildExit:
         try:
             self.exit = await self._live()
         except (OSError, UnicodeError) as error:
-            self.exit = Exit(False, f"could not be started: {error}")
+            self.exit = ChildExit(False, f"could not be started: {error}")
         finally:
             self.ready.set()
             self._over.set()
@@ -67,7 +69,7 @@ class Member(abc.ABC):
         await self._over.wait()
 
     @abc.abstractmethod
-    async def _live(self) -> Exit:
+    async def _live(self) -> ChildExit:
         """Run the child inside ``_wanted``, which ``stop`` cancels. No process may outlast this."""
 
     @abc.abstractmethod

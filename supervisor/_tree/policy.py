@@ -10,13 +10,13 @@ from supervisor._config.settings import SupervisorSpec
 
 
 @dataclass(frozen=True)
-class Exit:
+class ChildExit:
     normal: bool
     cause: str
 
 
 @dataclass(frozen=True)
-class Plan:
+class RestartPlan:
     """Stop these in this order, drop those for good, wait, and start these in this order."""
 
     restarts: tuple[float, ...]  # When it restarted in the last period; input to the next decision.
@@ -41,14 +41,14 @@ def decide(
     restarts: tuple[float, ...],
     now: float,
     chance: float,
-) -> Plan:
+) -> RestartPlan:
     """Child ``name`` has exited. Siblings neither ``running`` nor ``starting`` have finished."""
     index = [child.name for child in spec.children].index(name)
     if not is_restarted(spec.children[index].restart, normal):
-        return Plan(restarts, drop=(name,))
+        return RestartPlan(restarts, drop=(name,))
     restarts = (*(at for at in restarts if now - at < spec.period_s), now)
     if len(restarts) > spec.intensity:
-        return Plan(restarts, give_up=True)
+        return RestartPlan(restarts, give_up=True)
     group = {
         "one_for_one": spec.children[index : index + 1],
         "rest_for_one": spec.children[index:],
@@ -57,7 +57,7 @@ def decide(
     bystanders = [each for each in reversed(group) if each.name in running and each.name != name]
     drop = tuple(each.name for each in bystanders if each.restart == "temporary")
     wanted = {name, *running, *starting}.difference(drop)
-    return Plan(
+    return RestartPlan(
         restarts,
         stop=tuple(each.name for each in bystanders),
         drop=drop,

@@ -24,8 +24,8 @@ from supervisor._config.settings import ProgramSpec, Spec
 from supervisor._control.exits import describe_exit, end_child, wait_exit
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment
-from supervisor._tree.member import STOPPED, Member, Setting
-from supervisor._tree.policy import Exit
+from supervisor._tree.member import STOPPED, Surroundings, TreeMember
+from supervisor._tree.policy import ChildExit
 
 # The shell's input is a pipe that only the supervisor can write. It leaves behind a guard that kills
 # the group when the pipe ends, and becomes the program. The program cannot hold the pipe itself, as
@@ -50,23 +50,23 @@ def check(key: str, spec: ProgramSpec, environment: Environment) -> None:
         raise UsageError(f"{key}.command: found no executable {name!r} {where}{hint}")
 
 
-class ProgramMember(Member):
-    def __init__(self, spec: ProgramSpec, setting: Setting) -> None:
-        super().__init__(spec, setting)
+class ProgramMember(TreeMember):
+    def __init__(self, spec: ProgramSpec, surroundings: Surroundings) -> None:
+        super().__init__(spec, surroundings)
         self._spec = spec
-        self._environment = setting.environment
-        self._services = setting.services
+        self._environment = surroundings.environment
+        self._services = surroundings.services
         self._mark = f"program:{spec.name}"
         self._pid: int | None = None
 
     def can_become(self, spec: Spec) -> bool:
-        return (spec, self._setting.environment) == (self._spec, self._environment)
+        return (spec, self._surroundings.environment) == (self._spec, self._environment)
 
     def processes(self) -> Iterator[tuple[str, int, str]]:
         if self._pid is not None:
             yield "child", self._pid, self.name
 
-    async def _live(self) -> Exit:
+    async def _live(self) -> ChildExit:
         with contextlib.ExitStack() as held:
             process = None
             try:
@@ -84,7 +84,7 @@ class ProgramMember(Member):
                     code = await end_child(process)
                     self._pid = None
         await self._sweep(identity)
-        return Exit(code == 0, describe_exit(code))
+        return ChildExit(code == 0, describe_exit(code))
 
     async def _predecessor(self) -> ProcessId:
         text = (await self._services.journal.ask(Mark(self._mark))).text

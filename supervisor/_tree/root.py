@@ -8,12 +8,19 @@ from typing import TYPE_CHECKING
 import trio
 
 from actors._common.errors import UsageError
-from supervisor._config.settings import ActorSpec, Config, Job, ProgramSpec, SupervisorSpec, walk
+from supervisor._config.settings import (
+    ActorSpec,
+    Config,
+    ProgramSpec,
+    RunSpec,
+    SupervisorSpec,
+    walk,
+)
 from supervisor._control.protocol import Environment
 from supervisor._runs.services import Unloadable
 from supervisor._tree import program_child
 from supervisor._tree.actor_child import current_run, queue_of
-from supervisor._tree.member import Setting
+from supervisor._tree.member import Surroundings
 from supervisor._tree.schedules import Cron
 from supervisor._tree.supervisor_child import SupervisorMember
 
@@ -31,12 +38,12 @@ class Declared:
         nursery: trio.Nursery,
         on_give_up: Callable[[str], None],
     ) -> None:
-        self._setting = Setting(services, scheduler)
+        self._surroundings = Surroundings(services, scheduler)
         self._nursery = nursery
         self._on_give_up = on_give_up
         self._root: SupervisorMember | None = None
         self._crons: dict[str, Cron] = {}
-        self._checked: dict[Job, Described] = {}
+        self._checked: dict[RunSpec, Described] = {}
         self._applying = trio.Lock()
         self._stopped = False
 
@@ -56,8 +63,8 @@ class Declared:
     async def apply(self, config: Config, environment: Environment) -> None:
         """Make what runs match the configuration that was last checked."""
         async with self._applying:
-            self._setting.environment = environment
-            self._setting.described |= self._checked
+            self._surroundings.environment = environment
+            self._surroundings.described |= self._checked
             await self._apply_tree(config.tree)
             if not self._stopped:
                 self._apply_schedules(config)
@@ -72,16 +79,18 @@ class Declared:
         return list(self._root.processes()) if self._root else []
 
     async def _check_id(self, key: str, spec: ActorSpec) -> None:
-        run = await current_run(self._setting, spec)
+        run = await current_run(self._surroundings, spec)
         if run and run.queue != queue_of(spec):
             raise UsageError(
                 f"{key}.name: a run from outside the tree has the id {run.id!r}; rename the child"
             )
 
-    async def _describe(self, key: str, job: Job, environment: Environment) -> Described:
+    async def _describe(self, key: str, job: RunSpec, environment: Environment) -> Described:
         for part, input in (("target", None), ("input", job.input)):
             try:
-                found = await self._setting.services.launcher.describe(job.code, input, environment)
+                found = await self._surroundings.services.launcher.describe(
+                    job.code, input, environment
+                )
             except Unloadable as error:
                 raise UsageError(f"{key}.{part}: {error}") from None
         return found
@@ -94,7 +103,7 @@ class Declared:
             await self._root.stop()
             self._root = None
         if spec and not self._stopped:
-            self._root = SupervisorMember(spec, self._setting)
+            self._root = SupervisorMember(spec, self._surroundings)
             self._nursery.start_soon(self._keep, self._root)
             await self._root.ready.wait()
 
@@ -109,11 +118,11 @@ class Declared:
                 self._crons.pop(name).life.cancel()
         for name, spec in config.schedules.items():
             if name not in self._crons:
-                self._crons[name] = Cron(name, spec, self._setting)
+                self._crons[name] = Cron(name, spec, self._surroundings)
                 self._nursery.start_soon(self._crons[name].run)
 
 
-def _jobs(config: Config) -> Iterator[tuple[str, Job]]:
+def _jobs(config: Config) -> Iterator[tuple[str, RunSpec]]:
     for key, spec in walk(config.tree):
         if isinstance(spec, ActorSpec):
             yield key, spec.job

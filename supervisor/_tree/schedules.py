@@ -17,18 +17,18 @@ from actors._journal.core.rules import Refused
 from supervisor._config import ticks
 from supervisor._config.settings import ScheduleSpec
 from supervisor._control.log import log
-from supervisor._tree.member import Setting
+from supervisor._tree.member import Surroundings
 
 _CLOCK_CHECK_S = 5.0  # The wall clock can be set, and it runs on while the machine sleeps.
 
 
 class Cron:
-    def __init__(self, name: str, spec: ScheduleSpec, setting: Setting) -> None:
+    def __init__(self, name: str, spec: ScheduleSpec, surroundings: Surroundings) -> None:
         self.spec = spec
         self.life = trio.CancelScope()
         self._name = name
-        self._setting = setting
-        self._journal = setting.services.journal
+        self._surroundings = surroundings
+        self._journal = surroundings.services.journal
         self._mark = f"cron:{spec.job.user}:{name}"
         self._times = f"{spec.timezone} {spec.cron}"
 
@@ -61,7 +61,7 @@ class Cron:
     async def _submit(self, tick: int) -> None:
         spec, id = self.spec, ticks.run_id(self._name, tick)
         try:
-            submit = self._setting.submission(spec.job, id, spec.queue, spec.deadline_s)
+            submit = self._surroundings.submission(spec.job, id, spec.queue, spec.deadline_s)
             await self._journal.ask(replace(submit, resume=False))
         except Refused as refusal:
             log("tick_refused", schedule=self._name, run=id, cause=str(refusal))

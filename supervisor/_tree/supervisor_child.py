@@ -11,17 +11,17 @@ import trio
 from supervisor._config.settings import ActorSpec, ProgramSpec, Spec, SupervisorSpec
 from supervisor._control.log import log
 from supervisor._tree.actor_child import ActorMember
-from supervisor._tree.member import STOPPED, Member, Setting
-from supervisor._tree.policy import Exit, decide
+from supervisor._tree.member import STOPPED, Surroundings, TreeMember
+from supervisor._tree.policy import ChildExit, decide
 from supervisor._tree.program_child import ProgramMember
 
 
-class SupervisorMember(Member):
-    def __init__(self, spec: SupervisorSpec, setting: Setting) -> None:
-        super().__init__(spec, setting)
+class SupervisorMember(TreeMember):
+    def __init__(self, spec: SupervisorSpec, surroundings: Surroundings) -> None:
+        super().__init__(spec, surroundings)
         self._spec = spec
         self._reloaded: SupervisorSpec | None = None
-        self._running: dict[str, Member] = {}
+        self._running: dict[str, TreeMember] = {}
         # The children that are yet to start, and the earliest time for each.
         self._starting = {child.name: -math.inf for child in spec.children}
         self._restarts: tuple[float, ...] = ()
@@ -46,7 +46,7 @@ class SupervisorMember(Member):
             self._notified.set()
             await self.ready.wait()
 
-    async def _live(self) -> Exit:
+    async def _live(self) -> ChildExit:
         exit = STOPPED
         async with trio.open_nursery() as self._nursery:
             with self._wanted:
@@ -55,7 +55,7 @@ class SupervisorMember(Member):
                 await self._stop(child.name)
         return exit
 
-    async def _supervise(self) -> Exit:
+    async def _supervise(self) -> ChildExit:
         """It returns only when this supervisor gives up."""
         while True:
             self._notified = trio.Event()
@@ -81,11 +81,11 @@ class SupervisorMember(Member):
 
     async def _start(self, spec: Spec) -> None:
         del self._starting[spec.name]
-        member = self._running[spec.name] = _member(spec, self._setting)
+        member = self._running[spec.name] = _member(spec, self._surroundings)
         self._nursery.start_soon(self._watch, member)
         await member.ready.wait()
 
-    async def _watch(self, member: Member) -> None:
+    async def _watch(self, member: TreeMember) -> None:
         await member.live()
         self._notified.set()
 
@@ -95,7 +95,7 @@ class SupervisorMember(Member):
             del self._running[name]
             log("child_stopped", child=name)
 
-    async def _react(self, member: Member, exit: Exit) -> Exit | None:
+    async def _react(self, member: TreeMember, exit: ChildExit) -> ChildExit | None:
         log("child_exited", child=member.name, normal=exit.normal, cause=exit.cause)
         members, spec = dict(self._running), self._spec
         del self._running[member.name]
@@ -107,7 +107,9 @@ class SupervisorMember(Member):
         if plan.give_up:
             limit = f"more than {spec.intensity} restarts in {spec.period_s:g} s"
             log("supervisor_gave_up", supervisor=self.name, child=member.name)
-            return Exit(False, f"{self.name!r} gave up at {limit}; {member.name!r}: {exit.cause}")
+            return ChildExit(
+                False, f"{self.name!r} gave up at {limit}; {member.name!r}: {exit.cause}"
+            )
         for name in plan.stop:
             await self._stop(name)
         for name in plan.drop:
@@ -131,12 +133,12 @@ class SupervisorMember(Member):
         self._spec = spec
 
 
-def _member(spec: Spec, setting: Setting) -> Member:
+def _member(spec: Spec, surroundings: Surroundings) -> TreeMember:
     if isinstance(spec, ActorSpec):
-        return ActorMember(spec, setting)
+        return ActorMember(spec, surroundings)
     if isinstance(spec, ProgramSpec):
-        return ProgramMember(spec, setting)
-    return SupervisorMember(spec, setting)
+        return ProgramMember(spec, surroundings)
+    return SupervisorMember(spec, surroundings)
 
 
 def _parents(spec: SupervisorSpec) -> dict[str, str]:

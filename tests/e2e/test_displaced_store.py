@@ -14,8 +14,8 @@ import pytest
 from actors import StoreError
 from actors._journal.core import commands as c
 from actors._journal.core import replies
-from actors._journal.process.file_watch import Custody, Displaced
-from actors._journal.process.server import Server
+from actors._journal.process.file_watch import Displaced, FileWatch
+from actors._journal.process.server import JournalServer
 from actors._journal.stores.address import Address
 from actors._wire.channel import Channel
 from supervisor._control import daemon_lock
@@ -78,17 +78,17 @@ def address(tmp_path, monkeypatch):
 )
 def test_no_write_is_acknowledged_afterwards_and_none_before_is_lost(address, tmp_path, displace):
     path = tmp_path / "store" / "journal.db"
-    custody = Custody(address, 0)
+    watch = FileWatch(address, 0)
     ours, theirs = socket.socketpair()
     with ours, theirs, contextlib.closing(address.open(write=True)) as store:
-        custody.begin(store)
+        watch.begin(store)
         Journal(store).submit("before")
-        server = Server(store, peer := Channel(theirs, c.Request), custody)
+        server = JournalServer(store, peer := Channel(theirs, c.Request), watch)
         kept_at = displace(path)
         with contextlib.closing(server._selector), pytest.raises(Displaced, match=str(path)):
             server._transact([(peer, c.Request(1, c.Mark("key", "value")))], write=True)
         assert not Channel(ours, replies.FromJournal).pull()
-        said = custody.rescue(store)
+        said = watch.rescue(store)
     assert ids_in(kept_at or said.rpartition(" ")[2]) == ["before"]
     if displace is replace_file:
         assert ids_in(path) == []
@@ -96,13 +96,13 @@ def test_no_write_is_acknowledged_afterwards_and_none_before_is_lost(address, tm
 
 @pytest.mark.parametrize("displace", [move_file, delete_locks])
 def test_no_second_journal_writes_while_the_first_has_the_file(address, tmp_path, displace):
-    custody = Custody(address, 0)
+    watch = FileWatch(address, 0)
     with contextlib.closing(address.open(write=True)) as store:
-        custody.begin(store)
+        watch.begin(store)
         second = Address(str(displace(tmp_path / "store" / "journal.db")))
         second.prepare()
         with pytest.raises(StoreError, match="another journal"):
-            Custody(second, 0)
+            FileWatch(second, 0)
 
 
 @pytest.mark.parametrize("displace", [move_file, delete_locks])
@@ -159,14 +159,14 @@ def test_a_backup_that_is_copied_onto_the_store_is_noticed_and_left_whole(sandbo
 
 @pytest.mark.parametrize("mode", ["PASSIVE", "TRUNCATE"])
 def test_an_outsiders_checkpoint_is_not_taken_for_a_copy(address, mode):
-    custody = Custody(address, 0)
+    watch = FileWatch(address, 0)
     with contextlib.closing(address.open(write=True)) as store:
-        custody.begin(store)
+        watch.begin(store)
         for number in range(3):
             Journal(store).do(c.Mark(str(number), "x" * 50_000))
-            custody.check()
+            watch.check()
             size = os.path.getsize(address.path)
             with contextlib.closing(sqlite3.connect(address.path)) as outsider:
                 outsider.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
             assert os.path.getsize(address.path) > size
-            custody.check()
+            watch.check()

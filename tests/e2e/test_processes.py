@@ -8,7 +8,7 @@ import pytest
 from actors import RunFailed
 from actors._journal.core.commands import Request
 from actors._journal.core.replies import FromJournal, Health
-from actors._journal.process.server import Server
+from actors._journal.process.server import JournalServer
 from actors._wire.channel import Channel
 
 APP = """
@@ -36,7 +36,7 @@ def test_max_memory_counts_an_orphan_that_keeps_only_the_session_or_only_the_tag
 def test_the_journal_sleeps_again_after_a_post_has_emptied_its_queue():
     ours, theirs = socket.socketpair()
     reader, peer = Channel(ours, FromJournal), Channel(theirs, Request)
-    server = Server(None, peer)
+    server = JournalServer(None, peer)
     with ours, theirs, server._selector as selector:
         server._post(peer, Health("x" * (1 << 20)))
         assert peer.unsent

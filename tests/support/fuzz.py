@@ -17,11 +17,11 @@ import msgspec
 from actors._common.process_id import ProcessId
 from actors._journal.core import commands as c
 from actors._journal.core import replies
-from actors._journal.core.budget import Quote
+from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Event, Origin
 from actors._journal.core.replies import Refusal
 from actors._journal.handlers import dispatch
-from actors._journal.process.server import Server
+from actors._journal.process.server import JournalServer
 from actors._journal.stores.address import Address
 from actors._protocol import messages as m
 from actors._wire.channel import Channel, Closed
@@ -41,7 +41,7 @@ def corpus(run):
         c.Append(*who, Event("step_started", "1", "tool", -5, b"\x80")),
         c.Append(*who, checkpoint),
         c.Append(*who, Event("budget_set", info=info(caps={"max_tokens": 900.0}))),
-        c.Reserve(*who, "2", "t", Quote(1, 2, 3, 0.5, 0.25)),
+        c.Reserve(*who, "2", "t", CostBound(1, 2, 3, 0.5, 0.25)),
         c.Tick(*who, 1.5),
         c.Read(run.number),
         c.Send(step, run.id, b"\x01", "2"),
@@ -94,7 +94,7 @@ def fuzz(cases, seed):
         ours, theirs = socket.socketpair()
         peer = stack.enter_context(contextlib.closing(Channel(ours, c.Request)))
         answers = stack.enter_context(contextlib.closing(Channel(theirs, replies.FromJournal)))
-        server, journal = Server(store, peer), Journal(store)
+        server, journal = JournalServer(store, peer), Journal(store)
         stack.callback(server._selector.close)
         stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
         for case in range(cases):

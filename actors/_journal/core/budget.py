@@ -19,7 +19,7 @@ from actors._journal.core.events import Event, Meter, Run
 _LIMIT_OF = {"tokens": "max_tokens", "cost_usd": "max_cost_usd"}
 
 
-class Quote(msgspec.Struct, frozen=True, array_like=True):
+class CostBound(msgspec.Struct, frozen=True, array_like=True):
     """The most that a model call can cost. The dollars are None if the price is unknown."""
 
     input_tokens: int
@@ -116,7 +116,7 @@ def out_of_time(run: Run, ran_s: float) -> str:
     return f"it has run for {run.running_s + ran_s:.1f} s, and max_wall_clock is {limit:g} s."
 
 
-def grant(lineage: Sequence[Run], quote: Quote) -> Grant:
+def grant(lineage: Sequence[Run], quote: CostBound) -> Grant:
     """How much output a call may ask for, under the budgets of its run and of every ancestor."""
     output, busy = quote.most_output, False
     for run in lineage:
@@ -149,7 +149,7 @@ def _spell(amount: float) -> str:
     return f"{amount:,.6f}".rstrip("0").removesuffix(".")
 
 
-def _affordable(quote: Quote, key: str, left: float) -> int:
+def _affordable(quote: CostBound, key: str, left: float) -> int:
     if key == "tokens":
         return int(left) - quote.input_tokens
     if (left := left - (quote.input_usd or 0)) < 0:

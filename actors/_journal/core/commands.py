@@ -9,7 +9,7 @@ import msgspec
 from actors._common.message import Message
 from actors._common.process_id import ProcessId
 from actors._journal.core import replies
-from actors._journal.core.budget import Quote
+from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Code, Event, Meter, Origin
 
 R_co = TypeVar("R_co", bound=replies.Reply, covariant=True)
@@ -42,7 +42,7 @@ class Reserve(Command[replies.Reserved], frozen=True):
     attempt: int
     step: str
     name: str
-    quote: Quote
+    quote: CostBound
     unless_mail: bool = False
 
 
@@ -54,7 +54,7 @@ class Tick(Command[replies.Reply], frozen=True):
     ran_s: float
 
 
-class Read(Command[replies.Page], frozen=True):
+class Read(Command[replies.EventPage], frozen=True):
     """One page of what replay needs, newest first, from ``before`` (0: the end) down."""
 
     number: int
@@ -195,7 +195,7 @@ class Due(Command[replies.DueRuns], frozen=True):
     among: list[int] | None = None
     roots: list[int] = []  # The eldest ancestors of the runs in `among`.
     skip: list[int] = []
-    # How many runs may start, by `rules.lane_of`. A tree's queue that is left out has no room.
+    # How many runs may start, by `rules.queue_key`. A tree's queue that is left out has no room.
     rooms: dict[str, int] = {}
     queues: dict[str, QueueLimits] = {}  # A shared store applies these across all hosts.
 

@@ -52,7 +52,7 @@ class Outcome(Reply, frozen=True):
     event: Event | None  # None if the step must go on waiting.
 
 
-class Page(Reply, frozen=True):
+class EventPage(Reply, frozen=True):
     events: list[Event]  # Newest first.
     before: int  # Where the next page starts, or 0 at the start of the log.
 
@@ -126,7 +126,7 @@ class Health(Message, frozen=True):
 
 
 FromJournal = (
-    Reply | Refusal | Stored | Reserved | Outcome | Page | RunState | Found | Runs | DueRuns
+    Reply | Refusal | Stored | Reserved | Outcome | EventPage | RunState | Found | Runs | DueRuns
     | NextAt | StartTimes | MarkText | Renewed | Pruned | Changed | Health
 )  # fmt: skip
 

@@ -214,7 +214,7 @@ def due_at(run: Run) -> float | None:
     return run.wake_at
 
 
-def lane_of(queue: str, first: bool) -> str:
+def queue_key(queue: str, first: bool) -> str:
     """What a run is filed under in its queue, in the column ``lane``.
 
     Runs that await their ``first`` attempt have a key of their own, since only they count against

@@ -14,7 +14,7 @@ from actors._journal.core.replies import (
     Changed,
     Renewed,
 )
-from actors._journal.core.rules import Refused, lane_of
+from actors._journal.core.rules import Refused, queue_key
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.shared import Notice, SharedStore
 
@@ -48,7 +48,7 @@ def narrowed(txn: Transaction, query: c.Due) -> tuple[c.Due, list[float]]:
     rooms, times = dict(query.rooms), []
     for queue, limits in query.queues.items():
         for first in (True, False):
-            key = lane_of(queue, first)
+            key = queue_key(queue, first)
             rooms[key] = int(min(rooms.get(key, 0), room(txn, queue, limits, first)))
         if limits.rate and (starts := _recent_starts(txn, queue, limits)):
             times.append(min(starts) + limits.period_s)

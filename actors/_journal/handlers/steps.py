@@ -10,7 +10,7 @@ from actors._journal.core import commands as c
 from actors._journal.core.commands import Request
 from actors._journal.core.events import Event
 from actors._journal.core.replies import (
-    Page,
+    EventPage,
     Reply,
     Reserved,
     Stored,
@@ -60,7 +60,7 @@ def tick(txn: Transaction, command: c.Tick, request: Request) -> Reply:
     return Reply(request.op)
 
 
-def read(txn: Transaction, command: c.Read, request: Request) -> Page:
+def read(txn: Transaction, command: c.Read, request: Request) -> EventPage:
     page: list[Event] = []
     size = 0
     for event in txn.store.events_before(command.number, command.before, _PAGE_EVENTS):
@@ -73,5 +73,5 @@ def read(txn: Transaction, command: c.Read, request: Request) -> Page:
         if event.kind in ("message", "reply"):
             event.value = None  # Replay needs only the step that took it.
         elif event.kind == "checkpoint" and (since := details.Checkpoint.of(event).since):
-            return Page(request.op, page, since)  # Replay skips the earlier iterations.
-    return Page(request.op, page, page[-1].seq if page and page[-1].seq > 1 else 0)
+            return EventPage(request.op, page, since)  # Replay skips the earlier iterations.
+    return EventPage(request.op, page, page[-1].seq if page and page[-1].seq > 1 else 0)

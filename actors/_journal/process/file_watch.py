@@ -88,7 +88,7 @@ class _Contents:
         return salt + copied if copied == attempted else None
 
 
-class Custody:
+class FileWatch:
     """Its locks are held until this process ends."""
 
     def __init__(self, address: Address, patience_s: float) -> None:

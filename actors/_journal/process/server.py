@@ -62,7 +62,7 @@ from actors._journal.core.replies import Health
 from actors._journal.handlers import dispatch, hosts
 from actors._journal.handlers.batch import apply_batch
 from actors._journal.process import sweep
-from actors._journal.process.file_watch import Custody, Displaced, Overwritten
+from actors._journal.process.file_watch import Displaced, FileWatch, Overwritten
 from actors._journal.process.full_disk import cannot_prune
 from actors._journal.stores import sqlite
 from actors._journal.stores.address import Address
@@ -84,12 +84,12 @@ _NOTICE_ROUNDS = 5
 _WELL = Health()
 
 
-class Server:
-    """The loop. ``custody`` may be left out if nobody will move the store's files."""
+class JournalServer:
+    """The loop. ``watch`` may be left out if nobody will move the store's files."""
 
-    def __init__(self, store: Store, supervisor: Peer, custody: Custody | None = None) -> None:
+    def __init__(self, store: Store, supervisor: Peer, watch: FileWatch | None = None) -> None:
         self._store = store
-        self._custody = custody
+        self._watch = watch
         self._supervisor = supervisor
         self._selector = selectors.DefaultSelector()
         self._selector.register(supervisor, selectors.EVENT_READ, supervisor)
@@ -105,8 +105,8 @@ class Server:
         """Returns when the supervisor is gone. Raises ``Displaced`` if the store is."""
         look_at = 0.0
         while self._supervisor.fileno() >= 0:
-            if self._custody and (now := time.monotonic()) >= look_at:
-                self._custody.check(thorough=True)
+            if self._watch and (now := time.monotonic()) >= look_at:
+                self._watch.check(thorough=True)
                 look_at = now + _LOOK_S
             stalled = len(self._writes) + len(self._reads) + len(self._renewals) + len(self._prunes)
             if stalled > _BACKLOG and not self._supervisor.hung_up():
@@ -232,11 +232,11 @@ class Server:
 
     def _transact(self, work: Work, *, write: bool) -> None:
         """Apply the requests, and only then tell anyone."""
-        if self._custody:
-            self._custody.check()
+        if self._watch:
+            self._watch.check()
         applied = apply_batch(self._store, [x for _, x in work], system_clock, write=write)
-        if write and self._custody:  # The store may have been moved during the commit.
-            self._custody.check()
+        if write and self._watch:  # The store may have been moved during the commit.
+            self._watch.check()
         for change in applied.changes:
             self._post(self._supervisor, change)
         for (peer, _), reply in zip(work, applied.replies, strict=True):
@@ -260,14 +260,14 @@ def _worse(one: Health, other: Health) -> Health:
     return max(one, other, key=lambda health: (health.disk_full, health.trouble))
 
 
-def _open(address: Address, supervisor: Peer, custody: Custody) -> Store:
+def _open(address: Address, supervisor: Peer, watch: FileWatch) -> Store:
     """Keep trying while the supervisor lives, and tell it each new reason for the delay."""
     told = ""
     while True:
         try:
             with contextlib.ExitStack() as stack:
                 store = stack.enter_context(contextlib.closing(address.open(write=True)))
-                custody.begin(store)
+                watch.begin(store)
                 stack.pop_all()
             return store
         except Unavailable as error:
@@ -292,22 +292,22 @@ def _sweep_held(address: Address, store: Store) -> None:
             time.sleep(0.005)
 
 
-def _serve(address: Address, store: Store, supervisor: Peer, custody: Custody) -> None:
+def _serve(address: Address, store: Store, supervisor: Peer, watch: FileWatch) -> None:
     try:
-        Server(store, supervisor, custody).serve()
+        JournalServer(store, supervisor, watch).serve()
         if os.path.isdir(
             os.path.dirname(address.path)
         ):  # A memory store's folder is deleted at exit.
-            custody.check()
+            watch.check()
     except Overwritten as change:
-        _give_up(supervisor, change, custody.abandon())
+        _give_up(supervisor, change, watch.abandon())
         try:
             _sweep_held(address, store)  # As far as it can still be read.
         finally:
             _finish_sending(supervisor)
             os._exit(1)  # Closing the store would damage the database that is now in its file.
     except Displaced as change:
-        _give_up(supervisor, change, custody.rescue(store))
+        _give_up(supervisor, change, watch.rescue(store))
     _sweep_held(address, store)
 
 
@@ -333,10 +333,10 @@ def main() -> None:
     address = Address(sys.argv[1])
     supervisor: Peer = Channel(int(sys.argv[2]), Request)
     try:
-        custody = Custody(address, _OPEN_S)
-        with contextlib.closing(_open(address, supervisor, custody)) as store:
+        watch = FileWatch(address, _OPEN_S)
+        with contextlib.closing(_open(address, supervisor, watch)) as store:
             supervisor.post(Health())
-            _serve(address, store, supervisor, custody)
+            _serve(address, store, supervisor, watch)
     except StoreError as error:
         supervisor.post(Health(str(error), fatal=True))
     _finish_sending(supervisor)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from actors._common import linux
 from actors._journal.core.commands import Due
 from actors._journal.core.events import GATED, Event, Run
-from actors._journal.core.rules import due_at, lane_of
+from actors._journal.core.rules import due_at, queue_key
 
 # An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
 SEQ_BITS = 32
@@ -205,7 +205,7 @@ class Store(abc.ABC):
     def _place(self, run: Run) -> tuple[object, ...]:
         """The values of ``_placing``."""
         family = run.ancestors[0] if run.ancestors and not run.ended else None
-        key = lane_of(run.queue, not run.attempt)
+        key = queue_key(run.queue, not run.attempt)
         expires_at = None if run.ended or run.process else run.deadline_at
         return run.status, due_at(run), int(run.process is not None), key, family, expires_at
 

@@ -140,7 +140,7 @@ def test_a_fork_of_a_child_draws_on_its_ancestors_budget_which_a_person_can_lift
     append(journal, parent, Event("budget_set", info=info(declared={"max_tokens": 100}, edited=[])))
     child = spawn(journal, parent)
     fork = journal.claim(journal.do(c.Fork("", child.id, 1, "f", "nonce")).run.number)
-    call = c.Reserve(fork.number, 1, "1", "agent.turn", budget.Quote(500, 1, 1, None, None))
+    call = c.Reserve(fork.number, 1, "1", "agent.turn", budget.CostBound(500, 1, 1, None, None))
     with pytest.raises(Refused, match="max_tokens of run 'p' is 100"):
         journal.do(call)
     leave(journal, parent, Event("run_completed"))
