@@ -249,7 +249,7 @@ class Supervisor:
         return _ECHO_S if os.getppid() == 1 else 0
 
     def _on_change(self, change: Changed) -> None:
-        if self._daemon_options and change.news is None:
+        if self._daemon_options and change.topics is None:
             log_run(change.run)
         if self._telemetry:
             self._telemetry.notice(change.run.number)

@@ -244,9 +244,9 @@ class Scheduler:
 
     def on_change(self, change: replies.Changed) -> None:
         run, attempt = change.run, self.attempts.get(change.run.number)
-        if change.news is not None:
+        if change.topics is not None:
             if attempt:
-                attempt.notify(change.news)
+                attempt.notify(change.topics)
             return
         if attempt and run.process and not self._services.started(run.process):
             if attempt.run.process and run.attempt > attempt.run.attempt:

@@ -110,11 +110,11 @@ class Pruned(Reply, frozen=True):
 
 
 class Changed(Message, frozen=True):
-    """To the supervisor: a run has another status, is being cancelled, or has ``news``."""
+    """To the supervisor: a run has another status, is being cancelled, or is to be notified."""
 
     run: Run
     end: Event | None = None
-    news: list[str] | None = None  # For its actor; see Waits.notify.
+    topics: list[str] | None = None  # For its actor; see `Transaction.notify`.
 
 
 class Health(Message, frozen=True):

@@ -43,11 +43,11 @@ def fork(txn: Transaction, command: c.Fork, request: Request) -> RunState:
     start = store.event(source.number, 1)
     origin = msgspec.json.encode(_origin(store, source, command, copied)).decode()
     run = txn.begin(replace(start, info=origin))
-    news = [details.Forked(source.id, command.at).event()]
+    added = [details.Forked(source.id, command.at).event()]
     if source.caps or source.declared:
         budget = details.BudgetSet(source.caps, source.declared, source.raised, source.lowered)
-        news.append(budget.event())
-    for event in (*copied, *news, *unread, *replies):
+        added.append(budget.event())
+    for event in (*copied, *added, *unread, *replies):
         run = txn.add(run, event)
     return RunState(request.op, run)
 

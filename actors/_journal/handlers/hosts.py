@@ -71,9 +71,9 @@ def leave_to_others(store: SharedStore, run: Run, command: c.Block) -> bool:
 def notices_of(txn: Transaction) -> list[Notice]:
     """What to tell other hosts: every change, except that a run has started."""
     return [
-        (change.run.number, change.news)
+        (change.run.number, change.topics)
         for change in (*txn.changed.values(), *txn.notifications)
-        if change.news or change.run.status != "running" or change.run.cancelling
+        if change.topics or change.run.status != "running" or change.run.cancelling
     ]
 
 

@@ -75,7 +75,7 @@ class Transaction:
         ``topic`` is the id of a run that ended, the step that got its reply, or "" for a message.
         """
         if run.status == "running":
-            self.notifications.append(Changed(run, news=[topic]))
+            self.notifications.append(Changed(run, topics=[topic]))
         elif run.status == "waiting" and (topic or run.wants_mail):
             self.add(run, Event("run_resumed"))
 

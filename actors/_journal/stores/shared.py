@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from actors._journal.core.events import Run
 from actors._journal.stores.store import Store
 
-Notice = tuple[int, list[str] | None]  # To other hosts: a run's number, and `Changed.news`.
+Notice = tuple[int, list[str] | None]  # To other hosts: a run's number, and `Changed.topics`.
 
 
 def host_names(hosts: Iterable[str]) -> str:
