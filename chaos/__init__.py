@@ -1,4 +1,14 @@
-"""Find out what a crash would do: ``python -m chaos``, or `crash_test` from a test."""
+"""Find out what a crash would do: ``python -m chaos``, or `crash_test` from a test.
+
+`crash_test` kills your own actor at many points, and returns a `CrashReport` of what was repeated,
+left in doubt or paid for twice:
+
+    def test_my_actor_survives_crashes():
+        assert chaos.crash_test("app.py:digest", {"topic": "tides"})
+
+``python -m chaos`` with no target tests Perdure itself, and `chaos.mock` is a mock of the Anthropic
+API for tests that need no key.
+"""
 
 from __future__ import annotations
 

@@ -20,11 +20,10 @@ import msgspec
 from actors import PerdureError
 from actors._common import passwords
 from chaos import _flags
-from chaos._common import history as _history
-from chaos._common import progress as _progress
-from chaos._common.history import History
+from chaos._common.history import TrialHistory, load, save
+from chaos._common.progress import open_progress
 from chaos._report import page
-from chaos._report import summary as _report
+from chaos._report.summary import render, summarize
 from chaos._trial.sweep import run_sweep
 from chaos._trial.trial import run_trial
 
@@ -54,20 +53,20 @@ def main() -> int:
     except KeyboardInterrupt:
         print("\ninterrupted", file=sys.stderr)
         return _INTERRUPTED
-    print(json.dumps(summary) if options.json else _report.render(summary))
+    print(json.dumps(summary) if options.json else render(summary))
     return _EXIT_CODES[summary["verdict"]]
 
 
-def _load(path: Path) -> History | None:
+def _load(path: Path) -> TrialHistory | None:
     try:
-        return _history.load(path)
+        return load(path)
     except (OSError, msgspec.DecodeError) as error:
         print(f"error: cannot read a history from {path}: {error}", file=sys.stderr)
         return None
 
 
-def _judge(history: History, report: Path | None) -> dict[str, Any]:
-    summary = _report.summarize(history)
+def _judge(history: TrialHistory, report: Path | None) -> dict[str, Any]:
+    summary = summarize(history)
     if report:
         page.write(report, history, summary)
     return {**summary, "kept": None}
@@ -80,7 +79,7 @@ def _run(options: argparse.Namespace) -> dict[str, Any]:
     folder, keep = Path(tempfile.mkdtemp(prefix="perdure-chaos-")).resolve(), False
     try:
         with contextlib.ExitStack() as stack:
-            run: Callable[..., History] = run_sweep if options.sweep else run_trial
+            run: Callable[..., TrialHistory] = run_sweep if options.sweep else run_trial
             goal, noun, database = settings.kills, "kills", None
             if settings.hosts:
                 from chaos._hosts.database import open_database
@@ -89,14 +88,14 @@ def _run(options: argparse.Namespace) -> dict[str, Any]:
                 database = stack.enter_context(open_database(options.store, options.restart))
                 run = partial(run_hosts, database=database)
                 goal, noun = settings.fault_count, "faults"
-            with _progress.open_progress(sys.stderr, goal, settings.duration_s, noun) as progress:
+            with open_progress(sys.stderr, goal, settings.duration_s, noun) as progress:
                 history = run(settings, folder, progress)
             summary = _judge(history, options.report)
             keep = summary["verdict"] == "fail"
             if database:
                 database.keep = keep
         if keep:
-            _history.save(history, folder / "history.json")
+            save(history, folder / "history.json")
             what = "hosts' logs" if settings.hosts else "store"
             print(f"the {what}, witness and history are kept in {folder}", file=sys.stderr)
             print(f"to repeat the plan: {settings.command}", file=sys.stderr)

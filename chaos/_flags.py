@@ -12,7 +12,7 @@ from actors._common import passwords
 from actors._common.units import format_duration, parse_duration
 from chaos._common.plan import FAULTS
 from chaos._report import page
-from chaos._trial.trial import Settings
+from chaos._trial.trial import TrialSettings
 from chaos._workloads.catalog import WORKLOADS
 
 _RUNS = len(WORKLOADS)
@@ -53,7 +53,7 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def settings(options: argparse.Namespace, any_seed: int) -> Settings:
+def settings(options: argparse.Namespace, any_seed: int) -> TrialSettings:
     seed = any_seed if options.seed is None else options.seed
     if options.hosts:
         return _with_hosts(options, seed)
@@ -69,7 +69,7 @@ def settings(options: argparse.Namespace, any_seed: int) -> Settings:
         "workloads": options.workloads and ",".join(options.workloads),
     }
     words = [f"--{name} {value}" for name, value in given.items() if value is not None]
-    return Settings(
+    return TrialSettings(
         seed,
         runs,
         kills,
@@ -80,7 +80,7 @@ def settings(options: argparse.Namespace, any_seed: int) -> Settings:
     )
 
 
-def _with_hosts(options: argparse.Namespace, seed: int) -> Settings:
+def _with_hosts(options: argparse.Namespace, seed: int) -> TrialSettings:
     """The agent is left out, since each new host would spend seconds importing its SDK."""
     workloads = options.workloads or tuple(x for x in WORKLOADS if x != "agent")
     runs, count = options.runs or len(workloads), options.fault_count or _FAULT_COUNT
@@ -95,7 +95,7 @@ def _with_hosts(options: argparse.Namespace, seed: int) -> Settings:
     }
     words = [f"--{name} {shlex.quote(str(x))}" for name, x in given.items() if x is not None]
     command = " ".join(["python -m chaos", *words])
-    return Settings(
+    return TrialSettings(
         seed,
         runs,
         None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from actors.research._outline import Block, Document, from_text, to_markdown
+from actors.research._outline import Document, TextBlock, from_text, to_markdown
 from actors.research._passages import Passage, Scored, readability, score
 from actors.research._topic import Topic, open_index, phrase, words_of
 from actors.research._values import Page, Quote, Synthesis
@@ -20,7 +20,7 @@ def to_page(document: Document, about: str) -> Page:
     return Page(document.url, document.title, text, abridged=True)
 
 
-def _abridge(document: Document, topic: Topic) -> list[Block]:
+def _abridge(document: Document, topic: Topic) -> list[TextBlock]:
     blocks = document.blocks
     headings: list[int] = []  # For each block, the place of the heading above it.
     for place, block in enumerate(blocks):
@@ -46,7 +46,7 @@ def _abridge(document: Document, topic: Topic) -> list[Block]:
     for place, block in enumerate(blocks):
         if room and place not in kept:
             keep(place, block.text)
-    return [Block(blocks[n].kind, text) for n in sorted(kept) for text in kept[n]]
+    return [TextBlock(blocks[n].kind, text) for n in sorted(kept) for text in kept[n]]
 
 
 def synthesize(text: str, pages: Sequence[Page]) -> Synthesis:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from actors.research._outline import Block
+from actors.research._outline import TextBlock
 from actors.research._text import inert, one_line
 
 _HIDDEN = frozenset(
@@ -27,7 +27,7 @@ class Parsed(NamedTuple):
     """A page's title, which may be empty, and all its text that is not plainly navigation."""
 
     title: str
-    blocks: list[Block]
+    blocks: list[TextBlock]
 
     @property
     def text(self) -> str:
@@ -57,7 +57,7 @@ def parse_article(page: str) -> Parsed:
     title, whole = parse(page)
     kept = _shingles(extract(inert(page), include_comments=False, fast=True) or "")
 
-    def belongs(block: Block) -> bool:
+    def belongs(block: TextBlock) -> bool:
         own = _shingles(block.text)
         return block.kind != "prose" or len(own & kept) >= len(own) / 2
 
@@ -71,7 +71,7 @@ def _shingles(text: str) -> set[int]:
     return set(map(hash, zip(words, words[1:], words[2:], strict=False)))
 
 
-def _sentences(blocks: list[Block]) -> int:
+def _sentences(blocks: list[TextBlock]) -> int:
     return sum(len(b.text) for b in blocks if b.kind == "prose" and b.text.endswith("."))
 
 
@@ -80,7 +80,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.title = ""
-        self.blocks: list[Block] = []
+        self.blocks: list[TextBlock] = []
         self._tag = ""
         self._hidden = 0
         self._parts: list[str] = []
@@ -123,8 +123,8 @@ class _Reader:
         if self._tag == "title":
             self.title = self.title or one_line(raw, 200)
         elif self._tag == "pre":
-            self.blocks.append(Block("code", inert(raw).strip("\n")))
+            self.blocks.append(TextBlock("code", inert(raw).strip("\n")))
         elif self._tag in _HEADINGS:
-            self.blocks.append(Block("heading", text))
+            self.blocks.append(TextBlock("heading", text))
         elif linked < 0.7 * len(text):  # What is mostly links is a menu or an index.
-            self.blocks.append(Block("prose", f"- {text}" if self._tag == "li" else text))
+            self.blocks.append(TextBlock("prose", f"- {text}" if self._tag == "li" else text))

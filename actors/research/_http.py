@@ -30,7 +30,7 @@ class Download(NamedTuple):
     body: bytes
 
 
-class Refused(SourceError):
+class StatusError(SourceError):
     """The server answered, but not with the page."""
 
     def __init__(self, status: int) -> None:
@@ -62,8 +62,8 @@ async def _with_retries(url: httpx.URL, allow_private: bool, trusted: bool) -> D
     for pause_s in RETRY_PAUSES_S:
         try:
             return await _follow(url, allow_private, trusted)
-        except (Refused, httpx.TransportError) as error:
-            if isinstance(error, Refused) and error.status not in _PASSING:
+        except (StatusError, httpx.TransportError) as error:
+            if isinstance(error, StatusError) and error.status not in _PASSING:
                 raise
         await trio.sleep(pause_s)
     return await _follow(url, allow_private, trusted)
@@ -117,7 +117,7 @@ async def _send(
 
 async def _read(url: httpx.URL, response: httpx.Response) -> Download:
     if not response.is_success:
-        raise Refused(response.status_code)
+        raise StatusError(response.status_code)
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type and not media_type.startswith(_TEXT_TYPES):
         raise SourceError(f"it is {one_line(media_type, 80)}, not text or HTML")

@@ -18,7 +18,7 @@ _RUNS_ON = re.compile(r"[a-z]+ [a-z]+ [a-z]")
 _BOLD = re.compile(r"(?<![\w*])\*\*(\w[^*]*)\*\*(?![\w*])")
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     kind: Literal["heading", "prose", "code"]
     text: str
 
@@ -26,29 +26,29 @@ class Block(NamedTuple):
 class Document(NamedTuple):
     url: str
     title: str
-    blocks: list[Block]
+    blocks: list[TextBlock]
     authority: float = 1.0  # Scales its rank in a search.
 
 
-def to_markdown(blocks: Iterable[Block]) -> str:
+def to_markdown(blocks: Iterable[TextBlock]) -> str:
     """Text that `from_text` reads back as the same outline."""
     forms = {"heading": "## {}", "prose": "{}", "code": "````\n{}\n````"}
     return "\n\n".join(forms[block.kind].format(block.text) for block in blocks)
 
 
-def from_text(text: str) -> list[Block]:
+def from_text(text: str) -> list[TextBlock]:
     """Read text in no known format, such as a README, a docstring or reStructuredText.
 
     Headings, lists and code are guessed from the marks and the indents that people commonly use.
     """
     parts = list(_split(inert(text).expandtabs(4).split("\n")))
     return [
-        part if isinstance(part, Block) else _classify(part, following)
+        part if isinstance(part, TextBlock) else _classify(part, following)
         for part, following in zip(parts, [*parts[1:], None], strict=False)
     ]
 
 
-def _split(all_lines: list[str]) -> Iterator[Block | list[str]]:
+def _split(all_lines: list[str]) -> Iterator[TextBlock | list[str]]:
     """Yield the blocks that markup makes plain, and the lines of each other paragraph."""
     lines = iter([*all_lines, ""])
     held: list[str] = []
@@ -56,14 +56,14 @@ def _split(all_lines: list[str]) -> Iterator[Block | list[str]]:
         fence, heading, rule = _FENCE.match(line), _HEADING.match(line), _RULE.match(line)
         marked = fence or heading or rule or not line.strip()
         if rule and len(held) == 1 and len(held[0]) < 120:
-            yield Block("heading", one_line(held.pop()))
+            yield TextBlock("heading", one_line(held.pop()))
         elif held and (marked or _ITEM.match(line)):
             yield held
             held = []
         if fence:
-            yield Block("code", "\n".join(_until(lines, fence[1] or fence[2])))
+            yield TextBlock("code", "\n".join(_until(lines, fence[1] or fence[2])))
         elif heading:
-            yield Block("heading", _CLOSING_HASHES.sub("", one_line(heading[1])))
+            yield TextBlock("heading", _CLOSING_HASHES.sub("", one_line(heading[1])))
         elif not marked:
             held.append(line)
 
@@ -75,19 +75,19 @@ def _until(lines: Iterator[str], fence: str) -> Iterator[str]:
         yield line
 
 
-def _classify(lines: list[str], following: Block | list[str] | None) -> Block:
+def _classify(lines: list[str], following: TextBlock | list[str] | None) -> TextBlock:
     text = one_line(_BOLD.sub(r"\1", _HYPHEN_AT_LINE_END.sub("-", "\n".join(lines))))
     if item := _ITEM.match(text):
-        return Block("prose", "- " + text[item.end() :])
+        return TextBlock("prose", "- " + text[item.end() :])
     indent = _indent(lines)
     defined = isinstance(following, list) and _indent(following) > indent == 0
     is_sentence = text.endswith((".", ":", ",")) or _RUNS_ON.match(text)
     if defined and len(lines) == 1 and len(text) < 100 and not is_sentence:
-        return Block("heading", text)  # A term or a signature above its indented description.
+        return TextBlock("heading", text)  # A term or a signature above its indented description.
     is_program = indent > 1 and (" # " in text or not is_wordy(text))
     if is_program or text.startswith((">>>", "|", "+--")):
-        return Block("code", textwrap.dedent("\n".join(lines)))
-    return Block("prose", text)
+        return TextBlock("code", textwrap.dedent("\n".join(lines)))
+    return TextBlock("prose", text)
 
 
 def _indent(lines: list[str]) -> int:

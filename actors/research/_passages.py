@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from actors.research._outline import Block, Document, is_wordy
+from actors.research._outline import Document, TextBlock, is_wordy
 from actors.research._text import one_line
 from actors.research._topic import Index, Topic, open_index, phrase
 
@@ -169,7 +169,7 @@ def _lead(text: str) -> str:
     return " ".join(text[:80].split()[:_LEAD_WORDS])
 
 
-def _cut(document: int, blocks: list[Block]) -> Iterator[Passage]:
+def _cut(document: int, blocks: list[TextBlock]) -> Iterator[Passage]:
     section, opening, order = "", True, 0
     for position, block in enumerate(blocks):
         if block.kind == "heading":

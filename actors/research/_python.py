@@ -13,7 +13,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-from actors.research._outline import Block, Document, from_text
+from actors.research._outline import Document, TextBlock, from_text
 from actors.research._ranking import Skimmed, rank
 from actors.research._text import one_line
 from actors.research._values import Search, SourceError
@@ -93,9 +93,9 @@ def _parse(name: str) -> ast.Module:
         raise SourceError(f"cannot read the module {name}: {error}") from None
 
 
-def _docstrings(node: ast.AST, name: str) -> Iterator[Block]:
+def _docstrings(node: ast.AST, name: str) -> Iterator[TextBlock]:
     if isinstance(node, (ast.Module, *_DEFINITIONS)) and (text := ast.get_docstring(node)):
-        yield Block("heading", name)
+        yield TextBlock("heading", name)
         yield from from_text(text)
     if isinstance(node, (ast.Module, ast.ClassDef)):
         for child in node.body:

@@ -73,7 +73,7 @@ async def search_searxng(site: str, topic: str, limit: int, allow_private: bool)
     url = f"{site}/search?{urlencode({'q': text, 'format': 'json'})}"
     try:
         download = await _http.get(url, allow_private=allow_private, trusted=True)
-    except _http.Refused as error:
+    except _http.StatusError as error:
         if error.status != 403:
             raise
         raise SourceError(f"{error}; add json to search.formats in its settings.yml") from None

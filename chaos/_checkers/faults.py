@@ -1,4 +1,4 @@
-"""The checkers that set what befell a run against the faults that were dealt. Pure."""
+"""Checkers that ask whether a fault explains each death, doubt and repeat of a run. Pure."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from chaos._common.history import Disturbance, Event, History, Note, Resolution, Run
+from chaos._common.history import Disturbance, LoggedEvent, Note, Resolution, TrialHistory, TrialRun
 
 # A kill is timed just before its signal, and an actor outlives its supervisor by a moment.
 _SLACK_S = 2.0
@@ -26,7 +26,7 @@ class _Ending(NamedTuple):
     began: float
     pid: int
     host: str
-    event: Event
+    event: LoggedEvent
     abandoned: list[str | None]  # Its open steps, if it ended with its host's lease.
 
     @property
@@ -34,7 +34,7 @@ class _Ending(NamedTuple):
         return bool(self.abandoned) or self.event.info["cause"] in _LAPSES
 
 
-def _endings(run: Run) -> Iterator[_Ending]:
+def _endings(run: TrialRun) -> Iterator[_Ending]:
     began, pid, host = 0.0, 0, ""
     abandoned: list[str | None] = []
     for event in run.log:
@@ -48,14 +48,14 @@ def _endings(run: Run) -> Iterator[_Ending]:
             yield _Ending(began, pid, host, event, abandoned)
 
 
-def lapses(run: Run) -> int:
+def lapses(run: TrialRun) -> int:
     return sum(ending.lapsed for ending in _endings(run))
 
 
-class Timeline:
+class FaultIndex:
     """The faults of a history, sorted so that each question costs a binary search."""
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: TrialHistory) -> None:
         self._deaths: dict[str | None, list[float]] = defaultdict(list)  # None: of every run.
         for kill in history.kills:
             if kill.role in ("actor", "supervisor"):
@@ -83,7 +83,7 @@ class Timeline:
             for x in self._journal_kills
         )
 
-    def frozen(self, run: Run) -> Iterator[tuple[_Ending, float]]:
+    def frozen(self, run: TrialRun) -> Iterator[tuple[_Ending, float]]:
         """Attempts whose lease expired while they were frozen, and by when each must be dead."""
         for ending in _endings(run):
             if ending.event.info["cause"] == _EXPIRED:
@@ -94,7 +94,10 @@ class Timeline:
         return any(ending.pid in x.alive and ending.began < x.time for x in self._during(ending))
 
     def _during(self, ending: _Ending) -> list[Disturbance]:
-        """A lease that a fault kept from being renewed runs out up to a lease after it."""
+        """The faults of the attempt's host that overlap the attempt.
+
+        A lease can expire up to one lease's length after the fault that kept it from being renewed.
+        """
         return [
             x
             for x in self._breakers
@@ -116,7 +119,7 @@ def _any_within(times: list[float], start: float, end: float) -> bool:
     return place < len(times) and times[place] <= end
 
 
-def doubt_matches_a_fault(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
+def doubt_matches_a_fault(run: TrialRun, notes: list[Note], faults: FaultIndex) -> Iterator[str]:
     for doubt in run.resolutions:
         own = [note for note in notes if note.key == doubt.key and note.time < doubt.time]
         if any(note.kind == "seen" for note in own):
@@ -130,8 +133,8 @@ def doubt_matches_a_fault(run: Run, notes: list[Note], faults: Timeline) -> Iter
             yield f"{doubt.key} was in doubt, though no fault ended its process during that step"
 
 
-def _attempt_began(run: Run, doubt: Resolution) -> float:
-    """When the attempt began that last set out on the step. Its tool may not have been entered."""
+def _attempt_began(run: TrialRun, doubt: Resolution) -> float:
+    """The start time of the last attempt that recorded the start of the step in doubt."""
     latest = found = 0.0
     for event in run.log:
         if event.kind == "attempt_started":
@@ -141,7 +144,7 @@ def _attempt_began(run: Run, doubt: Resolution) -> float:
     return found
 
 
-def no_collateral_death(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
+def no_collateral_death(run: TrialRun, notes: list[Note], faults: FaultIndex) -> Iterator[str]:
     """An attempt dies only of a fault aimed at it or its host, or by its own hand."""
     crashed = {note.pid for note in notes if note.kind == "crashed"}
     for ending in _endings(run) if notes else ():
@@ -158,8 +161,12 @@ def no_collateral_death(run: Run, notes: list[Note], faults: Timeline) -> Iterat
             yield f"process {pid} died ({info['cause']}), though no fault was aimed at it"
 
 
-def no_needless_doubt(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
-    """A lapsed lease parks a call without its `reconcile`, and each lapse does so once."""
+def no_needless_doubt(run: TrialRun, notes: list[Note], faults: FaultIndex) -> Iterator[str]:
+    """Only an at-most-once call may need a person to resolve it.
+
+    The exception is a call with a `reconcile` hook, which parks once for each lost lease that cut
+    it off.
+    """
     abandoned = Counter(step for ending in _endings(run) for step in ending.abandoned)
     for doubt in run.resolutions:
         if doubt.guarantee == "reconciled" and abandoned[doubt.step]:
@@ -168,7 +175,7 @@ def no_needless_doubt(run: Run, notes: list[Note], faults: Timeline) -> Iterator
             yield f"{doubt.key} is {doubt.guarantee}, yet a person had to resolve it"
 
 
-def one_live_process(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
+def one_live_process(run: TrialRun, notes: list[Note], faults: FaultIndex) -> Iterator[str]:
     for ending in filter(faults.outlived_lease, _endings(run)):
         yield f"process {ending.pid} outlived the lease of {ending.host}, which was cut off"
     late = _late(run, faults)
@@ -181,8 +188,14 @@ def one_live_process(run: Run, notes: list[Note], faults: Timeline) -> Iterator[
             return
 
 
-def recorded_step_never_reruns(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
-    """An idempotent call asks nobody before it starts, so a thawed actor may still make one."""
+def recorded_step_never_reruns(
+    run: TrialRun, notes: list[Note], faults: FaultIndex
+) -> Iterator[str]:
+    """A step whose result was recorded never runs again.
+
+    The exception is an actor that wakes from a freeze after its lease expired. An idempotent call
+    writes nothing to the journal before it starts, so that actor may still make one.
+    """
     late, seen = _late(run, faults), set()
     for note in notes:
         if note.kind == "seen":
@@ -193,21 +206,21 @@ def recorded_step_never_reruns(run: Run, notes: list[Note], faults: Timeline) ->
             yield f"{note.key} ran again after the actor had been given its result"
 
 
-def no_surviving_descendant(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
+def no_surviving_descendant(run: TrialRun, notes: list[Note], faults: FaultIndex) -> Iterator[str]:
     spans = [(ending.event.time, dead_by) for ending, dead_by in faults.frozen(run)]
     for note in notes:
         if note.kind == "outlived" and not any(a <= note.time <= b for a, b in spans):
             yield f"process {note.pid} began while a descendant of an earlier attempt was alive"
 
 
-def _late(run: Run, faults: Timeline) -> Callable[[Note], bool]:
-    """Tells what an actor did as it thawed, after its lease had expired. P5 excludes that."""
+def _late(run: TrialRun, faults: FaultIndex) -> Callable[[Note], bool]:
+    """A test for the notes that an actor wrote as it woke from a freeze that outlasted its lease."""
     spans = [(x.pid, x.event.time, dead_by) for x, dead_by in faults.frozen(run)]
     return lambda note: any(note.pid == pid and a <= note.time <= b for pid, a, b in spans)
 
 
-def no_early_timer(run: Run, notes: list[Note], faults: Timeline) -> Iterator[str]:
-    """A replay arms a timer again, so only its earliest due time and its first firing bind."""
+def no_early_timer(run: TrialRun, notes: list[Note], faults: FaultIndex) -> Iterator[str]:
+    """No timer fires early. Replay sets it again, so its first due time and firing are compared."""
     armed = defaultdict(list)
     fired: dict[str, Note] = {}
     for note in notes:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from chaos._checkers.faults import (
-    Timeline,
+    FaultIndex,
     doubt_matches_a_fault,
     no_collateral_death,
     no_early_timer,
@@ -17,12 +17,12 @@ from chaos._checkers.faults import (
     one_live_process,
     recorded_step_never_reruns,
 )
-from chaos._common.history import History, Note, Request, Run
+from chaos._common.history import ModelRequest, Note, TrialHistory, TrialRun
 
 Verdict = Literal["pass", "fail", "unknown"]
-_Checker = Callable[[Run, list[Note]], Iterator[str]]
-_ModelChecker = Callable[[Run, list[Note], list[Request]], Iterator[str]]
-_PeerChecker = Callable[[Run, list[Note], list[Note]], Iterator[str]]
+_Checker = Callable[[TrialRun, list[Note]], Iterator[str]]
+_ModelChecker = Callable[[TrialRun, list[Note], list[ModelRequest]], Iterator[str]]
+_PeerChecker = Callable[[TrialRun, list[Note], list[Note]], Iterator[str]]
 
 _TERMINAL = ("run_completed", "run_failed", "run_cancelled")
 _OUTCOMES = ("step_completed", "step_failed")
@@ -35,14 +35,14 @@ class Violation:
     message: str
 
 
-def contiguous_log(run: Run, notes: list[Note]) -> Iterator[str]:
+def contiguous_log(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     for place, event in enumerate(run.log, 1):
         if event.seq != place:
             yield f"event {place} of the log is numbered {event.seq}"
             return
 
 
-def one_completion(run: Run, notes: list[Note]) -> Iterator[str]:
+def one_completion(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     endings = [event.kind for event in run.log if event.kind in _TERMINAL]
     if endings != ["run_completed"]:
         yield f"the log should hold one run_completed, and holds {endings or 'no ending'}"
@@ -50,14 +50,14 @@ def one_completion(run: Run, notes: list[Note]) -> Iterator[str]:
         yield f"{run.log[-1].kind} comes after run_completed"
 
 
-def one_outcome_a_step(run: Run, notes: list[Note]) -> Iterator[str]:
+def one_outcome_a_step(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     outcomes = Counter(x.step for x in run.log if x.step and x.kind in _OUTCOMES)
     for step, count in outcomes.items():
         if count > 1:
             yield f"the log holds {count} outcomes of step {step}"
 
 
-def right_result(run: Run, notes: list[Note]) -> Iterator[str]:
+def right_result(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     if run.error is not None:
         yield f"the client got no result: {run.error}"
         return
@@ -71,14 +71,14 @@ def right_result(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"the client got {run.result!r}, but the log holds {event.value!r}"
 
 
-def no_repeated_effect(run: Run, notes: list[Note]) -> Iterator[str]:
+def no_repeated_effect(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     effects = Counter(x.key for x in notes if x.kind == "effect" and x.guarantee != "idempotent")
     for key, count in effects.items():
         if count > 1:
             yield f"the at-most-once effect {key} happened {count} times"
 
 
-def no_lost_effect(run: Run, notes: list[Note]) -> Iterator[str]:
+def no_lost_effect(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     happened = {note.key for note in notes if note.kind == "effect"}
     if run.error is None:
         for key in run.expected.effects:
@@ -86,7 +86,7 @@ def no_lost_effect(run: Run, notes: list[Note]) -> Iterator[str]:
                 yield f"the run completed, but the effect {key} never happened"
 
 
-def faithful_replay(run: Run, notes: list[Note]) -> Iterator[str]:
+def faithful_replay(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     returned = _values(notes, "effect")
     for key, values in _values(notes, "seen").items():
         if len(values) > 1:
@@ -95,7 +95,7 @@ def faithful_replay(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"the actor saw {min(values)!r} for {key}, which its tool never returned"
 
 
-def stable_idempotency_keys(run: Run, notes: list[Note]) -> Iterator[str]:
+def stable_idempotency_keys(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     pairs = {(note.key, note.idempotency_key) for note in notes if note.kind == "began"}
     for key, count in sorted(Counter(key for key, _ in pairs).items()):
         if count > 1:
@@ -105,7 +105,7 @@ def stable_idempotency_keys(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"{count} steps share the idempotency key {shared}"
 
 
-def acknowledged_is_kept(run: Run, notes: list[Note]) -> Iterator[str]:
+def acknowledged_is_kept(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     """An actor is handed a result only once the journal has acknowledged it."""
     stored = {event.value for event in run.log if isinstance(event.value, str)}
     returned = _values(notes, "effect")
@@ -114,7 +114,7 @@ def acknowledged_is_kept(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"the journal acknowledged {value!r} for {key}, and the store does not hold it"
 
 
-def code_change_parks(run: Run, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
+def code_change_parks(run: TrialRun, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
     told = [note.value for note in mentions if note.kind == "diverged"]
     if (tool := run.expected.diverges_at) and run.error is None and not told:
         yield f"its call of {tool} was edited away, and it went on without parking"
@@ -123,7 +123,7 @@ def code_change_parks(run: Run, notes: list[Note], mentions: list[Note]) -> Iter
             yield f"it parked without naming its call of {tool}: {message}"
 
 
-def faithful_mailbox(run: Run, notes: list[Note]) -> Iterator[str]:
+def faithful_mailbox(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     outcomes = defaultdict(set)
     for note in notes:
         if note.kind == "received":
@@ -134,7 +134,7 @@ def faithful_mailbox(run: Run, notes: list[Note]) -> Iterator[str]:
             yield f"receive {slot} changed between attempts: {sorted(found)}"
 
 
-def delivered_in_order(run: Run, notes: list[Note]) -> Iterator[str]:
+def delivered_in_order(run: TrialRun, notes: list[Note]) -> Iterator[str]:
     latest: dict[str, int] = {}
     for sender, number in dict.fromkeys(_deliveries(notes)):
         if number < latest.get(sender, number):
@@ -142,7 +142,7 @@ def delivered_in_order(run: Run, notes: list[Note]) -> Iterator[str]:
         latest[sender] = number
 
 
-def delivered_exactly_once(run: Run, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
+def delivered_exactly_once(run: TrialRun, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
     """`mentions` are the notes of others that name this run as their peer."""
     sent = {(note.run, int(note.key)) for note in mentions if note.kind == "sent"}
     delivered = Counter(_deliveries(notes))
@@ -156,7 +156,7 @@ def delivered_exactly_once(run: Run, notes: list[Note], mentions: list[Note]) ->
             yield f"letter {number} from {sender} was delivered, and never acknowledged"
 
 
-def one_child_a_spawn(run: Run, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
+def one_child_a_spawn(run: TrialRun, notes: list[Note], mentions: list[Note]) -> Iterator[str]:
     given, started = defaultdict(set), defaultdict(set)
     for note in notes:
         if note.kind == "spawned":
@@ -172,7 +172,7 @@ def one_child_a_spawn(run: Run, notes: list[Note], mentions: list[Note]) -> Iter
 
 
 def recorded_turn_never_repeats(
-    run: Run, notes: list[Note], requests: list[Request]
+    run: TrialRun, notes: list[Note], requests: list[ModelRequest]
 ) -> Iterator[str]:
     latest = 0
     for request in requests:
@@ -183,7 +183,9 @@ def recorded_turn_never_repeats(
         latest = max(latest, request.turn)
 
 
-def faithful_conversation(run: Run, notes: list[Note], requests: list[Request]) -> Iterator[str]:
+def faithful_conversation(
+    run: TrialRun, notes: list[Note], requests: list[ModelRequest]
+) -> Iterator[str]:
     returned, told = _values(notes, "effect"), defaultdict(set)
     for request in requests:
         for key, value in request.results.items():
@@ -195,7 +197,9 @@ def faithful_conversation(run: Run, notes: list[Note], requests: list[Request]) 
             yield f"the model saw {min(values)!r} for {key}, which its tool never returned"
 
 
-def no_uncounted_tokens(run: Run, notes: list[Note], requests: list[Request]) -> Iterator[str]:
+def no_uncounted_tokens(
+    run: TrialRun, notes: list[Note], requests: list[ModelRequest]
+) -> Iterator[str]:
     billed = sum(request.billed_tokens for request in requests)
     if run.error is None and run.counted_tokens < billed:
         yield f"the run counts {run.counted_tokens} tokens, but the mock billed {billed}"
@@ -210,7 +214,7 @@ def _deliveries(notes: list[Note]) -> list[tuple[str, int]]:
     return [(note.peer, int(note.value)) for _, note in sorted(slots.items()) if note.peer]
 
 
-def _strays(history: History) -> list[str]:
+def _strays(history: TrialHistory) -> list[str]:
     """Runs in the store that nobody asked for. A spawn may have made one that never started."""
     known = {run.id for run in history.runs}
     known |= {note.peer for note in history.witness if note.kind == "spawned"}
@@ -292,7 +296,7 @@ PROMISES = {
 }
 
 
-def check(history: History) -> list[Violation]:
+def check(history: TrialHistory) -> list[Violation]:
     notes, mentions, requests = defaultdict(list), defaultdict(list), defaultdict(list)
     for note in history.witness:
         notes[note.run].append(note)
@@ -317,7 +321,7 @@ def check(history: History) -> list[Violation]:
         for checker in MODEL_CHECKERS
         for message in checker(run, notes[run.id], requests[run.id])
     ]
-    faults = Timeline(history)
+    faults = FaultIndex(history)
     found += [
         Violation(checker.__name__, run.id, message)
         for run in history.runs
@@ -336,7 +340,7 @@ def check(history: History) -> list[Violation]:
     return found
 
 
-def verdict(history: History, violations: list[Violation]) -> Verdict:
+def verdict(history: TrialHistory, violations: list[Violation]) -> Verdict:
     """A clean history proves nothing unless the kills that were asked for landed."""
     if violations:
         return "fail"

@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from chaos._common.history import Event, History, Run
+from chaos._common.history import LoggedEvent, TrialHistory, TrialRun
 from chaos._common.plan import ROLES
 
 MEASURES = {
@@ -31,7 +31,7 @@ _ENDINGS = {
 }
 
 
-class Attempt(NamedTuple):
+class AttemptSpan(NamedTuple):
     number: int
     pid: int | None
     start: float
@@ -39,25 +39,25 @@ class Attempt(NamedTuple):
     ending: str
 
 
-def attempts(run: Run, until: float) -> list[Attempt]:
+def attempts(run: TrialRun, until: float) -> list[AttemptSpan]:
     """An attempt whose end is not in the log lasts `until` then."""
-    found: list[Attempt] = []
+    found: list[AttemptSpan] = []
     for event in run.log:
         if event.kind == "attempt_started":
-            found.append(Attempt(len(found) + 1, _pid(event), event.time, until, "unfinished"))
+            found.append(AttemptSpan(len(found) + 1, _pid(event), event.time, until, "unfinished"))
         elif event.kind in _ENDINGS and found and found[-1].ending == "unfinished":
             found[-1] = found[-1]._replace(end=event.time, ending=_ENDINGS[event.kind])
     return found
 
 
-def _pid(event: Event) -> int | None:
+def _pid(event: LoggedEvent) -> int | None:
     try:
         return int(event.info["process"]["pid"])
     except (LookupError, TypeError, ValueError):
         return None
 
 
-def times(history: History) -> dict[str, list[float]]:
+def times(history: TrialHistory) -> dict[str, list[float]]:
     """Seconds by role, in ascending order. A kill that no work followed has no time."""
     by_run = {run.id: attempts(run, history.duration_s) for run in history.runs}
     starts = sorted(attempt.start for each in by_run.values() for attempt in each)
@@ -75,7 +75,7 @@ def times(history: History) -> dict[str, list[float]]:
     return {role: sorted(seconds) for role, seconds in found.items()}
 
 
-def _successor(series: list[Attempt], pid: int) -> float | None:
+def _successor(series: list[AttemptSpan], pid: int) -> float | None:
     """A process that had already suspended or parked its run left nothing to recover."""
     for attempt, following in itertools.pairwise(series):
         if attempt.pid == pid and attempt.ending == "died":

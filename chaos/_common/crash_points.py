@@ -1,4 +1,9 @@
-"""The runtime's crash points, as a harness hears of them. A process waits until it is let go."""
+"""Listens to the runtime's crash points.
+
+A crash point is a named place in the runtime's code, such as ``actor.after_tool``. When the
+variables from `open_points` are set, a process reports each one that it reaches and waits for an
+answer, so the harness can kill it at exactly that place.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,7 @@ _TIMING = ("run_suspended", "run_woken")
 
 
 @dataclass(frozen=True)
-class Spot:
+class CrashSite:
     """A crash point of one step, or of one event, of a run."""
 
     point: str
@@ -39,45 +44,45 @@ class Spot:
         return f"{self.point} of {words}" if words else self.point
 
 
-class Numbering:
-    """Tells apart the visits that are otherwise alike."""
+class VisitCounter:
+    """Sets `nth` on each site, so that a second visit to the same place differs from the first."""
 
     def __init__(self) -> None:
-        self._seen: Counter[Spot] = Counter()
+        self._seen: Counter[CrashSite] = Counter()
 
-    def __call__(self, spot: Spot) -> Spot:
-        self._seen[spot] += 1
-        return replace(spot, nth=self._seen[spot])
+    def __call__(self, site: CrashSite) -> CrashSite:
+        self._seen[site] += 1
+        return replace(site, nth=self._seen[site])
 
 
-def racy(spots: Iterable[Spot]) -> set[Spot]:
-    """Of the spots that an undisturbed run reached, in order, those that another may not.
+def racy(sites: Iterable[CrashSite]) -> set[CrashSite]:
+    """Of the sites that an undisturbed run reached, in order, those that another may not.
 
     They are the branches of a race; the steps from a receive with a timeout on, whose number
     depends on when messages come; and a suspension, with the claim that follows it.
     """
-    spots = list(spots)
-    races = {(x.run, f"{x.step}.") for x in spots if x.name == "ctx.race"}
+    sites = list(sites)
+    races = {(x.run, f"{x.step}.") for x in sites if x.name == "ctx.race"}
     timed: set[str] = set()
     found = set()
-    for spot in spots:
-        if spot.name == "ctx.receive" and spot.kind == "timer_started":
-            timed.add(spot.run)
-        is_claim = spot.role == "supervisor" or spot.kind == "attempt_started"
+    for site in sites:
+        if site.name == "ctx.receive" and site.kind == "timer_started":
+            timed.add(site.run)
+        is_claim = site.role == "supervisor" or site.kind == "attempt_started"
         if (
-            any(spot.run == run and spot.step.startswith(race) for run, race in races)
-            or (spot.step and spot.run in timed)
-            or spot.kind in _TIMING
-            or (is_claim and spot.nth > 1)
+            any(site.run == run and site.step.startswith(race) for run, race in races)
+            or (site.step and site.run in timed)
+            or site.kind in _TIMING
+            or (is_claim and site.nth > 1)
         ):
-            found.add(spot)
+            found.add(site)
     return found
 
 
-def _spots_of(report: dict[str, Any]) -> list[Spot]:
+def _sites_of(report: dict[str, Any]) -> list[CrashSite]:
     """The journal reports a whole transaction at once."""
     return [
-        Spot(report["point"], x["run"], _step_of(x), x.get("name", ""), x.get("kind", ""))
+        CrashSite(report["point"], x["run"], _step_of(x), x.get("name", ""), x.get("kind", ""))
         for x in report.get("events", [report])
     ]
 
@@ -88,7 +93,7 @@ def _step_of(event: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def open_points(on_visit: Callable[[int, list[Spot]], None]) -> Iterator[dict[str, str]]:
+def open_points(on_visit: Callable[[int, list[CrashSite]], None]) -> Iterator[dict[str, str]]:
     """Yields the variables that arm a process. `on_visit` gets each visitor's pid, one at a time.
 
     What it raises is raised again when the block ends.
@@ -122,7 +127,9 @@ def open_points(on_visit: Callable[[int, list[Spot]], None]) -> Iterator[dict[st
         raise errors[0]
 
 
-def _hear(visitor: socket.socket, on_visit: Callable[[int, list[Spot]], None]) -> Exception | None:
+def _hear(
+    visitor: socket.socket, on_visit: Callable[[int, list[CrashSite]], None]
+) -> Exception | None:
     with visitor, visitor.makefile("rb") as lines:
         visitor.settimeout(_LINE_TIMEOUT_S)
         try:
@@ -132,7 +139,7 @@ def _hear(visitor: socket.socket, on_visit: Callable[[int, list[Spot]], None]) -
         try:
             if line.endswith(b"\n"):  # Otherwise it was killed as it wrote.
                 report = json.loads(line)
-                on_visit(report["pid"], _spots_of(report))
+                on_visit(report["pid"], _sites_of(report))
         except Exception as error:
             return error
     return None

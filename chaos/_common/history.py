@@ -110,7 +110,7 @@ class Resolution(msgspec.Struct, frozen=True):
     time: float = 0.0
 
 
-class Request(msgspec.Struct, frozen=True):
+class ModelRequest(msgspec.Struct, frozen=True):
     """A model request as the mock saw it, in order of arrival. Turns count from 0."""
 
     run: str
@@ -122,7 +122,9 @@ class Request(msgspec.Struct, frozen=True):
     error: str = ""
 
 
-class Event(msgspec.Struct, frozen=True):
+class LoggedEvent(msgspec.Struct, frozen=True):
+    """An event of a run's log, with its details as raw JSON."""
+
     seq: int
     kind: str
     value: Any = None
@@ -132,14 +134,16 @@ class Event(msgspec.Struct, frozen=True):
     info: Any = None
 
 
-class Run(msgspec.Struct):
+class TrialRun(msgspec.Struct):
+    """One run: what was expected of it, what its client saw, and its log."""
+
     id: str
     expected: Expected
     result: Any = None
     error: str | None = "it was still unfinished when the trial ended"
     resolutions: list[Resolution] = []
     crash_loops: int = 0
-    log: list[Event] = []
+    log: list[LoggedEvent] = []
     counted_tokens: int = 0
     parent: str | None = None
     workload: str = ""
@@ -153,13 +157,15 @@ class Coverage(msgspec.Struct, frozen=True):
     skipped: list[str]
 
 
-class History(msgspec.Struct):
+class TrialHistory(msgspec.Struct):
+    """All that a trial recorded. The field names are the format of ``history.json``."""
+
     seed: int
     kills_wanted: int
     kills: list[Kill]
-    runs: list[Run]
+    runs: list[TrialRun]
     witness: list[Note]
-    requests: list[Request] = []
+    requests: list[ModelRequest] = []
     stored_ids: list[str] = []
     store_problems: list[str] = []
     leftovers: list[str] = []
@@ -177,9 +183,9 @@ class History(msgspec.Struct):
         return len(self.kills) + len(self.faults)
 
 
-def save(history: History, path: Path) -> None:
+def save(history: TrialHistory, path: Path) -> None:
     path.write_bytes(msgspec.json.encode(history))
 
 
-def load(path: Path) -> History:
-    return msgspec.json.decode(path.read_bytes(), type=History)
+def load(path: Path) -> TrialHistory:
+    return msgspec.json.decode(path.read_bytes(), type=TrialHistory)

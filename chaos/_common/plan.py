@@ -47,7 +47,7 @@ _MAX_HOST_HOLD_S = 0.4
 
 
 @dataclass(frozen=True)
-class Job:
+class TrialJob:
     """One run to make. A workload that is not built in needs a `target` and what is `expected`."""
 
     id: str
@@ -59,7 +59,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Fault:
+class PlannedFault:
     """Wait until the witness has grown by `lines`, then for `delay_s`, then strike.
 
     Counting lines ties the pace to the work done, so a slow machine is tested as hard as a fast
@@ -76,7 +76,7 @@ class Fault:
 
 @dataclass(frozen=True)
 class HostFault:
-    """Like a `Fault`. One that is meant to outlast the lease adds the lease to `hold_s`."""
+    """A `PlannedFault` for many hosts. One that must outlast the lease adds it to `hold_s`."""
 
     kind: HostCard
     lines: int
@@ -102,7 +102,7 @@ class Goal:
         return sys.maxsize if self.kills is None else self.kills - kills
 
 
-def jobs(seed: int, workloads: Sequence[str]) -> Iterator[Job]:
+def jobs(seed: int, workloads: Sequence[str]) -> Iterator[TrialJob]:
     """Every workload comes once before any comes again."""
     chance = random.Random(f"jobs {seed}")
     numbers = itertools.count(1)
@@ -110,10 +110,10 @@ def jobs(seed: int, workloads: Sequence[str]) -> Iterator[Job]:
         common = [x for x in workloads if x not in _RARE_WORKLOADS]
         deck = common if common and round % _RARE_EVERY else workloads
         for workload in chance.sample(deck, len(deck)):
-            yield Job(f"{workload}-{next(numbers)}", workload, chance.randrange(1, 1000))
+            yield TrialJob(f"{workload}-{next(numbers)}", workload, chance.randrange(1, 1000))
 
 
-def faults(seed: int, kinds: Sequence[str] = FAULTS) -> Iterator[Fault]:
+def faults(seed: int, kinds: Sequence[str] = FAULTS) -> Iterator[PlannedFault]:
     """First comes a kill of each role, then each other kind once. After that, most hit actors."""
     chance = random.Random(f"faults {seed}")
     others = [kind for kind in _OTHERS if kind in kinds]
@@ -125,7 +125,7 @@ def faults(seed: int, kinds: Sequence[str] = FAULTS) -> Iterator[Fault]:
             yield _fault(card, chance)
 
 
-def _fault(card: str, chance: random.Random) -> Fault:
+def _fault(card: str, chance: random.Random) -> PlannedFault:
     if chance.random() < _SHARE_DURING_RECOVERY:
         lines, delay_s = 0, chance.uniform(0, _MAX_RECOVERY_DELAY_S)
     else:
@@ -136,13 +136,13 @@ def _fault(card: str, chance: random.Random) -> Fault:
         kind, roles = card, [chance.choice(ROLES)]
     else:
         kind, roles = card, chance.sample(_KILLS, chance.randint(2, len(ROLES)))
-    return Fault(
+    return PlannedFault(
         kind, tuple(roles), lines, delay_s, chance.uniform(0, _MAX_HOLD_S), chance.random()
     )
 
 
 def host_faults(seed: int, *, restarts: bool) -> Iterator[HostFault]:
-    """First comes each kind once, and then deck after shuffled deck."""
+    """Each kind comes once. The rest come in shuffled batches, each with the same mix of kinds."""
     chance = random.Random(f"host faults {seed}")
     kinds = [kind for kind in _HOST_DECK if restarts or kind != "database_restart"]
     deck = [kind for kind in kinds for _ in range(_HOST_DECK[kind])]

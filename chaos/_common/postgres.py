@@ -39,7 +39,9 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-class Server:
+class PostgresServer:
+    """A PostgreSQL server of our own. Get one from `open_server`."""
+
     def __init__(self, folder: Path, binaries: Path) -> None:
         self.password = secrets.token_hex(12)
         self._folder, self._binaries = folder, binaries
@@ -82,10 +84,10 @@ class Server:
         return self.url(name)
 
     @contextlib.contextmanager
-    def open_standby(self) -> Iterator[Server]:
+    def open_standby(self) -> Iterator[PostgresServer]:
         """A server that follows this one, and can only be read."""
         with tempfile.TemporaryDirectory(prefix="perdure-postgres-") as folder:
-            standby = Server(Path(folder), self._binaries)
+            standby = PostgresServer(Path(folder), self._binaries)
             standby.password = self.password
             standby._run(
                 "pg_basebackup", f"--dbname={self.url()}", "--pgdata=data", "--checkpoint=fast",
@@ -124,7 +126,7 @@ class Server:
             process.wait()
 
     def _run(self, program: str, *words: str) -> None:
-        """With an environment of its own, so that it is no part of a tree that is being killed."""
+        """Run a server program without the trial's mark, so that the trial never kills it."""
         done = subprocess.run(
             [self._binaries / program, *words], cwd=self._folder, timeout=_TIMEOUT_S, text=True,
             env={"PGDATA": str(self._folder / "data"), "PATH": os.defpath}, capture_output=True,
@@ -135,11 +137,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def open_server() -> Iterator[Server]:
+def open_server() -> Iterator[PostgresServer]:
     if (binaries := programs()) is None:
         raise UsageError("PostgreSQL's initdb is not on the PATH; on Debian, install postgresql")
     with tempfile.TemporaryDirectory(prefix="perdure-postgres-") as folder:
-        server = Server(Path(folder), binaries)
+        server = PostgresServer(Path(folder), binaries)
         server.create()
         try:
             server.start()

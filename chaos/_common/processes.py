@@ -21,8 +21,8 @@ _DEATH_TIMEOUT_S = 10.0
 
 
 @dataclass(frozen=True)
-class Member:
-    """A pid can be given to another process; a pid with its start time cannot."""
+class OwnedProcess:
+    """A process that the trial started. The start time guards against the reuse of its pid."""
 
     pid: int
     started: float
@@ -37,8 +37,12 @@ def wait_until(condition: Callable[[], object], timeout_s: float, poll_s: float 
     return True
 
 
-class Tree:
-    """Descent is proved by an inherited random mark, since orphans lose their parent's pid."""
+class OwnedProcesses:
+    """Finds and signals the processes that the trial started, and no others.
+
+    Each inherits a random mark in its environment. The parent's pid would not do, since an orphan
+    loses it.
+    """
 
     def __init__(self, mark: str) -> None:
         self._mark = mark
@@ -47,18 +51,18 @@ class Tree:
         """What makes a new process one of ours."""
         return {_MARK: self._mark}
 
-    def member(self, pid: int) -> Member | None:
+    def member(self, pid: int) -> OwnedProcess | None:
         """The live process with this pid, if it is one of ours."""
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
             if pid != os.getpid() and process.environ().get(_MARK) == self._mark:
-                return Member(pid, process.create_time())
+                return OwnedProcess(pid, process.create_time())
         return None
 
-    def members(self) -> list[Member]:
+    def members(self) -> list[OwnedProcess]:
         return [member for member in map(self.member, psutil.pids()) if member]
 
-    def signal(self, member: Member, number: int) -> psutil.Process | None:
+    def signal(self, member: OwnedProcess, number: int) -> psutil.Process | None:
         """The process that was signalled. None if it was gone, or never was ours."""
         with contextlib.suppress(psutil.NoSuchProcess):
             process = psutil.Process(member.pid)
@@ -67,10 +71,10 @@ class Tree:
                 return process
         return None
 
-    def kill(self, member: Member) -> bool:
+    def kill(self, member: OwnedProcess) -> bool:
         return bool(self.kill_together([member]))
 
-    def kill_together(self, members: Iterable[Member]) -> list[Member]:
+    def kill_together(self, members: Iterable[OwnedProcess]) -> list[OwnedProcess]:
         """SIGKILL all before waiting for any. Returns those that were alive and now are dead."""
         hit = [(x, process) for x in members if (process := self.signal(x, signal.SIGKILL))]
         return [x for x, process in hit if wait_until(partial(_is_dead, process), _DEATH_TIMEOUT_S)]
@@ -85,7 +89,7 @@ class Tree:
         wait_until(found_nobody, _DEATH_TIMEOUT_S)
 
 
-def describe(member: Member) -> str:
+def describe(member: OwnedProcess) -> str:
     with contextlib.suppress(psutil.Error):
         return f"{member.pid} ({' '.join(psutil.Process(member.pid).cmdline())})"
     return str(member.pid)
@@ -99,10 +103,10 @@ def _is_dead(process: psutil.Process) -> bool:
 
 
 @contextlib.contextmanager
-def open_tree() -> Iterator[Tree]:
+def open_tree() -> Iterator[OwnedProcesses]:
     """Mark every process started inside the block, and kill those that outlive it."""
     mark = secrets.token_hex(16)
-    tree = Tree(mark)
+    tree = OwnedProcesses(mark)
     with overriding({_MARK: mark}):
         try:
             yield tree

@@ -1,4 +1,7 @@
-"""A file outside the journal in which workloads note what really happened, in order."""
+"""The witness: a file outside the journal in which workloads note what really happened.
+
+The checkers compare it with the store, so the runtime is never judged by its own record alone.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from chaos._common.history import Note
 _decoder = msgspec.json.Decoder(Note)
 
 
-def write(path: str, note: Note) -> None:
+def write_note(path: str, note: Note) -> None:
     """Append one line with one system call, so that writers never interleave."""
     note = msgspec.structs.replace(note, time=time.monotonic())
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
@@ -23,7 +26,7 @@ def write(path: str, note: Note) -> None:
         os.close(descriptor)
 
 
-def read(path: str, run: str | None = None) -> list[Note]:
+def read_notes(path: str, run: str | None = None) -> list[Note]:
     """Every whole note, or those of one run.
 
     SIGKILL can cut a write short where it crosses a page. Each note starts with its own newline,
@@ -36,10 +39,10 @@ def read(path: str, run: str | None = None) -> list[Note]:
 
 def effect(path: str, run: str, key: str) -> Note | None:
     """The effect of a step, if it has happened."""
-    return next((x for x in read(path, run) if x.kind == "effect" and x.key == key), None)
+    return next((x for x in read_notes(path, run) if x.kind == "effect" and x.key == key), None)
 
 
-class Counter:
+class LineCounter:
     """Counts the lines of a growing witness without reading any twice."""
 
     def __init__(self, path: str) -> None:
@@ -56,6 +59,6 @@ class Counter:
         return self._lines
 
 
-def beside(path: str, name: str) -> Path:
-    """A scratch file of the trial."""
+def scratch_path(path: str, name: str) -> Path:
+    """The path of a scratch file in the witness's folder."""
     return Path(path).with_name(name)

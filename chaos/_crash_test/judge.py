@@ -10,9 +10,10 @@ from typing import Any
 
 from actors._common import codec
 from actors._common.text import one_line
+from actors._journal.core.details import Billed, Failed, InDoubt
 from actors._journal.core.events import OUTCOMES, Event
-from chaos._crash_test.record import ROOT, Place, Record, Stop
-from chaos._crash_test.report import Finding, Kind, Verdict
+from chaos._crash_test.record import ROOT, OutcomeKey, RunRecord, Unfinished
+from chaos._crash_test.report import Finding, FindingKind, Verdict
 
 _MODEL_CALLS = ("agent.turn", "agent.compact")
 
@@ -58,15 +59,15 @@ _PARKED = "Remove the cause, and test again."
 _REPLY_MISSING = "the recorded run has no reply"
 
 
-def judge(records: Sequence[Record]) -> list[Finding]:
+def judge(records: Sequence[RunRecord]) -> list[Finding]:
     """The first record is of the undisturbed run. Like findings are merged, and counted."""
-    calm, merged = records[0], dict[tuple[object, ...], Finding]()
+    baseline, merged = records[0], dict[tuple[object, ...], Finding]()
     for record in records:
-        found = [*_stopped(record, calm), *_repeats(record, records), *_doubts(record)]
-        if record is not calm:
-            found += _differences(record, calm)
-        blows = " and ".join(map(str, record.landed))
-        crash = f"with a kill {blows}" if blows else "with no kill"
+        found = [*_stopped(record, baseline), *_repeats(record, records), *_doubts(record)]
+        if record is not baseline:
+            found += _differences(record, baseline)
+        kills = " and ".join(map(str, record.landed))
+        crash = f"with a kill {kills}" if kills else "with no kill"
         for each in found:
             key = (each.kind, each.run, each.step, each.name, each.remedy, each.fatal)
             first = merged.get(key) or replace(each, crash=f"{crash} ({record.user})", times=0)
@@ -82,20 +83,20 @@ def verdict(findings: Sequence[Finding], kills: int, missed: bool) -> Verdict:
 
 
 def _finding(
-    kind: Kind, run: str, event: Event | None, what: str, remedy: str, fatal: bool = False
+    kind: FindingKind, run: str, event: Event | None, what: str, remedy: str, fatal: bool = False
 ) -> Finding:
     step, name = (event.step, event.name) if event else ("", "")
     return Finding(kind, "" if run == ROOT else run, step, name, what, remedy, fatal)
 
 
-def _stopped(record: Record, calm: Record) -> Iterator[Finding]:
+def _stopped(record: RunRecord, baseline: RunRecord) -> Iterator[Finding]:
     if (stop := record.stop) is None:
         return
     if stop.reason == "diverged":
         how = one_line(stop.detail.partition(". Revert the change")[0], 400)
         what = f"the resumed run parked as diverged: {how}"
         yield _finding("nondeterminism", stop.run, _named(record, stop), what, _DETERMINISM, True)
-    elif stop.reason != "failed" or record is calm:
+    elif stop.reason != "failed" or record is baseline:
         remedy = _UNFINISHED.get(stop.reason, _PARKED)
         if _REPLY_MISSING in stop.detail:
             remedy = "Give the input and code of the recorded run, or record a new one."
@@ -110,23 +111,26 @@ def _stopped(record: Record, calm: Record) -> Iterator[Finding]:
         yield _finding("unfinished", ROOT, last, what, remedy, bool(record.landed))
 
 
-def _named(record: Record, stop: Stop) -> Event | None:
+def _named(record: RunRecord, stop: Unfinished) -> Event | None:
     step = re.search(r"\bstep (\d+(?:\.\w+)*)", stop.detail)
     return next((x for x in record.logs[stop.run] if step and x.step == step[1]), None)
 
 
-def _repeats(record: Record, records: Sequence[Record]) -> Iterator[Finding]:
-    """A second call in the same process is one of the tool's own retries, and no crash's doing."""
-    calls = {x.spot: None for x in record.visits if x.spot.point == "actor.before_tool"}
-    for spot in (x for x in calls if x.nth == 2):
-        run, step = spot.run, spot.step
+def _repeats(record: RunRecord, records: Sequence[RunRecord]) -> Iterator[Finding]:
+    """Findings for the calls that a crash caused to be made again.
+
+    A second call in the same process is one of the tool's own retries, and is left out.
+    """
+    calls = {x.site: None for x in record.visits if x.site.point == "actor.before_tool"}
+    for site in (x for x in calls if x.nth == 2):
+        run, step = site.run, site.step
         if len({x.pid for x in record.entries(run, step)}) < 2:
             continue
-        event = Event("step_started", step, spot.name)
+        event = Event("step_started", step, site.name)
         if _ran_after_its_record(record, run, step):
             what = "it ran again after its result was recorded"
             yield _finding("repeated", run, event, what, _OUR_BUG, True)
-        elif spot.name in _MODEL_CALLS:
+        elif site.name in _MODEL_CALLS:
             yield _finding("paid_twice", run, event, _bill(record, run, step), _PAID)
         elif record.events(run, step, "step_started"):
             yield from _at_most_once(record, run, event)
@@ -136,31 +140,31 @@ def _repeats(record: Record, records: Sequence[Record]) -> Iterator[Finding]:
             yield _finding("repeated", run, event, "it was called again", _IDEMPOTENT)
 
 
-def _ran_after_its_record(record: Record, run: str, step: str) -> bool:
+def _ran_after_its_record(record: RunRecord, run: str, step: str) -> bool:
     commits = [
-        x for x in record.passes("journal.after_commit", run, step) if x.spot.kind in OUTCOMES
+        x for x in record.passes("journal.after_commit", run, step) if x.site.kind in OUTCOMES
     ]
     return bool(commits) and commits[0].time < record.entries(run, step)[-1].time
 
 
-def _bill(record: Record, run: str, step: str) -> str:
+def _bill(record: RunRecord, run: str, step: str) -> str:
     outcome = record.outcomes.get((run, step, 1))
-    usage = outcome.details().get("usage", {}) if outcome else {}
+    usage = Billed.of(outcome).usage if outcome else {}
     cost = f", ${usage['cost_usd']:.4f}" if "cost_usd" in usage else ""
     size = f" (a call of {usage['tokens']:,.0f} tokens{cost})" if "tokens" in usage else ""
     return f"the model was asked again{size}"
 
 
-def _at_most_once(record: Record, run: str, event: Event) -> Iterator[Finding]:
+def _at_most_once(record: RunRecord, run: str, event: Event) -> Iterator[Finding]:
     step = event.step
     entries = record.entries(run, step)
-    excuses = record.events(run, step, "step_released", "step_resolved")
+    permissions = record.events(run, step, "step_released", "step_resolved")
     finished = {x.pid for x in record.passes("actor.after_tool", run, step)}
     raised = record.events(run, step, "step_retrying", "step_failed", "step_timed_out")
-    if len(entries) - 1 > len(excuses):
+    if len(entries) - 1 > len(permissions):
         what = "it ran again, though it is not idempotent"
         yield _finding("repeated", run, event, what, _OUR_BUG, True)
-    elif all(x.kind == "step_released" for x in excuses):
+    elif all(x.kind == "step_released" for x in permissions):
         if finished & {x.pid for x in entries[:-1]} and not raised:
             what = "it had finished, but its reconcile hook returned None, so it ran again"
             yield _finding("repeated", run, event, what, _BAD_HOOK, True)
@@ -169,36 +173,43 @@ def _at_most_once(record: Record, run: str, event: Event) -> Iterator[Finding]:
             yield _finding("repeated", run, event, what, _BAD_HOOK)
 
 
-def _changed_by_repeat(record: Record, records: Sequence[Record], place: Place) -> str:
-    """It takes two other runs that agree to tell this from a result that varies anyway."""
+def _changed_by_repeat(record: RunRecord, records: Sequence[RunRecord], place: OutcomeKey) -> str:
+    """How a second call changed a tool's result, or "" if it did not.
+
+    Some results vary anyway, so a change counts only if at least two runs called the tool once, and
+    all of those agree.
+    """
     if (mine := record.outcomes.get(place)) is None:
         return ""
     others = [x.outcomes.get(place) for x in records if len(x.entries(*place[:2])) == 1]
     usual = [x for x in others if x and x.digest == mine.digest and x.name == mine.name]
-    if len(usual) < 2 or any(_gist(x) != _gist(usual[0]) for x in usual):
+    if len(usual) < 2 or any(_comparable(x) != _comparable(usual[0]) for x in usual):
         return ""
-    if _gist(mine) == _gist(usual[0]):
+    if _comparable(mine) == _comparable(usual[0]):
         return ""
     return f"called again, it gave {_show(mine)}; called once, it gives {_show(usual[0])}"
 
 
-def _doubts(record: Record) -> Iterator[Finding]:
+def _doubts(record: RunRecord) -> Iterator[Finding]:
     for run, log in record.logs.items():
         for event in {x.step: x for x in log if x.kind == "step_in_doubt"}.values():
-            why = one_line(event.details().get("why", "").partition("\n")[0], 200)
+            why = one_line(InDoubt.of(event).why.partition("\n")[0], 200)
             what = f"the run parked, since the call may or may not have taken effect. {why}"
             yield _finding("in_doubt", run, event, what.rstrip(". "), _DOUBT)
 
 
-def _differences(record: Record, calm: Record) -> Iterator[Finding]:
-    """The code is to blame only if all that it had been handed was the same, and in the same order."""
+def _differences(record: RunRecord, baseline: RunRecord) -> Iterator[Finding]:
+    """Findings for a run that went another way than the baseline.
+
+    The actor's code is to blame only if its steps had given it the same results, in the same order.
+    """
     if record.stop is not None and record.stop.reason != "failed":
         return
-    for run in (x for x in record.logs if x in calm.logs):
-        if (difference := _difference(record, calm, run)) is None:
+    for run in (x for x in record.logs if x in baseline.logs):
+        if (difference := _difference(record, baseline, run)) is None:
             continue
         event, what = difference
-        if cause := _cause(record, calm, run, event):
+        if cause := _cause(record, baseline, run, event):
             yield _finding("varies", run, cause[0], f"{cause[1]}; later, {what}", _VARIES)
         elif run == ROOT:
             yield _finding("nondeterminism", run, event, what, _DETERMINISM, True)
@@ -206,15 +217,17 @@ def _differences(record: Record, calm: Record) -> Iterator[Finding]:
             yield _finding("varies", run, event, what, _CHILD_VARIES)
 
 
-def _steps(record: Record, run: str) -> dict[Place, Event]:
+def _steps(record: RunRecord, run: str) -> dict[OutcomeKey, Event]:
     return {place: event for place, event in record.outcomes.items() if place[0] == run}
 
 
-def _difference(record: Record, calm: Record, run: str) -> tuple[Event | None, str] | None:
+def _difference(
+    record: RunRecord, baseline: RunRecord, run: str
+) -> tuple[Event | None, str] | None:
     """The first thing that the run's code did differently, and the step if there is one."""
-    mine, theirs = _steps(record, run), _steps(calm, run)
+    mine, theirs = _steps(record, run), _steps(baseline, run)
     races = tuple(f"{x.step}." for x in theirs.values() if x.name == "ctx.race")
-    ends = [x.logs[run][-1] for x in (record, calm)]
+    ends = [x.logs[run][-1] for x in (record, baseline)]
     both_ended = all(x.kind in ("run_completed", "run_failed") for x in ends)
     for place, event in mine.items():
         if (usual := theirs.get(place)) is None:
@@ -224,33 +237,35 @@ def _difference(record: Record, calm: Record, run: str) -> tuple[Event | None, s
             return event, f"step {event.step} is {usual.name} in an undisturbed run"
         elif usual.digest != event.digest:
             return event, f"step {event.step} had other arguments than in an undisturbed run"
-        elif event.name == "ctx.iterate" and _gist(usual) != _gist(event):
+        elif event.name == "ctx.iterate" and _comparable(usual) != _comparable(event):
             return event, f"checkpoint {place[2]} held {_show(event)}, not {_show(usual)}"
     if not both_ended:
         return None
     for place, usual in theirs.items():
         if place not in mine and not usual.step.startswith(races):
             return usual, f"step {usual.step} of the undisturbed run was left out"
-    if _gist(ends[0]) != _gist(ends[1]):
+    if _comparable(ends[0]) != _comparable(ends[1]):
         return None, f"the result was {_show(ends[0])}; undisturbed, it was {_show(ends[1])}"
     return None
 
 
-def _cause(record: Record, calm: Record, run: str, at: Event | None) -> tuple[Event, str] | None:
+def _cause(
+    record: RunRecord, baseline: RunRecord, run: str, at: Event | None
+) -> tuple[Event, str] | None:
     """What reached the code differently before it did something else."""
-    mine, theirs = _steps(record, run), _steps(calm, run)
+    mine, theirs = _steps(record, run), _steps(baseline, run)
     reordered = None
     for (place, event), usual_place in zip(mine.items(), theirs, strict=False):
         if event is at:
             break
-        if place in theirs and _gist(event) != _gist(theirs[place]):
+        if place in theirs and _comparable(event) != _comparable(theirs[place]):
             return event, "it gave another result than in the undisturbed run"
         if place != usual_place:
             reordered = reordered or (event, "parallel steps ended in another order")
     return reordered
 
 
-def _gist(event: Event) -> object:
+def _comparable(event: Event) -> object:
     """An outcome, without what differs between any two runs: ids of calls, and usage."""
     details = event.details()
     return event.kind, _value(event), [details.get(x) for x in ("type", "message", "winner")]
@@ -267,5 +282,6 @@ def _value(event: Event) -> Any:
 
 def _show(event: Event) -> str:
     if event.kind.endswith("_failed"):
-        return one_line("{type}: {message}".format_map(event.details()), 80)
+        failed = Failed.of(event)
+        return one_line(f"{failed.type}: {failed.message}", 80)
     return one_line(json.dumps(_value(event), ensure_ascii=False), 80)

@@ -5,42 +5,42 @@ from __future__ import annotations
 import random
 
 from chaos._common.crash_points import racy
-from chaos._crash_test.record import Blow, Record
+from chaos._crash_test.record import PlannedKill, RunRecord
 
 _LONG_CALL_S = 0.1  # A shorter call is hard to hit in its middle.
 
 
-def blows(calm: Record, seed: int) -> list[Blow]:
+def possible_kills(baseline: RunRecord, seed: int) -> list[PlannedKill]:
     """Every place to kill an actor's process, the most telling first.
 
     A kill at the last point has all of the code replayed. One just after a call, before its
     result is recorded, shows what that call costs.
     """
-    spots = [x.spot for x in calm.visits if x.spot.role == "actor"]
+    sites = [x.site for x in baseline.visits if x.site.role == "actor"]
 
-    def rank(blow: Blow) -> tuple[bool, bool, float]:
-        luck = random.Random(f"{seed} {blow}").random()  # Whatever order parallel steps took.
-        return blow.spot != spots[-1], blow.spot.point != "actor.after_tool", luck
+    def rank(kill: PlannedKill) -> tuple[bool, bool, float]:
+        order = random.Random(f"{seed} {kill}").random()  # Whatever order parallel steps took.
+        return kill.site != sites[-1], kill.site.point != "actor.after_tool", order
 
-    return sorted([*map(Blow, spots), *_inside_calls(calm)], key=rank)
+    return sorted([*map(PlannedKill, sites), *_inside_calls(baseline)], key=rank)
 
 
-def _inside_calls(calm: Record) -> list[Blow]:
+def _inside_calls(baseline: RunRecord) -> list[PlannedKill]:
     ends = {
-        (x.spot.run, x.spot.step, x.spot.nth): x.time
-        for x in calm.visits
-        if x.spot.point == "actor.after_tool"
+        (x.site.run, x.site.step, x.site.nth): x.time
+        for x in baseline.visits
+        if x.site.point == "actor.after_tool"
     }
     lengths = {
-        x.spot: ends.get((x.spot.run, x.spot.step, x.spot.nth), x.time) - x.time
-        for x in calm.visits
-        if x.spot.point == "actor.before_tool"
+        x.site: ends.get((x.site.run, x.site.step, x.site.nth), x.time) - x.time
+        for x in baseline.visits
+        if x.site.point == "actor.before_tool"
     }
-    return [Blow(spot, took / 2) for spot, took in lengths.items() if took >= _LONG_CALL_S]
+    return [PlannedKill(site, took / 2) for site, took in lengths.items() if took >= _LONG_CALL_S]
 
 
-def missed(planned: list[Blow], records: list[Record]) -> list[Blow]:
-    """The blows that did not land, but for those that depend on timing."""
-    landed = {blow for record in records for blow in record.landed}
-    excused = racy(x.spot for x in records[0].visits)
-    return [x for x in planned if not (x in landed or x.delay_s or x.spot in excused)]
+def missed(planned: list[PlannedKill], records: list[RunRecord]) -> list[PlannedKill]:
+    """The planned kills that did not land, apart from those that depend on timing."""
+    landed = {kill for record in records for kill in record.landed}
+    excused = racy(x.site for x in records[0].visits)
+    return [x for x in planned if not (x in landed or x.delay_s or x.site in excused)]

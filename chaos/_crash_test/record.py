@@ -7,35 +7,37 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from actors._journal.core.events import OUTCOMES, Event
-from chaos._common.crash_points import Spot
+from chaos._common.crash_points import CrashSite
 
 ROOT = "chaos"  # The id of every run of the actor. Each is made under a user of its own.
 
-Place = tuple[str, str, int]  # A run, a step, and which of that step's outcomes.
+OutcomeKey = tuple[str, str, int]  # A run, a step, and which of that step's outcomes.
 
 
 @dataclass(frozen=True)
-class Blow:
-    """Kill the process that reaches `spot`: there, or `delay_s` after it has gone on."""
+class PlannedKill:
+    """Kill the process that reaches `site`: there, or `delay_s` after it has gone on."""
 
-    spot: Spot
+    site: CrashSite
     delay_s: float = 0.0
 
     def __str__(self) -> str:
-        of = "" if self.spot.run == ROOT else f" of run {self.spot.run!r}"
-        return f"{'soon after' if self.delay_s else 'at'} {self.spot}{of}"
+        of = "" if self.site.run == ROOT else f" of run {self.site.run!r}"
+        return f"{'soon after' if self.delay_s else 'at'} {self.site}{of}"
 
 
 @dataclass(frozen=True)
 class Visit:
-    spot: Spot
+    """One time that a process reached a crash point."""
+
+    site: CrashSite
     pid: int
     time: float
-    killed: bool  # Right there, so that it did not go on.
+    killed: bool  # It was killed at the point, so it did not go on.
 
 
 @dataclass(frozen=True)
-class Stop:
+class Unfinished:
     """Why a run was given up: a reason for parking, "failed", "waiting" or "silent"."""
 
     reason: str
@@ -44,16 +46,18 @@ class Stop:
 
 
 @dataclass
-class Record:
+class RunRecord:
+    """One run of the actor: the crash points passed, the kills that landed, and the logs by run id."""
+
     user: str
-    visits: list[Visit] = field(default_factory=list)  # The witness.
-    landed: list[Blow] = field(default_factory=list)
+    visits: list[Visit] = field(default_factory=list)
+    landed: list[PlannedKill] = field(default_factory=list)
     logs: dict[str, list[Event]] = field(default_factory=dict)
-    stop: Stop | None = None
+    stop: Unfinished | None = None
 
     def passes(self, point: str, run: str, step: str) -> list[Visit]:
         wanted = (point, run, step)
-        return [x for x in self.visits if (x.spot.point, x.spot.run, x.spot.step) == wanted]
+        return [x for x in self.visits if (x.site.point, x.site.run, x.site.step) == wanted]
 
     def entries(self, run: str, step: str) -> list[Visit]:
         """Each time that the step's tool, or the model, was really called."""
@@ -68,7 +72,7 @@ class Record:
         return [x for x in self.logs.get(run, ()) if x.step == step and x.kind in kinds]
 
     @cached_property
-    def outcomes(self) -> dict[Place, Event]:
+    def outcomes(self) -> dict[OutcomeKey, Event]:
         """In journal order within each run. Read it only when the logs are whole."""
         found, seen = {}, Counter[tuple[str, str]]()
         for run, log in self.logs.items():

@@ -10,8 +10,7 @@ from typing import Any
 from actors import UsageError
 from actors._common import codec
 from actors._journal.core.events import FINISHED, OUTCOMES, Event
-from actors.agent import _content as content
-from actors.agent import _conversation as steps
+from actors.agent import _content, _conversation
 from actors.agent._loop import _SUMMARIZE
 from chaos.mock import Fault, Reply, Request
 from chaos.mock._script import Json, blocks_of, text_of
@@ -84,35 +83,37 @@ def _family(client: Client, id: str) -> list[str]:
 
 def _answers(log: Iterable[Event]) -> Iterator[tuple[Question, Reply | Fault]]:
     """Rebuild each conversation of a run, to learn what every reply was an answer to."""
-    talks: dict[str, steps.Conversation] = {}  # By branch.
+    conversations: dict[str, _conversation.Conversation] = {}  # By branch.
     for event in (x for x in log if x.kind in OUTCOMES and x.name.startswith("agent.")):
         branch = event.step.rpartition(".")[0]
-        if event.name == steps.SETUP:
-            if (setup := steps.setup_of(event)).after is not None:
+        if event.name == _conversation.SETUP:
+            if (setup := _conversation.setup_of(event)).after is not None:
                 raise UsageError(
                     f"that run continues {setup.after!r}, which a temporary store does not hold; "
                     "choose a run that began its own conversation"
                 )
-            talks[branch] = steps.Conversation()
-            talks[branch].begin(setup)
-        elif talk := talks.get(branch):
-            talk.close_turn()
+            conversations[branch] = _conversation.Conversation()
+            conversations[branch].begin(setup)
+        elif conversation := conversations.get(branch):
+            conversation.close_turn()
             if answer := _answer(event):
-                yield _question(talk, event), answer
-            talk.take(event)
+                yield _question(conversation, event), answer
+            conversation.take(event)
 
 
-def _question(talk: steps.Conversation, event: Event) -> Question:
-    if event.name == steps.COMPACT:
-        return Question(_SUMMARIZE, content.transcript(talk.messages, _TRANSCRIPT_CHARS), 1, ())
-    return Question.of(text_of(talk.setup.system), talk.messages)
+def _question(conversation: _conversation.Conversation, event: Event) -> Question:
+    if event.name == _conversation.COMPACT:
+        return Question(
+            _SUMMARIZE, _content.transcript(conversation.messages, _TRANSCRIPT_CHARS), 1, ()
+        )
+    return Question.of(text_of(conversation.setup.system), conversation.messages)
 
 
 def _answer(event: Event) -> Reply | Fault | None:
     """Of the failures, only an overflow shaped the conversation."""
     details = event.details()
     if event.kind == "step_failed":
-        overflow = details.get("remedy") == "compact" and event.name == steps.TURN
+        overflow = details.get("remedy") == "compact" and event.name == _conversation.TURN
         return Fault.error(400, f"prompt is too long: {details['message']}") if overflow else None
     if "usage" not in details:
         return None

@@ -8,10 +8,12 @@ from typing import Literal
 
 from actors._common.text import inert
 
-Kind = Literal["nondeterminism", "repeated", "in_doubt", "paid_twice", "varies", "unfinished"]
+FindingKind = Literal[
+    "nondeterminism", "repeated", "in_doubt", "paid_twice", "varies", "unfinished"
+]
 Verdict = Literal["pass", "fail", "unknown"]
 
-_HEADINGS: dict[Kind, str] = {
+_HEADINGS: dict[FindingKind, str] = {
     "nondeterminism": "Non-determinism",
     "repeated": "Repeated",
     "in_doubt": "Left in doubt",
@@ -26,13 +28,21 @@ _MOST_SHOWN = 10
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that happened to one step, in `times` of the runs.
+    """One thing that crashes did to one step.
 
-    `run` is empty for the actor itself and otherwise names a descendant. `crash` is the first
-    that showed it. A finding that is not `fatal` is a cost of crashing, and fails no test.
+    Attributes:
+        kind: "nondeterminism", "repeated", "in_doubt", "paid_twice", "varies" or "unfinished".
+        run: Empty for the actor under test, and otherwise the id of one of its descendants.
+        step: The step's number, such as "3". It is empty if the finding is about the whole run.
+        name: The name of the step's tool or operation.
+        what: What happened.
+        remedy: What to do about it.
+        fatal: Whether it fails the test. A finding that is not fatal is a cost of crashing.
+        crash: The first kill that showed it.
+        times: How many runs showed it.
     """
 
-    kind: Kind
+    kind: FindingKind
     run: str
     step: str
     name: str
@@ -50,7 +60,20 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class CrashReport:
-    """True if the verdict is "pass". Its `str` is the whole report."""
+    """What `crash_test` found. It is true if the verdict is "pass", and its `str` is the report.
+
+    Attributes:
+        target: The actor, as ``file.py:name`` or ``package.module:name``.
+        verdict: "fail" if a finding is fatal. "unknown" if no kill landed, a run did not finish
+            or a sweep missed a crash point. Otherwise "pass".
+        findings: What the crashes did. Each has a `kind`, a `what`, a `remedy` and `fatal`.
+        runs: How many times the actor was run, counting the undisturbed run.
+        kills: How many kills landed.
+        seed: Give it to `crash_test` to choose the same crash points again.
+        missed: The crash points that a sweep planned and never reached.
+        kept: After a failure, the path of the store, which is left for you to inspect.
+        command: After a failure, the shell command that repeats the test.
+    """
 
     target: str
     verdict: Verdict
@@ -58,9 +81,9 @@ class CrashReport:
     runs: int
     kills: int
     seed: int
-    missed: tuple[str, ...] = ()  # Crash points that a sweep planned and never reached.
-    kept: str | None = None  # The store, after a failure.
-    command: str | None = None  # What repeats the plan, after a failure.
+    missed: tuple[str, ...] = ()
+    kept: str | None = None
+    command: str | None = None
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
@@ -79,7 +102,7 @@ class CrashReport:
             elif kind in _ALWAYS_SHOWN and self.kills:
                 lines += [f"{heading}: none", ""]
         if self.missed:
-            lines += ["Never reached:", *(f"  {spot}" for spot in self.missed), ""]
+            lines += ["Never reached:", *(f"  {site}" for site in self.missed), ""]
         if self.kept:
             lines += [f"The store is kept: {self.kept}", f"To repeat the plan: {self.command}"]
         if not self.kills and not self.findings:

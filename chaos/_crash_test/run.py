@@ -25,9 +25,9 @@ from actors._common.text import inert
 from chaos._common.progress import open_progress
 from chaos._crash_test import plan
 from chaos._crash_test.judge import judge, verdict
-from chaos._crash_test.record import Blow
+from chaos._crash_test.record import PlannedKill
 from chaos._crash_test.report import CrashReport
-from chaos._crash_test.runner import Bench, open_bench
+from chaos._crash_test.runner import Runner, open_runner
 from chaos._workloads.model import pointed_at
 from chaos.mock import MockAnthropic
 from supervisor._cli.io import read_json
@@ -84,6 +84,9 @@ def crash_test(
         user: The user that `from_run` belongs to.
         timeout_s: Give up on a run in which no step begins or ends for this long.
 
+    Returns:
+        A `CrashReport`, so that a test can be ``assert crash_test(my_actor, {"n": 3})``.
+
     Raises:
         UsageError: For a bad target, input or option.
     """
@@ -130,16 +133,19 @@ def _check(test: _Test) -> None:
 
 
 def _run(test: _Test) -> CrashReport:
-    """In a temporary folder, which is kept only if it holds a failure."""
+    """Run the test in a temporary folder, which is kept only if it holds a failure."""
     _check(test)
     name = _spell(test.target)
     print(_warning(name, test.from_run), file=sys.stderr)
     folder, keep = os.path.realpath(tempfile.mkdtemp(prefix="perdure-chaos-")), False
     try:
         store = os.path.join(folder, "journal.db")
-        with _model(test) as input, open_bench(store, test.target, input, test.timeout_s) as bench:
-            planned = _play(bench, test)
-        records = bench.records
+        with (
+            _model(test) as input,
+            open_runner(store, test.target, input, test.timeout_s) as runner,
+        ):
+            planned = _run_all(runner, test)
+        records = runner.records
         findings = judge(records)
         kills = sum(len(x.landed) for x in records)
         missed = tuple(map(str, plan.missed(planned, records))) if test.sweep else ()
@@ -166,29 +172,29 @@ def _model(test: _Test) -> Iterator[Mapping[str, Any] | None]:
     if test.from_run is None:
         yield test.input
         return
-    from chaos._crash_test import replies  # Here, or a spawner of a test module would load the SDK.
+    from chaos._crash_test import replies  # Here, since it imports the slow Anthropic SDK.
 
     recording = replies.read(test.from_run, test.store, test.user)
     with MockAnthropic(recording.answer) as mock, pointed_at(mock):
         yield recording.input if test.input is None else test.input
 
 
-def _play(bench: Bench, test: _Test) -> list[Blow]:
-    """Returns every blow that a sweep deals."""
-    calm = bench.play()
-    blows = [] if calm.stop else plan.blows(calm, test.seed)
-    wanted = len(blows) if test.sweep else test.kills
+def _run_all(runner: Runner, test: _Test) -> list[PlannedKill]:
+    """Make the baseline run, and then one for each kill. Returns every possible kill."""
+    baseline = runner.run_once()
+    planned = [] if baseline.stop else plan.possible_kills(baseline, test.seed)
+    wanted = len(planned) if test.sweep else test.kills
     if wanted is None and test.duration_s is None:
-        wanted = min(_KILLS, len(blows))
+        wanted = min(_KILLS, len(planned))
     deadline, landed = time.monotonic() + (test.duration_s or math.inf), 0
     with open_progress(sys.stderr, wanted, test.duration_s) as progress:
-        for blow in itertools.islice(itertools.cycle(blows), wanted):
-            progress(landed, len(bench.records))
-            record = bench.play([blow])
+        for kill in itertools.islice(itertools.cycle(planned), wanted):
+            progress(landed, len(runner.records))
+            record = runner.run_once([kill])
             landed += len(record.landed)
             if time.monotonic() > deadline or (record.stop and record.stop.reason == "silent"):
                 break
-    return blows
+    return planned
 
 
 def _spell(target: Actor[Any] | str) -> str:

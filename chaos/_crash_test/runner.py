@@ -1,4 +1,4 @@
-"""Runs a user's actor, one run at a time, and stands in for the person whom a parked run needs."""
+"""Runs a user's actor, one run at a time, and approves or resolves whatever parks it."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from actors import UsageError
 from actors._common import codec
 from actors._journal.core.commands import Submit
 from actors._journal.core.events import FINISHED
-from chaos._common.crash_points import Numbering, Spot, open_points
+from chaos._common.crash_points import CrashSite, VisitCounter, open_points
 from chaos._common.environment import overriding
-from chaos._common.processes import Member, Tree, open_tree, wait_until
-from chaos._crash_test.record import ROOT, Blow, Record, Stop, Visit
+from chaos._common.processes import OwnedProcess, OwnedProcesses, open_tree, wait_until
+from chaos._crash_test.record import ROOT, PlannedKill, RunRecord, Unfinished, Visit
 from chaos._trial.driver import in_thread
 from supervisor.api import Client, connect
 
@@ -34,59 +34,60 @@ _EXIT_TIMEOUT_S = 15.0
 _MOST_ANSWERS = 5  # To one step.
 
 
-class Striker:
-    """Hears the crash points of the current run, and deals its blows."""
+class Killer:
+    """Records each crash point that the current run reaches, and kills it at the planned ones."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: OwnedProcesses) -> None:
         self._tree = tree
         self._lock = threading.Lock()
-        self.begin(Record(""), ())
+        self.begin(RunRecord(""), ())
 
-    def begin(self, record: Record, blows: Sequence[Blow]) -> None:
+    def begin(self, record: RunRecord, planned: Sequence[PlannedKill]) -> None:
         with self._lock:
-            self._record, self._number = record, Numbering()
-            self._blows = {blow.spot: blow for blow in blows}
+            self._record, self._number = record, VisitCounter()
+            self._planned = {kill.site: kill for kill in planned}
 
-    def on_visit(self, pid: int, spots: list[Spot]) -> None:
+    def on_visit(self, pid: int, sites: list[CrashSite]) -> None:
         with self._lock:
-            spots, record = [self._number(spot) for spot in spots], self._record
-            blow = next((self._blows.pop(x) for x in spots if x in self._blows), None)
-            victim = self._tree.member(pid) if blow else None
+            sites, record = [self._number(site) for site in sites], self._record
+            kill = next((self._planned.pop(x) for x in sites if x in self._planned), None)
+            victim = self._tree.member(pid) if kill else None
             killed = False
-            if blow and victim and blow.delay_s:
-                timer = threading.Timer(blow.delay_s, self._strike_later, [record, blow, victim])
+            if kill and victim and kill.delay_s:
+                timer = threading.Timer(kill.delay_s, self._kill_later, [record, kill, victim])
                 timer.daemon = True
                 timer.start()
-            elif blow and victim and (killed := self._tree.kill(victim)):
-                record.landed.append(blow)
-            record.visits += [Visit(spot, pid, time.monotonic(), killed) for spot in spots]
+            elif kill and victim and (killed := self._tree.kill(victim)):
+                record.landed.append(kill)
+            record.visits += [Visit(site, pid, time.monotonic(), killed) for site in sites]
 
-    def _strike_later(self, record: Record, blow: Blow, victim: Member) -> None:
+    def _kill_later(self, record: RunRecord, kill: PlannedKill, victim: OwnedProcess) -> None:
         with self._lock:
             if record is self._record and self._tree.kill(victim):
-                record.landed.append(blow)
+                record.landed.append(kill)
 
 
-class Bench:
-    """Every run has the same id and the same seed, so that two of them can be compared."""
+class Runner:
+    """Makes the runs of one test. All have the same id and seed, so that they can be compared."""
 
     def __init__(
         self,
         store: str,
-        striker: Striker,
+        killer: Killer,
         target: Actor[Any] | str,
         input: Mapping[str, Any] | None,
         timeout_s: float,
     ) -> None:
-        self.records: list[Record] = []  # The first is of the undisturbed run.
-        self._store, self._striker, self._timeout_s = store, striker, timeout_s
+        self.records: list[RunRecord] = []  # The first is of the undisturbed run.
+        self._store, self._killer, self._timeout_s = store, killer, timeout_s
         self._target, self._input = target, input
         self._seed = os.urandom(16).hex()
         self._client: Client | None = None
 
-    def play(self, blows: Sequence[Blow] = ()) -> Record:
-        record = Record(f"run-{len(self.records)}")
-        self._striker.begin(record, blows)
+    def run_once(self, planned: Sequence[PlannedKill] = ()) -> RunRecord:
+        """Run the actor to its end, or until it cannot go on, with these kills."""
+        record = RunRecord(f"run-{len(self.records)}")
+        self._killer.begin(record, planned)
         client = connect(store=self._store, user=record.user)
         previous, self._client = self._client, client
         try:
@@ -96,8 +97,8 @@ class Bench:
         finally:
             _close(previous)  # Only now, so that the supervisor and the imported app stay.
         self.records.append(record)
-        record.stop = self._attend(client, record)
-        self._striker.begin(Record(""), ())
+        record.stop = self._wait_for_end(client, record)
+        self._killer.begin(RunRecord(""), ())
         self._read_logs(client, record)
         self._clear(client)
         return record
@@ -105,8 +106,8 @@ class Bench:
     def close(self) -> None:
         _close(self._client)
 
-    def _attend(self, client: Client, record: Record) -> Stop | None:
-        """Watch every run of the family: one that waits for mail is not told that another parked."""
+    def _wait_for_end(self, client: Client, record: RunRecord) -> Unfinished | None:
+        """None if the run completed. It polls every descendant, since one may park unnoticed."""
         answers: Counter[tuple[str, str]] = Counter()
         waiter, began, before = in_thread(lambda: client.wait(ROOT)), time.monotonic(), None
         while True:
@@ -115,34 +116,40 @@ class Bench:
             if rows[0]["status"] == "completed":
                 return None
             if rows[0]["status"] in FINISHED:
-                return Stop("failed", ROOT, rows[0]["error"] or "it was cancelled")
+                return Unfinished("failed", ROOT, rows[0]["error"] or "it was cancelled")
             live = [client.show(x["id"]) for x in rows if x["status"] not in FINISHED]
             for run in live:
                 if run["status"] == "parked" and not self._answer(client, record, run, answers):
-                    return Stop(run["reason"], run["id"], run["detail"] or "")
+                    return Unfinished(run["reason"], run["id"], run["detail"] or "")
             if live and live == before and (stop := self._asleep(live)):
                 return stop
             before = live
             heard = record.visits[-1].time if record.visits else began
             if time.monotonic() > heard + self._timeout_s:
-                return Stop("silent", ROOT, f"no step began or ended for {self._timeout_s:g} s")
+                return Unfinished(
+                    "silent", ROOT, f"no step began or ended for {self._timeout_s:g} s"
+                )
             if waiter.done():
                 waiter = in_thread(lambda: client.wait(ROOT))
 
-    def _asleep(self, live: list[dict[str, Any]]) -> Stop | None:
+    def _asleep(self, live: list[dict[str, Any]]) -> Unfinished | None:
         if any(run["status"] != "waiting" for run in live):
             return None
         alarms = [datetime.fromisoformat(x["wake_at"]).timestamp() for x in live if x["wake_at"]]
         if not alarms:
-            return Stop("waiting", live[-1]["id"], "it waits for a message that nobody sends")
+            return Unfinished("waiting", live[-1]["id"], "it waits for a message that nobody sends")
         if (left_s := min(alarms) - time.time()) > self._timeout_s:
-            return Stop("waiting", live[-1]["id"], f"it sleeps for another {left_s:.0f} s")
+            return Unfinished("waiting", live[-1]["id"], f"it sleeps for another {left_s:.0f} s")
         return None
 
     def _answer(
-        self, client: Client, record: Record, run: dict[str, Any], answers: Counter[tuple[str, str]]
+        self,
+        client: Client,
+        record: RunRecord,
+        run: dict[str, Any],
+        answers: Counter[tuple[str, str]],
     ) -> bool:
-        """False if the run needs more than an approval or a word on a step in doubt."""
+        """Approve or resolve a parked run. False if it needs anything else, or parks too often."""
         id, approval = run["id"], run["reason"] == "approval"
         calls = run["approvals"] if approval else run["in_doubt"]
         if run["reason"] not in ("approval", "in_doubt") or not calls:
@@ -158,19 +165,19 @@ class Bench:
                     client.resolve(id, step=step, **self._resolution(client, record, id, step))
         return True
 
-    def _resolution(self, client: Client, record: Record, id: str, step: str) -> dict[str, Any]:
+    def _resolution(self, client: Client, record: RunRecord, id: str, step: str) -> dict[str, Any]:
         """A call that finished lost its result, so it gets that of the same undisturbed call."""
         record.logs[id] = list(client._reader.events(id))
-        calm = self.records[0]
-        mine, theirs = (x.events(id, step, "step_started")[-1:] for x in (record, calm))
+        baseline = self.records[0]
+        mine, theirs = (x.events(id, step, "step_started")[-1:] for x in (record, baseline))
         same = [(x.name, x.value) for x in mine] == [(x.name, x.value) for x in theirs]
-        results = calm.events(id, step, "step_completed")
+        results = baseline.events(id, step, "step_completed")
         first_time = not record.events(id, step, "step_resolved")
         if record.returned(id, step) and same and results and first_time:
             return {"done": codec.decode(results[0].value or b"")}
         return {"retry": True}
 
-    def _read_logs(self, client: Client, record: Record) -> None:
+    def _read_logs(self, client: Client, record: RunRecord) -> None:
         record.logs = {x["id"]: list(client._reader.events(x["id"])) for x in client.list()}
 
     def _clear(self, client: Client) -> None:
@@ -198,18 +205,18 @@ def _close(client: Client | None) -> None:
 
 
 @contextlib.contextmanager
-def open_bench(
+def open_runner(
     store: str, target: Actor[Any] | str, input: Mapping[str, Any] | None, timeout_s: float
-) -> Iterator[Bench]:
+) -> Iterator[Runner]:
     with open_tree() as tree:
-        striker = Striker(tree)
-        with open_points(striker.on_visit) as armed, overriding(armed):
-            bench = Bench(store, striker, target, input, timeout_s)
+        killer = Killer(tree)
+        with open_points(killer.on_visit) as armed, overriding(armed):
+            runner = Runner(store, killer, target, input, timeout_s)
             try:
-                yield bench
+                yield runner
             except KeyboardInterrupt:
                 tree.kill_all()  # Rather than wait for a tool, as closing would.
                 raise
             finally:
-                striker.begin(Record(""), ())
-                bench.close()
+                killer.begin(RunRecord(""), ())
+                runner.close()

@@ -1,1 +1,1 @@
-"""Faults other than signals: a clock that jumps, a disk that fails, a line that is cut."""
+"""Faults other than signals: a clock that jumps, a disk that fails, a connection that breaks."""

@@ -1,4 +1,4 @@
-"""The outside of a simulated machine: turn its clock, break its disk, cut its power."""
+"""The harness's side of a simulated machine. `shim` is the side inside each process."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _PAGE = 4096
 
 
 class Machine:
+    """Moves the clock, breaks the disk and cuts the power of the processes of a trial."""
+
     def __init__(self, folder: Path, store: Path, dials: mmap.mmap) -> None:
         self.clock_offset_s = 0.0
         self._folder = folder

@@ -1,4 +1,4 @@
-"""A loopback TCP proxy between one host and its database, which can cut the line."""
+"""A loopback TCP proxy between one host and its database, which can break their connections."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _TIMEOUT_S = 30.0
 
 
 class Proxy:
-    """Each fault says whether it landed."""
+    """Forwards bytes until it is told to fail. Each fault says whether it hit any traffic."""
 
     def __init__(self, listener: socket.socket, upstream: Upstream) -> None:
         self.port: int = listener.getsockname()[1]
@@ -32,7 +32,7 @@ class Proxy:
         self._flowing = threading.Event()
         self._flowing.set()
         self._held_back = False
-        self._trap: threading.Event | None = None  # Set by the commit that falls into it.
+        self._trap: threading.Event | None = None  # Set when a commit loses its answer.
 
     def reset(self) -> bool:
         """Reset every connection now."""

@@ -1,6 +1,6 @@
 """The inside of a simulated machine: a clock that can jump, and a disk that can fail or forget.
 
-``_site/sitecustomize.py`` runs this file in each of a trial's processes, so the runtime needs no
+``site/sitecustomize.py`` runs this file in each of a trial's processes, so the runtime needs no
 switch for any of it. In the journal it wraps SQLite's file methods through ctypes.
 """
 
@@ -33,7 +33,7 @@ class Disk:
         self._paths: dict[int, str] = {}
         self._fds: dict[str, int] = {}
         self._tables: dict[int, Any] = {}
-        self._kept: list[Any] = []  # What C code points at.
+        self._kept: list[Any] = []  # Keeps alive the objects that C code points at.
         library = c.CDLL(getattr(_sqlite3, "__file__", None))
         library.sqlite3_vfs_find.restype = c.c_void_p
         vfs = (c.c_uint64 * _VFS_FIELDS).from_address(library.sqlite3_vfs_find(None))
@@ -57,7 +57,7 @@ class Disk:
             return code
         path = os.fsdecode(c.string_at(name))
         if os.path.dirname(path).endswith(".run"):
-            return code  # The draft of a new store.
+            return code  # A new store that is still being built.
         self._paths[file] = path
         if flags & _WAL:
             if (stale := self._fds.pop(path, None)) is not None:

@@ -34,7 +34,7 @@ _MAX_LINE = 400
 
 
 class Database:
-    """No URL here holds a password: `_databases` keeps them."""
+    """The scratch database. Its URLs hold no password, since `passwords` keeps those apart."""
 
     def __init__(self, server: str, restart: Callable[[], None] | None) -> None:
         self.name = f"perdure_chaos_{secrets.token_hex(6)}"
@@ -66,7 +66,7 @@ class Database:
         return url
 
     def restart(self) -> bool:
-        """It landed if a connection made before it is broken after it. Waits for the server."""
+        """Restart the server and wait for it. True if that broke a connection made beforehand."""
         with self._connect() as canary:
             if self._restart:
                 self._restart()
@@ -108,7 +108,7 @@ def _why(error: object) -> str:
 
 
 def _run(command: str, environment: dict[str, str]) -> None:
-    """Into a file and not a pipe, which the server that it starts would hold open."""
+    """Run the restart command. Its output goes to a file, as the server would hold a pipe open."""
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         try:
             code = subprocess.call(

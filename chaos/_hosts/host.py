@@ -1,4 +1,4 @@
-"""One host of a trial: a real daemon, all that it starts, its line to the database, its client."""
+"""One host of a trial: a real daemon, its processes, its proxy to the database, and its client."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from unittest.mock import patch
 
 from actors import StoreError
 from actors._common import passwords
-from chaos._common.processes import Member, Tree, wait_until
+from chaos._common.processes import OwnedProcess, OwnedProcesses, wait_until
 from chaos._faults.proxy import Proxy
-from chaos._trial.scene import Row
+from chaos._trial.live import Row
 from supervisor._client.session import Session
 from supervisor._control.connect import Dialer, survey
 from supervisor.api import Client
@@ -29,7 +29,7 @@ _SURVEY_S = 0.5
 _ROOT = str(Path(__file__).parents[2])
 
 
-class _Guest(Client):
+class _DaemonOnlyClient(Client):
     """A client that waits for its host's daemon, and never starts a supervisor in its place."""
 
     def __init__(self, store: str) -> None:
@@ -40,15 +40,15 @@ class _Guest(Client):
         self._session = Session(dialer)
 
 
-class Host:
+class TrialHost:
     def __init__(self, name: str, url: str, proxy: Proxy, folder: Path) -> None:
         self.name, self.proxy = name, proxy
-        self.tree = Tree(secrets.token_hex(16))
-        self.frozen: set[Member] = set()  # Every process that has been frozen past the lease.
+        self.tree = OwnedProcesses(secrets.token_hex(16))
+        self.frozen: set[OwnedProcess] = set()  # Every process that has been frozen past the lease.
         self._url, self._folder = url, folder
         self._daemon: subprocess.Popen[bytes] | None = None
         with patch.dict(os.environ, PERDURE_HOST=name):
-            self.client = _Guest(url)
+            self.client = _DaemonOnlyClient(url)
 
     @property
     def exit_code(self) -> int | None:
@@ -98,12 +98,12 @@ class Host:
                 self.tree.signal(member, signal.SIGCONT)
 
     def stop(self) -> None:
-        """As an operator would. Whatever stays is a leftover."""
+        """Stop the daemon as an operator would. A process that stays is reported as a leftover."""
         if self._daemon:
             self._daemon.terminate()
 
-    def _stop_all(self) -> list[Member]:
-        stopped: list[Member] = []
+    def _stop_all(self) -> list[OwnedProcess]:
+        stopped: list[OwnedProcess] = []
 
         def found_nobody() -> bool:
             new = [x for x in self.tree.members() if x not in stopped]

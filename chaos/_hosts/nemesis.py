@@ -10,11 +10,11 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import TYPE_CHECKING
 
-from chaos._common import witness as _witness
-from chaos._common.history import Disturbance, History, Kill
+from chaos._common.history import Disturbance, Kill, TrialHistory
 from chaos._common.plan import HostFault
 from chaos._common.processes import wait_until
-from chaos._hosts.host import Host
+from chaos._common.witness import LineCounter
+from chaos._hosts.host import TrialHost
 from chaos._trial.driver import in_thread
 
 if TYPE_CHECKING:
@@ -36,8 +36,8 @@ class HostNemesis:
 
     def __init__(
         self,
-        history: History,
-        hosts: list[Host],
+        history: TrialHistory,
+        hosts: list[TrialHost],
         database: Database,
         witness: str,
         stop: threading.Event,
@@ -45,12 +45,12 @@ class HostNemesis:
     ) -> None:
         self._history, self._hosts, self._database = history, hosts, database
         self._stop, self._started = stop, started
-        self._lines = _witness.Counter(witness).lines
-        self._pending: dict[Host, tuple[str, Future[None]]] = {}
+        self._lines = LineCounter(witness).lines
+        self._pending: dict[TrialHost, tuple[str, Future[None]]] = {}
         self._misses = 0
 
     def run(self, faults: Iterable[HostFault]) -> None:
-        """Go on until enough have landed, or none does any more. Leaves all healed."""
+        """Cause faults until enough have landed, or none lands any more. Each is undone by the end."""
         wait_until(lambda: self._stop.is_set() or self._lines(), _FIRST_PROGRESS_S, _POLL_S)
         try:
             for fault in faults:
@@ -75,7 +75,7 @@ class HostNemesis:
                    _TURN_TIMEOUT_S, _POLL_S)  # fmt: skip
         return room() <= 0 or self._misses >= _MAX_MISSES_IN_A_ROW or self._stop.is_set()
 
-    def _free(self) -> list[Host]:
+    def _free(self) -> list[TrialHost]:
         """The hosts with no fault in progress. One whose daemon has exited ends the trial."""
         for host, (_, future) in list(self._pending.items()):
             if future.done():
@@ -105,7 +105,7 @@ class HostNemesis:
             self._count(wait_until(strike, _VICTIM_TIMEOUT_S, _POLL_S))
         elif free := self._free():
             chance.shuffle(free)
-            if fault.kind in (*_LONG, "host_kill"):  # These are rare, so they go where work is.
+            if fault.kind in (*_LONG, "host_kill"):  # Rare, so aim them at a busy host.
                 free.sort(key=lambda host: not any(x["role"] == "actor" for x in host.roster()))
             self._pending[free[0]] = fault.kind, in_thread(partial(self._afflict, free[0], fault))
 
@@ -123,7 +123,7 @@ class HostNemesis:
                     return True
         return False
 
-    def _afflict(self, host: Host, fault: HostFault) -> None:
+    def _afflict(self, host: TrialHost, fault: HostFault) -> None:
         kind, began = fault.kind, self._now()
         hold_s = fault.hold_s + (LEASE_S + fault.hold_s if kind in _LONG else 0)
         alive: tuple[int, ...] = ()

@@ -17,15 +17,15 @@ import msgspec
 
 from actors import PerdureError, StoreError
 from chaos._common import plan
-from chaos._common import witness as _witness
-from chaos._common.history import History
+from chaos._common.history import TrialHistory
 from chaos._common.processes import describe, wait_until
+from chaos._common.witness import LineCounter, read_notes
 from chaos._faults.proxy import open_proxy
-from chaos._hosts.host import Host
+from chaos._hosts.host import TrialHost
 from chaos._hosts.nemesis import LEASE_S, HostNemesis
 from chaos._trial.driver import Driver, in_thread
 from chaos._trial.logs import read_logs
-from chaos._trial.trial import Progress, Settings, watch
+from chaos._trial.trial import Progress, TrialSettings, watch
 from chaos._workloads.model import Model, pointed_at
 from supervisor.api import Client, connect
 
@@ -40,16 +40,18 @@ _PATIENCE_S = 150.0
 _POLL_S = 0.05
 
 
-def run_hosts(settings: Settings, folder: Path, progress: Progress, database: Database) -> History:
+def run_hosts(
+    settings: TrialSettings, folder: Path, progress: Progress, database: Database
+) -> TrialHistory:
     started = time.monotonic()
     (witness := folder / "witness.jsonl").touch()
-    history = History(settings.seed, 0, [], [], [], command=settings.command)
+    history = TrialHistory(settings.seed, 0, [], [], [], command=settings.command)
     history.faults_wanted, history.lease_s = settings.fault_count, LEASE_S
     model = Model()
     ours = {"XDG_STATE_HOME": str(folder / "state"), "PERDURE_LEASE": str(LEASE_S)}
     with model.mock, pointed_at(model.mock), patch.dict(os.environ, ours):
         with contextlib.ExitStack() as stack:
-            # Every cut would be logged, as a warning that the client is waiting.
+            # Otherwise the client would log a warning at every broken connection.
             stack.enter_context(patch.object(logging.getLogger("perdure"), "disabled", True))
             hosts = _start_hosts(settings.hosts, database, folder, stack)
             reader = stack.enter_context(connect(database.url()))
@@ -72,13 +74,13 @@ def run_hosts(settings: Settings, folder: Path, progress: Progress, database: Da
                 workers = [
                     in_thread(driver.work) for _ in range(min(settings.runs, _PARALLEL_RUNS))
                 ]
-                watch([faults, *workers], _witness.Counter(str(witness)), tick)
+                watch([faults, *workers], LineCounter(str(witness)), tick)
             finally:
                 driver.stop.set()
                 wait([faults], _PATIENCE_S)  # So that no host or server is started after the end.
             history.runs = [*driver.runs, *driver.children]
             _stop_hosts(hosts, history)
-        notes = _witness.read(str(witness))
+        notes = read_notes(str(witness))
         history.witness = [msgspec.structs.replace(x, time=x.time - started) for x in notes]
         history.requests = model.requests()
         history.store_problems = _store_problems(database.url())
@@ -90,11 +92,11 @@ def run_hosts(settings: Settings, folder: Path, progress: Progress, database: Da
 
 def _start_hosts(
     count: int, database: Database, folder: Path, stack: contextlib.ExitStack
-) -> list[Host]:
+) -> list[TrialHost]:
     hosts = []
     for number in range(1, count + 1):
         proxy = stack.enter_context(open_proxy(database.upstream))
-        hosts.append(host := Host(f"host{number}", database.url(proxy.port), proxy, folder))
+        hosts.append(host := TrialHost(f"host{number}", database.url(proxy.port), proxy, folder))
         stack.callback(host.kill)
     starts = [in_thread(host.start) for host in hosts]
     stack.callback(wait, starts, _PATIENCE_S)
@@ -102,12 +104,12 @@ def _start_hosts(
         start.result()
         if host.exit_code is not None:
             raise StoreError(f"the daemon of {host.name} did not start: {host.last_words()}")
-        # Once a client has seen the store, it looks no more, so a cut cannot fail its dialing.
+        # A client checks only once that the store exists. Do it now, before a fault can fail it.
         wait_until(host.client.address.exists, _EXIT_TIMEOUT_S, _POLL_S)
     return hosts
 
 
-def _stop_hosts(hosts: list[Host], history: History) -> None:
+def _stop_hosts(hosts: list[TrialHost], history: TrialHistory) -> None:
     history.exits = [
         f"the daemon of {host.name} exited with {host.exit_code}: {host.last_words()}"
         for host in hosts
@@ -120,7 +122,7 @@ def _stop_hosts(hosts: list[Host], history: History) -> None:
     history.leftovers = [describe(member) for host in hosts for member in host.tree.members()]
 
 
-def _doubts(reader: Client, hosts: list[Host], id: str) -> list[dict[str, Any]]:
+def _doubts(reader: Client, hosts: list[TrialHost], id: str) -> list[dict[str, Any]]:
     """An actor that was frozen past its lease may yet have its effect, so wait until it is dead.
 
     Nothing is waited for after a partition: that host must have killed its actors by itself.
@@ -135,7 +137,7 @@ def _doubts(reader: Client, hosts: list[Host], id: str) -> list[dict[str, Any]]:
 
 
 def _patiently(read: Callable[[], T]) -> T:
-    """A read fails while the database restarts."""
+    """Retry a read, since it fails while the database restarts."""
     deadline = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline:
         with contextlib.suppress(StoreError):

@@ -18,8 +18,15 @@ from typing import Any
 
 from actors._common.text import inert, one_line
 from chaos._checkers import recovery
-from chaos._common.history import History
-from chaos._report import summary as _report
+from chaos._common.history import TrialHistory
+from chaos._report.summary import (
+    RECOVERY_COLUMNS,
+    conclusion,
+    facts,
+    recovery_rows,
+    sample,
+    verdict_rows,
+)
 from chaos._report.timeline import timeline
 
 _MAX_VIOLATIONS_SHOWN = 200
@@ -55,7 +62,7 @@ def destination(text: str) -> Path:
     return path
 
 
-def write(path: Path, history: History, summary: dict[str, Any]) -> None:
+def write(path: Path, history: TrialHistory, summary: dict[str, Any]) -> None:
     """A page that cannot be written must not cost a long trial its verdict."""
     try:
         path.write_text(page(history, summary), encoding="utf-8")
@@ -65,22 +72,22 @@ def write(path: Path, history: History, summary: dict[str, Any]) -> None:
         print(f"the report is in {path}", file=sys.stderr)
 
 
-def page(history: History, summary: dict[str, Any]) -> str:
-    """`summary` is what `_report.summarize` makes of `history`."""
+def page(history: TrialHistory, summary: dict[str, Any]) -> str:
+    """`summary` is what `summarize` makes of `history`."""
     style, script = _asset("page.css"), _asset("page.js")
     policy = f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}"
     # With no "<" in it, nothing in the data can end its element.
     data = json.dumps(timeline(history), separators=(",", ":")).replace("<", "\\u003c")
-    verdict, conclusion = _text(summary["verdict"]), _text(_report.conclusion(summary))
+    verdict, explained = _text(summary["verdict"]), _text(conclusion(summary))
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{policy}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Perdure chaos, seed {_text(summary["seed"])}: {verdict}</title>
 <style>{style}</style></head><body>
-<h1>Perdure chaos: <span class="{verdict}">{conclusion}</span></h1>
+<h1>Perdure chaos: <span class="{verdict}">{explained}</span></h1>
 <p><code>{_text(history.command)}</code></p>
-{_table((), ([_cell(k), _cell(v)] for k, v in _report.facts(summary).items()))}
+{_table((), ([_cell(k), _cell(v)] for k, v in facts(summary).items()))}
 {_violations(summary["violations"])}
 {_TIMELINE}
 {_recovery_section(history, summary)}
@@ -94,7 +101,7 @@ def page(history: History, summary: dict[str, Any]) -> str:
 def _violations(violations: list[dict[str, Any]]) -> str:
     if not violations:
         return ""
-    shown = _report.sample(violations, _MAX_VIOLATIONS_SHOWN)
+    shown = sample(violations, _MAX_VIOLATIONS_SHOWN)
     rows = (
         [_cell(x["check"]), _run(x["run"]), _cell(one_line(x["message"], _MAX_MESSAGE), "message")]
         for x in shown
@@ -110,7 +117,7 @@ def _run(id: str | None) -> str:
 
 def _verdicts(summary: dict[str, Any]) -> str:
     rows = []
-    for promise, check, count in _report.verdict_rows(summary):
+    for promise, check, count in verdict_rows(summary):
         tone = "fail" if count else "note" if count is None else ""
         figure = "-" if count is None else f"{count:,}"
         rows.append([_cell(promise), _cell(check, tone), _cell(figure, f"number {tone}")])
@@ -118,11 +125,11 @@ def _verdicts(summary: dict[str, Any]) -> str:
     return f"<h2>Promises and checks</h2>{_table(head, rows)}"
 
 
-def _recovery_section(history: History, summary: dict[str, Any]) -> str:
-    figures = [_heading(name, "number") for name in _report.RECOVERY_COLUMNS]
+def _recovery_section(history: TrialHistory, summary: dict[str, Any]) -> str:
+    figures = [_heading(name, "number") for name in RECOVERY_COLUMNS]
     rows = (
         [_cell(role), _cell(recovery.MEASURES[role]), *(_cell(x, "number") for x in cells)]
-        for role, cells in _report.recovery_rows(summary).items()
+        for role, cells in recovery_rows(summary).items()
     )
     table = _table([_heading("role"), _heading("from the kill"), *figures], rows)
     charts = "".join(_histogram(role, x) for role, x in recovery.times(history).items() if x)

@@ -10,9 +10,8 @@ from typing import Any
 import msgspec
 
 from actors._common.text import one_line
-from chaos._checkers import faults, recovery
-from chaos._checkers import promises as _checkers
-from chaos._common.history import History
+from chaos._checkers import faults, promises, recovery
+from chaos._common.history import TrialHistory
 from chaos._common.plan import ROLES
 
 PROMISES = {
@@ -32,8 +31,8 @@ _MAX_VIOLATIONS_SHOWN = 20
 _MAX_LINE = 400
 
 
-def summarize(history: History) -> dict[str, Any]:
-    violations = _checkers.check(history)
+def summarize(history: TrialHistory) -> dict[str, Any]:
+    violations = promises.check(history)
     kills = Counter(kill.role for kill in history.kills)
     resolutions = [resolution for run in history.runs for resolution in run.resolutions]
     effects = [note for note in history.witness if note.kind == "effect"]
@@ -42,7 +41,7 @@ def summarize(history: History) -> dict[str, Any]:
     runs = [run for run in history.runs if run.parent is None]
     receives = {(x.run, x.key): x.peer for x in history.witness if x.kind == "received"}
     return {
-        "verdict": _checkers.verdict(history, violations),
+        "verdict": promises.verdict(history, violations),
         "kills": {role: kills[role] for role in ROLES},
         "violations": [asdict(violation) for violation in violations],
         "seed": history.seed,
@@ -70,10 +69,10 @@ def summarize(history: History) -> dict[str, Any]:
     }
 
 
-def _tally(violations: Sequence[_checkers.Violation]) -> list[dict[str, Any]]:
+def _tally(violations: Sequence[promises.Violation]) -> list[dict[str, Any]]:
     counts = Counter(violation.check for violation in violations)
-    promises = dict.fromkeys(counts, "") | _checkers.PROMISES
-    ordered = sorted(promises.items(), key=lambda item: (not item[1], item[1]))
+    promise_of = dict.fromkeys(counts, "") | promises.PROMISES
+    ordered = sorted(promise_of.items(), key=lambda item: (not item[1], item[1]))
     return [
         {"promise": promise or None, "check": check, "violations": counts[check]}
         for check, promise in ordered
@@ -171,7 +170,7 @@ def _violation_lines(violations: list[dict[str, Any]]) -> list[str]:
 
 
 def sample(violations: list[dict[str, Any]], most: int) -> list[dict[str, Any]]:
-    """The checks take turns, so that a noisy one cannot crowd out the rest."""
+    """Take one violation from each check in rotation, so that no check crowds out the rest."""
     seen: Counter[str] = Counter()
     turns = []
     for place, violation in enumerate(violations):

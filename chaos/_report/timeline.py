@@ -6,13 +6,13 @@ import heapq
 from typing import Any, NamedTuple
 
 from chaos._checkers import recovery
-from chaos._common.history import Disturbance, History
+from chaos._common.history import Disturbance, TrialHistory
 from chaos._common.plan import ROLES
 
 _COLORS = {"completed": "finished", "parked": "parked", "suspended": "suspended"}
 
 
-class Mark(NamedTuple):
+class TimelineMark(NamedTuple):
     row: int
     start: float
     end: float
@@ -21,7 +21,7 @@ class Mark(NamedTuple):
     text: str
 
 
-def timeline(history: History) -> dict[str, Any]:
+def timeline(history: TrialHistory) -> dict[str, Any]:
     """A row for each role and each other kind of fault, then lanes that the runs share."""
     roles = dict.fromkeys([*ROLES, *(kill.role for kill in history.kills)])
     kinds = sorted({fault.kind for fault in history.faults})
@@ -31,10 +31,12 @@ def timeline(history: History) -> dict[str, Any]:
     for kill in history.kills:
         text = f"SIGKILL of the {kill.role}, pid {kill.pid}"
         marks.append(
-            Mark(rows.index(kill.role), kill.time, kill.time, "kill", kill.run or "", text)
+            TimelineMark(rows.index(kill.role), kill.time, kill.time, "kill", kill.run or "", text)
         )
     for x in history.faults:
-        marks.append(Mark(rows.index(x.kind), x.time, x.end, "fault", x.run or "", _describe(x)))
+        marks.append(
+            TimelineMark(rows.index(x.kind), x.time, x.end, "fault", x.run or "", _describe(x))
+        )
     return {
         "rows": [*(row.replace("_", " ") for row in rows), *lane_labels],
         "marks": [x._replace(start=round(x.start, 3), end=round(x.end, 3)) for x in marks],
@@ -43,11 +45,11 @@ def timeline(history: History) -> dict[str, Any]:
     }
 
 
-def _attempts(history: History, first_row: int) -> list[Mark]:
+def _attempts(history: TrialHistory, first_row: int) -> list[TimelineMark]:
     by_run = {run.id: recovery.attempts(run, history.duration_s) for run in history.runs}
     lane_of = lanes({id: (x[0].start, x[-1].end) for id, x in by_run.items() if x})
     return [
-        Mark(
+        TimelineMark(
             first_row + lane,
             attempt.start,
             attempt.end,

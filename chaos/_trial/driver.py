@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from actors import RunParked
 from chaos._common import witness
-from chaos._common.history import Resolution, Run
-from chaos._common.plan import Job
+from chaos._common.history import Resolution, TrialRun
+from chaos._common.plan import TrialJob
 from chaos._workloads import catalog, hazards
 from chaos._workloads.multi_run import CLIENT
 from chaos._workloads.probe import Letter, Probe
@@ -37,14 +37,14 @@ class Driver:
         self,
         clients: Sequence[Client],
         witness: str,
-        jobs: Iterator[Job],
+        jobs: Iterator[TrialJob],
         wanted: int,
         started: float,
         doubts: Callable[[str], list[dict[str, Any]]] | None = None,
     ) -> None:
         self._started = started
-        self.runs: list[Run] = []
-        self.children: list[Run] = []
+        self.runs: list[TrialRun] = []
+        self.children: list[TrialRun] = []
         self.calm = threading.Event()
         self.stop = threading.Event()
         self.reading = threading.RLock()  # Held to read the store, which a power cut rewrites.
@@ -76,7 +76,7 @@ class Driver:
         with self.reading:
             return list(self._client.show(id)["in_doubt"])
 
-    def _take(self) -> tuple[Job, Run] | None:
+    def _take(self) -> tuple[TrialJob, TrialRun] | None:
         with self._lock:
             if self.stop.is_set() or (self.calm.is_set() and len(self.runs) >= self._wanted):
                 return None
@@ -84,10 +84,12 @@ class Driver:
                 return None
             expected = job.expected or catalog.WORKLOADS[job.workload](job.n)
             resolutions = self._resolutions[job.id]
-            self.runs.append(Run(job.id, expected, resolutions=resolutions, workload=job.workload))
+            self.runs.append(
+                TrialRun(job.id, expected, resolutions=resolutions, workload=job.workload)
+            )
             return job, self.runs[-1]
 
-    def _play(self, job: Job, run: Run) -> Any:
+    def _play(self, job: TrialJob, run: TrialRun) -> Any:
         target = job.target or catalog.target(job, self._witness)
         input = catalog.input_for(job, self._witness)
         if not run.expected.client_letters:
@@ -97,7 +99,7 @@ class Driver:
         self._write_to(run)
         return finished.result()
 
-    def _write_to(self, run: Run) -> None:
+    def _write_to(self, run: TrialRun) -> None:
         """Send each letter again under its key, as a client that missed the answer would."""
         for number in range(run.expected.client_letters):
             letter = Letter(CLIENT, number)
@@ -106,17 +108,17 @@ class Driver:
                 self._client.send(run.id, letter, key=f"letter-{number}")
                 Probe(self._witness, CLIENT).sent(run.id, letter)
 
-    def _collect(self, run: Run) -> None:
+    def _collect(self, run: TrialRun) -> None:
         """Add the descendants of a finished run to the history, to be judged like any other."""
-        notes = witness.read(self._witness, run.id) if run.expected.children else []
+        notes = witness.read_notes(self._witness, run.id) if run.expected.children else []
         for id, key in {x.peer: x.key for x in notes if x.kind == "spawned"}.items():
-            child = Run(id, run.expected.children[key], parent=run.id, workload=run.workload)
+            child = TrialRun(id, run.expected.children[key], parent=run.id, workload=run.workload)
             child.resolutions = self._resolutions[id]
             self.children.append(child)
             child.result, child.error = self._client.wait(id), None
             self._collect(child)
 
-    def _finish(self, run: Run, target: str, input: dict[str, Any]) -> Any:
+    def _finish(self, run: TrialRun, target: str, input: dict[str, Any]) -> Any:
         for parks in range(_MAX_PARKS_A_RUN):
             try:
                 if parks:
@@ -135,7 +137,7 @@ class Driver:
         raise RuntimeError(f"the run parked {_MAX_PARKS_A_RUN} times")
 
     def _resolve(self, id: str) -> None:
-        """Do what a careful person would: look at the world, and say what happened."""
+        """Resolve a step in doubt as a careful person would, by whether the witness has its effect."""
         for doubt in self._doubts(id):
             key, when = _key_of(doubt), time.monotonic() - self._started
             effect = witness.effect(self._witness, id, key)
@@ -150,7 +152,7 @@ class Driver:
 
 
 def in_thread(task: Callable[[], T]) -> Future[T]:
-    """A daemon thread, unlike a pool's, lets us report and exit though a client call hangs."""
+    """Call it in a daemon thread, so that we can report and exit even if the call hangs."""
     future: Future[T] = Future()
 
     def body() -> None:

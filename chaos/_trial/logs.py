@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from actors import PerdureError
-from chaos._common.history import Disturbance, Event, History
+from chaos._common.history import Disturbance, LoggedEvent, TrialHistory
 from supervisor.api import connect
 
 
@@ -35,13 +35,13 @@ class Clock:
         return wall - self._latest[2]
 
 
-def read_logs(history: History, store: Path | str, began: float, end: float) -> None:
+def read_logs(history: TrialHistory, store: Path | str, began: float, end: float) -> None:
     """The trial `began` at that wall time, and `end` is how long it has lasted."""
     clock = Clock(began, history.faults)
 
-    def event(row: dict[str, Any]) -> Event:
+    def event(row: dict[str, Any]) -> LoggedEvent:
         time = clock.since_start(datetime.fromisoformat(row["time"]).timestamp(), end)
-        return Event(**{**row, "time": time})
+        return LoggedEvent(**{**row, "time": time})
 
     with connect(store=store) as client:
         try:

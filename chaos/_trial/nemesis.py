@@ -12,11 +12,11 @@ from functools import partial
 from actors._journal.stores.address import Address
 from chaos._common import witness
 from chaos._common.history import Disturbance, DisturbanceKind
-from chaos._common.plan import LETHAL, ROLES, Fault, Goal
+from chaos._common.plan import LETHAL, ROLES, Goal, PlannedFault
 from chaos._common.processes import describe, wait_until
 from chaos._faults.machine import DiskState
 from chaos._trial.driver import in_thread
-from chaos._trial.scene import Row, Trial
+from chaos._trial.live import Row, Trial
 from supervisor._control.connect import survey
 
 _PROGRESS_TIMEOUT_S = 1.0
@@ -38,30 +38,30 @@ class Nemesis:
     def __init__(self, trial: Trial, goal: Goal) -> None:
         self._trial = trial
         self._goal = goal
-        self._lines = witness.Counter(str(trial.witness)).lines
+        self._lines = witness.LineCounter(str(trial.witness)).lines
         self._lasting: Future[object] | None = None
 
-    def run(self, faults: Iterable[Fault]) -> None:
+    def run(self, faults: Iterable[PlannedFault]) -> None:
         """Go on until the goal is met, or there is plainly nobody left to hit. Leaves all healed."""
         trial, misses = self._trial, 0
         for fault in faults:
             met = self._goal.is_met(len(trial.kills), len(trial.faults), trial.now())
             if met or misses >= _MAX_MISSES_IN_A_ROW or trial.stop.is_set():
                 break
-            self._wait_for_turn(fault)
+            self._wait_until_due(fault)
             before = len(trial.kills) + len(trial.faults)
             self._inflict(fault)
             misses = 0 if len(trial.kills) + len(trial.faults) > before else misses + 1
         self._wait_healed()
 
-    def _wait_for_turn(self, fault: Fault) -> None:
-        """A supervisor that is starting up is given time, unless the fault is meant for that."""
+    def _wait_until_due(self, fault: PlannedFault) -> None:
+        """Wait until the witness has grown enough. Before the first kill, allow time for start-up."""
         goal = self._lines() + fault.lines
         timeout_s = _PROGRESS_TIMEOUT_S * (1 if self._trial.kills else 10)
         wait_until(lambda: self._trial.stop.is_set() or self._lines() >= goal, timeout_s)
         time.sleep(fault.delay_s)
 
-    def _inflict(self, fault: Fault) -> None:
+    def _inflict(self, fault: PlannedFault) -> None:
         chance = random.Random(fault.pick)
         if fault.kind in LETHAL:
             self._keep_trying(partial(self._strike, fault, chance))
@@ -79,7 +79,7 @@ class Nemesis:
         if self._lasting:
             self._lasting.result()
 
-    def _strike(self, fault: Fault, chance: random.Random) -> bool:
+    def _strike(self, fault: PlannedFault, chance: random.Random) -> bool:
         trial = self._trial
         room = self._goal.room(len(trial.kills), trial.now())
         if fault.kind in ("kill", "multi") or room < len(ROLES):
@@ -109,7 +109,7 @@ class Nemesis:
         member = self._trial.tree.member(row["pid"]) if row["role"] == "spawner" else None
         return member is not None and "chaos._workloads.agent" in describe(member)
 
-    def _pause(self, fault: Fault, chance: random.Random) -> None:
+    def _pause(self, fault: PlannedFault, chance: random.Random) -> None:
         trial = self._trial
 
         def attempt() -> bool:
@@ -125,7 +125,7 @@ class Nemesis:
 
         self._keep_trying(attempt)
 
-    def _break_disk(self, fault: Fault, chance: random.Random) -> None:
+    def _break_disk(self, fault: PlannedFault, chance: random.Random) -> None:
         """It counts only if the supervisor reports that the journal ran into it."""
         trial, (state, kind) = self._trial, chance.choice(_DISK_FAULTS)
 
@@ -141,7 +141,7 @@ class Nemesis:
         if landed:
             trial.faults.append(Disturbance(began, trial.now(), kind))
 
-    def _jump_clock(self, fault: Fault, chance: random.Random) -> None:
+    def _jump_clock(self, fault: PlannedFault, chance: random.Random) -> None:
         """Back, and then further forward: a clock that stayed back would hold up every timer."""
         trial = self._trial
         back_s, ahead_s = (chance.uniform(_HOUR_S, 24 * _HOUR_S) for _ in range(2))

@@ -10,42 +10,45 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from chaos._common.crash_points import Numbering, Spot, open_points, racy
-from chaos._common.history import Coverage, History
-from chaos._common.plan import Job
-from chaos._trial.scene import Trial
-from chaos._trial.trial import Progress, Settings, run_trial
+from chaos._common.crash_points import CrashSite, VisitCounter, open_points, racy
+from chaos._common.history import Coverage, TrialHistory
+from chaos._common.plan import TrialJob
+from chaos._trial.live import Trial
+from chaos._trial.trial import Progress, TrialSettings, run_trial
 
-_TRIES = 4  # A kill that is meant for another run can take this one round its point.
+# A run can miss its crash point when a kill that is meant for another run disturbs it.
+_TRIES = 4
 _OPERAND = 5
 _POLL_S = 0.05
 _FAMILY = re.compile(r"([a-z_]+-\d+)(.*)")  # A descendant's id starts with its job's.
 
-Aim = tuple[str, Spot]  # A workload, and a spot whose run is named relative to the job.
+KillTarget = tuple[str, CrashSite]  # A workload, and a site whose run is named relative to the job.
 
 
 class _Sweep:
+    """Runs each workload once to learn its crash points, and then once more for each of them."""
+
     def __init__(self, workloads: Sequence[str]) -> None:
-        self.jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # One round's at most.
+        self.jobs: queue.SimpleQueue[TrialJob | None] = queue.SimpleQueue()  # One round's at most.
         self.coverage: Coverage | None = None
         self._workloads = workloads
         self._numbers = itertools.count(1)
-        self._number = Numbering()
-        self._reached: dict[str, list[Spot]] = defaultdict(list)
-        self._aims: dict[str, Aim] = {}
-        self._hit: set[Aim] = set()
+        self._number = VisitCounter()
+        self._reached: dict[str, list[CrashSite]] = defaultdict(list)
+        self._aims: dict[str, KillTarget] = {}
+        self._hit: set[KillTarget] = set()
 
-    def on_visit(self, pid: int, spots: list[Spot]) -> None:
+    def on_visit(self, pid: int, sites: list[CrashSite]) -> None:
         due = []
-        for spot in map(self._number, spots):
-            if family := _FAMILY.match(spot.run):
-                job, relative = family[1], replace(spot, run=family[2])
+        for site in map(self._number, sites):
+            if family := _FAMILY.match(site.run):
+                job, relative = family[1], replace(site, run=family[2])
                 self._reached[job].append(relative)
                 if (aim := self._aims.get(job)) and aim[1] == relative:
                     due.append(aim)
         if due:
-            role = spots[0].role
-            victim = {"pid": pid, "role": role, "run": spots[0].run if role == "actor" else None}
+            role = sites[0].role
+            victim = {"pid": pid, "role": role, "run": sites[0].run if role == "actor" else None}
             if self._trial.kill([victim]):
                 self._hit.update(due)
 
@@ -53,14 +56,14 @@ class _Sweep:
         self._trial = trial
         try:
             survey = [self._job(workload) for workload in self._workloads]
-            self._play(survey)
-            aims = [(x.workload, spot) for x in survey for spot in self._reached[x.id]]
-            loose = {(x.workload, spot) for x in survey for spot in racy(self._reached[x.id])}
+            self._run_jobs(survey)
+            aims = [(x.workload, site) for x in survey for site in self._reached[x.id]]
+            loose = {(x.workload, site) for x in survey for site in racy(self._reached[x.id])}
             for _ in range(_TRIES):
                 left = [aim for aim in aims if aim not in self._hit]
                 # Points that kill the supervisor come last, since that disturbs every run.
                 for last in (False, True):
-                    self._play(
+                    self._run_jobs(
                         [self._aimed(x) for x in left if (x[1].role == "supervisor") == last]
                     )
             unhit = {x: f"{x[0]}{x[1].run}: {x[1]}" for x in aims if x not in self._hit}
@@ -69,15 +72,15 @@ class _Sweep:
         finally:
             self.jobs.put(None)
 
-    def _job(self, workload: str) -> Job:
-        return Job(f"{workload}-{next(self._numbers)}", workload, _OPERAND)
+    def _job(self, workload: str) -> TrialJob:
+        return TrialJob(f"{workload}-{next(self._numbers)}", workload, _OPERAND)
 
-    def _aimed(self, aim: Aim) -> Job:
+    def _aimed(self, aim: KillTarget) -> TrialJob:
         job = self._job(aim[0])
         self._aims[job.id] = aim
         return job
 
-    def _play(self, jobs: list[Job]) -> None:
+    def _run_jobs(self, jobs: list[TrialJob]) -> None:
         runs = self._trial.driver.runs
         total = len(runs) + len(jobs)
         for job in jobs:
@@ -87,7 +90,7 @@ class _Sweep:
                 return
 
 
-def run_sweep(settings: Settings, folder: Path, progress: Progress) -> History:
+def run_sweep(settings: TrialSettings, folder: Path, progress: Progress) -> TrialHistory:
     sweep = _Sweep(settings.workloads)
     with open_points(sweep.on_visit) as armed:
         aimed = replace(

@@ -1,4 +1,4 @@
-"""One trial: work under fire, then calm until every run has ended, then gather the history."""
+"""One trial: make runs during faults, stop the faults, let every run end, gather the history."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ from unittest.mock import patch
 import msgspec
 
 from chaos._common import plan
-from chaos._common import witness as _witness
-from chaos._common.history import History
+from chaos._common.history import TrialHistory
 from chaos._common.processes import describe, open_tree, wait_until
+from chaos._common.witness import LineCounter, read_notes
 from chaos._faults.machine import open_machine
 from chaos._trial.driver import Driver, in_thread
+from chaos._trial.live import Trial
 from chaos._trial.logs import read_logs, store_problems
 from chaos._trial.nemesis import Nemesis
-from chaos._trial.scene import Trial
 from chaos._workloads.catalog import WORKLOADS
 from chaos._workloads.model import Model, pointed_at
 from supervisor.api import connect
@@ -34,7 +34,7 @@ Progress = Callable[[int, int], None]  # Given the kills landed and the runs com
 
 
 @dataclass(frozen=True)
-class Settings:
+class TrialSettings:
     """`fault_phase` takes the place of the nemesis, and `jobs` of the seed's jobs.
 
     Runs are made until the fault phase has returned and `runs` are made, or `jobs` are used up.
@@ -45,7 +45,7 @@ class Settings:
     runs: int
     kills: int | None
     fault_phase: Callable[[Trial], None] | None = None
-    jobs: Iterable[plan.Job] | None = None
+    jobs: Iterable[plan.TrialJob] | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     command: str = ""
     faults: Sequence[str] = ("kill",)
@@ -55,7 +55,7 @@ class Settings:
     fault_count: int = 0  # With `hosts`, in place of `kills`.
 
 
-def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
+def run_trial(settings: TrialSettings, folder: Path, progress: Progress) -> TrialHistory:
     """The store and the witness are made in `folder`, which must be empty."""
     started = time.monotonic()
     store, witness = folder / "journal.db", folder / "witness.jsonl"
@@ -74,10 +74,10 @@ def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
         )
         driver = Driver([client], str(witness), iter(jobs), settings.runs, started)
         trial = Trial(folder, store, witness, tree, client, driver, machine, started)
-        history = _work_under_fire(settings, trial, progress)
+        history = _run_with_faults(settings, trial, progress)
         wait_until(lambda: not tree.members(), _EXIT_TIMEOUT_S, poll_s=0.05)
         history.leftovers = [describe(member) for member in tree.members()]
-    notes = _witness.read(str(witness))
+    notes = read_notes(str(witness))
     history.witness = [msgspec.structs.replace(x, time=x.time - started) for x in notes]
     history.requests = model.requests()
     history.store_problems = store_problems(store)
@@ -86,9 +86,9 @@ def run_trial(settings: Settings, folder: Path, progress: Progress) -> History:
     return history
 
 
-def _work_under_fire(settings: Settings, trial: Trial, progress: Progress) -> History:
+def _run_with_faults(settings: TrialSettings, trial: Trial, progress: Progress) -> TrialHistory:
     driver = trial.driver
-    history = History(settings.seed, 0, trial.kills, [], [], faults=trial.faults)
+    history = TrialHistory(settings.seed, 0, trial.kills, [], [], faults=trial.faults)
     history.command = settings.command
 
     def fault_phase() -> None:
@@ -108,7 +108,7 @@ def _work_under_fire(settings: Settings, trial: Trial, progress: Progress) -> Hi
     try:
         workers = [driver.work] * min(settings.runs, _PARALLEL_RUNS)
         tasks = [in_thread(x) for x in (fault_phase, *workers)]
-        watch(tasks, _witness.Counter(str(trial.witness)), tick)
+        watch(tasks, LineCounter(str(trial.witness)), tick)
     finally:
         trial.stop.set()
         # A supervisor that hangs must not hang us; it will be reported as a leftover.
@@ -117,7 +117,7 @@ def _work_under_fire(settings: Settings, trial: Trial, progress: Progress) -> Hi
     return history
 
 
-def watch(tasks: list[Future[None]], witness: _witness.Counter, tick: Callable[[], None]) -> None:
+def watch(tasks: list[Future[None]], witness: LineCounter, tick: Callable[[], None]) -> None:
     """Wait for the tasks, for as long as the witness keeps growing."""
     lines, deadline = 0, time.monotonic() + _STALL_TIMEOUT_S
     while time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""The agent that is put under fire. It is an app of its own, so that no other imports the SDK."""
+"""The agent workload. It is an app of its own, so that no other workload imports the SDK."""
 
 from actors.agent import Agent, Budget
 from chaos._workloads.model import TOOLS

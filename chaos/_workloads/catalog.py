@@ -1,4 +1,4 @@
-"""The actors that are put under fire, each with a plain function that predicts its outcome.
+"""The actors that a trial runs, each with a plain function that predicts its outcome.
 
 To add one, write an actor that takes `witness` and `n`, and list it in `WORKLOADS`.
 """
@@ -10,7 +10,7 @@ from typing import Any
 
 from actors import Context, Done, actor
 from chaos._common.history import Expected
-from chaos._common.plan import Job
+from chaos._common.plan import TrialJob
 from chaos._workloads import hazards, model, multi_run
 from chaos._workloads.probe import Probe, after, keys
 from chaos._workloads.tools import charge, compute, fetch, post, send
@@ -132,7 +132,7 @@ WORKLOADS: dict[str, Callable[[int], Expected]] = {
 }
 
 
-def target(job: Job, witness: str) -> str:
+def target(job: TrialJob, witness: str) -> str:
     """Most are reached through this module, so that they share a spawner."""
     if job.workload == "edited":
         return hazards.write_original(witness, job.id)
@@ -141,7 +141,7 @@ def target(job: Job, witness: str) -> str:
     )
 
 
-def input_for(job: Job, witness: str) -> dict[str, Any]:
+def input_for(job: TrialJob, witness: str) -> dict[str, Any]:
     if job.input is not None:
         return dict(job.input)
     if job.workload == "agent":

@@ -12,8 +12,8 @@ from typing import Any
 import trio
 
 from actors import Context, Tool, actor, tool
-from chaos._common import witness as _witness
 from chaos._common.history import Expected
+from chaos._common.witness import read_notes, scratch_path
 from chaos._workloads.probe import Probe, after, keys
 from chaos._workloads.tools import Call, charge, compute, fetch, post, send
 
@@ -34,7 +34,7 @@ _ORIGINAL, _EDITED = _SOURCE.format(first="fetch"), _SOURCE.format(first="comput
 
 def _first_time(call: Call) -> bool:
     """Also tells the witness that this process is about to end by its own doing."""
-    notes = _witness.read(call.witness, call.run)
+    notes = read_notes(call.witness, call.run)
     if any(note.kind == "crashed" and note.key == call.key for note in notes):
         return False
     Probe(call.witness, call.run).note("crashed", call.key)
@@ -67,7 +67,7 @@ def expect_vandal(n: int) -> Expected:
 
 
 def _lock_of(witness: str, run: str) -> Path:
-    return _witness.beside(witness, f"{run}.lock")
+    return scratch_path(witness, f"{run}.lock")
 
 
 @tool(idempotent=True)
@@ -113,13 +113,13 @@ def _replace(path: Path, text: str) -> None:
 
 def write_original(witness: str, run: str) -> str:
     """Give the run a source file of its own, or revert the edit to it. Returns the target."""
-    _replace(path := _witness.beside(witness, f"{run}.py"), _ORIGINAL)
+    _replace(path := scratch_path(witness, f"{run}.py"), _ORIGINAL)
     return f"{path}:edited"
 
 
 @tool(idempotent=True)
 def edit_and_crash(call: Call, file: str) -> None:
-    reverted = any(x.kind == "diverged" and x.peer == call.run for x in _witness.read(call.witness))
+    reverted = any(x.kind == "diverged" and x.peer == call.run for x in read_notes(call.witness))
     if not reverted and Path(file).read_text() == _ORIGINAL:
         Probe(call.witness, call.run).note("crashed", call.key)
         _replace(Path(file), _EDITED)

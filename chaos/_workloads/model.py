@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from chaos._common import history
-from chaos._common import witness as _witness
 from chaos._common.environment import overriding
+from chaos._common.witness import read_notes
 from chaos._workloads.tools import Call, amount, charge, compute, fetch, post, send
 from chaos.mock import MockAnthropic, Reply, Request, thinking, tool_use
 
 TOOLS = (fetch, send, charge, post, compute)
-TURNS = 4  # That call every tool. One more gives the answer.
+TURNS = 4  # Each of these calls every tool. One more turn gives the answer.
 
 _MAX_PAUSE_S = 0.08
 
@@ -40,7 +40,7 @@ class Model:
     def _answer(self, request: Request) -> Reply:
         task, turn = json.loads(request.prompt), request.turn
         witness, run = task["witness"], task["run"]
-        if any(x.kind == "began" and x.key in keys(turn) for x in _witness.read(witness, run)):
+        if any(x.kind == "began" and x.key in keys(turn) for x in read_notes(witness, run)):
             self._acted_on.add(request)
         time.sleep(random.uniform(0, _MAX_PAUSE_S))  # So that kills fall on model calls too.
         try:
@@ -55,18 +55,18 @@ class Model:
         ]
         return Reply([thinking(f"This is turn {turn}."), *calls])
 
-    def requests(self) -> list[history.Request]:
+    def requests(self) -> list[history.ModelRequest]:
         return [self._describe(request) for request in self.mock.requests]
 
-    def _describe(self, request: Request) -> history.Request:
+    def _describe(self, request: Request) -> history.ModelRequest:
         status, error = request.status or 0, request.error or ""
         try:
             run, turn, results = json.loads(request.prompt)["run"], request.turn, request.results
         except (ValueError, LookupError, TypeError):  # Too malformed to say whose it is.
-            return history.Request("", 0, status, error=error)
+            return history.ModelRequest("", 0, status, error=error)
         told = dict(zip(keys(turn - 1), (x["text"] for x in results), strict=False))
         acted_on = request in self._acted_on
-        return history.Request(run, turn, status, request.tokens, acted_on, told, error)
+        return history.ModelRequest(run, turn, status, request.tokens, acted_on, told, error)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Letter:
-    """Every message. A sender numbers its letters to each receiver from 0."""
+    """A message between workloads. A sender numbers its letters to each receiver from 0."""
 
     sender: str
     number: int
@@ -34,7 +34,7 @@ class Probe:
 
     def note(self, kind: NoteKind, key: object, value: object = "", peer: str = "") -> None:
         note = Note(kind, self.run, str(key), os.getpid(), str(value), peer=peer)
-        witness.write(self.witness, note)
+        witness.write_note(self.witness, note)
 
     def saw(self, key: str, value: object) -> None:
         self.note("seen", key, value)

@@ -34,11 +34,11 @@ def amount(receipt: str) -> int:
 
 
 def _act(call: Call, guarantee: Guarantee, receipt: str) -> Iterator[float]:
-    """Have the effect, and yield a pause on either side so that kills fall on both."""
+    """Note the effect in the witness, and yield a pause before and after it for kills to hit."""
     who = (call.run, call.key, os.getpid())
-    witness.write(call.witness, Note("began", *who, "", guarantee, idempotency_key()))
+    witness.write_note(call.witness, Note("began", *who, "", guarantee, idempotency_key()))
     yield random.uniform(0, _MAX_PAUSE_S)
-    witness.write(call.witness, Note("effect", *who, receipt, guarantee))
+    witness.write_note(call.witness, Note("effect", *who, receipt, guarantee))
     yield random.uniform(0, _MAX_PAUSE_S)
 
 

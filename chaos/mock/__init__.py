@@ -13,7 +13,7 @@ from typing import Self
 from chaos.mock._reply import compose
 from chaos.mock._rules import Prefix, Rejected, admit, require
 from chaos.mock._script import Answer, Fault, Json, Reply, Request, Script, thinking, tool_use
-from chaos.mock._server import POLL_S, Delivery, Server
+from chaos.mock._server import POLL_S, Delivery, MockServer
 
 __all__ = ["Fault", "MockAnthropic", "Reply", "Request", "thinking", "tool_use"]
 
@@ -46,16 +46,18 @@ class MockAnthropic:
         self._conversations = Prefix({})
         self._lock = threading.Lock()
         self._script_error: Exception | None = None
-        self._server: Server | None = None
+        self._server: MockServer | None = None
 
     def __enter__(self) -> Self:
-        self._server = Server(self._decide)
+        """Start serving on a free port of 127.0.0.1."""
+        self._server = MockServer(self._decide)
         self._thread = threading.Thread(target=self._server.serve_forever, args=[POLL_S])
         self._thread.daemon = True
         self._thread.start()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
+        """Stop serving, and raise the first error that the script raised, if any."""
         if self._server is not None:
             self._server.stop()
             self._thread.join()
@@ -64,6 +66,7 @@ class MockAnthropic:
 
     @property
     def url(self) -> str:
+        """The base URL to give a client. It raises `RuntimeError` before the `with` block."""
         if self._server is None:
             raise RuntimeError("the mock has no address yet: use it in a 'with' block")
         return f"http://127.0.0.1:{self._server.server_address[1]}"

@@ -9,18 +9,30 @@ Json = dict[str, Any]
 
 
 def tool_use(name: str, /, **arguments: Any) -> Json:
-    """A call of a tool. The mock gives it an id."""
+    """A block for a reply that calls the tool `name` with these arguments.
+
+    For example, ``Reply(["I will add them.", tool_use("add", a=2, b=3)])``. The mock gives it an
+    id.
+    """
     return {"type": "tool_use", "name": name, "input": arguments}
 
 
 def thinking(text: str = "", *, redacted: bool = False) -> Json:
-    """A thinking block. The mock signs it, and so binds it to the conversation before it."""
+    """A thinking block for a reply, with this text, or with none if it is `redacted`.
+
+    The mock signs it. Like the real API, it then answers 400 if a client sends the block back
+    changed, or after a changed conversation.
+    """
     return {"type": "redacted_thinking"} if redacted else {"type": "thinking", "thinking": text}
 
 
 @dataclass(frozen=True)
 class Fault:
-    """A way for a request to go wrong. Make one with a class method."""
+    """A way for a request to go wrong. Make one with a class method, such as `Fault.error`.
+
+    As an item of a script, it answers every try of that request. In a `Reply`'s `faults`, it
+    answers one try: ``Reply("Hello.", faults=[Fault.error(529)])`` fails once and then succeeds.
+    """
 
     kind: Literal["error", "html", "error_event", "early_end", "drop", "hang"]
     status: int = 200
@@ -37,12 +49,19 @@ class Fault:
         retry_after: float | str | None = None,
         error_code: str | None = None,
     ) -> Self:
-        """An error status, with the API's error body."""
+        """An HTTP error, with the API's JSON error body.
+
+        Args:
+            status: The HTTP status, such as 429 or 529. It also decides the error's type.
+            message: The error's message.
+            retry_after: The value of the ``retry-after`` header: seconds, or any text.
+            error_code: Sent as ``error.details.error_code``.
+        """
         return cls("error", status, message, retry_after, error_code)
 
     @classmethod
     def html(cls, status: int = 200) -> Self:
-        """A proxy's web page in place of the reply."""
+        """A web page with this HTTP status in place of the reply, as a proxy might send."""
         return cls("html", status)
 
     @classmethod
@@ -123,6 +142,7 @@ class Request:
 
     @property
     def messages(self) -> list[Json]:
+        """The conversation as the client sent it: a dict with `role` and `content` for each."""
         messages: list[Json] = self.body.get("messages", [])
         return messages
 

@@ -19,13 +19,17 @@ _PAGE = b"<!doctype html><html><body><h1>Please sign in to this network</h1></bo
 
 @dataclass(frozen=True)
 class Delivery:
+    """What to send for one request: a message, a fault, or part of a message and then a fault."""
+
     request: Request
     fault: Fault | None
     reply: Reply = field(default_factory=Reply)
     message: Json = field(default_factory=dict)
 
 
-class Server(socketserver.ThreadingTCPServer):
+class MockServer(socketserver.ThreadingTCPServer):
+    """The HTTP server. It asks `MockAnthropic` what to send for each request."""
+
     daemon_threads = True
     request_queue_size = 256
 
@@ -45,12 +49,12 @@ class Server(socketserver.ThreadingTCPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: Server
+    server: MockServer
 
     def handle(self) -> None:
         self.server.connections.add(self.connection)
         try:
-            with contextlib.suppress(ConnectionError):  # Clients get killed: that is the point.
+            with contextlib.suppress(ConnectionError):  # Tests kill their clients.
                 super().handle()
         finally:
             self.server.connections.discard(self.connection)

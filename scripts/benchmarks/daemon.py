@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from chaos._common.processes import Tree, open_tree, wait_until
+from chaos._common.processes import OwnedProcesses, open_tree, wait_until
 from supervisor.api import Client, connect
 
 _START_TIMEOUT_S = 60.0
@@ -24,7 +24,7 @@ _POLL_S = 0.01
 @dataclass(frozen=True)
 class Daemon:
     client: Client
-    tree: Tree
+    tree: OwnedProcesses
     folder: Path
     pid: int
 

@@ -6,10 +6,22 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+import chaos._common.history
 from chaos._checkers import faults, promises
-from chaos._common import history as _history
-from chaos._common.history import Event, Expected, History, Kill, Note, Request, Resolution, Run
-from chaos._report import summary as _report
+from chaos._common.history import (
+    Coverage,
+    Expected,
+    Kill,
+    LoggedEvent,
+    ModelRequest,
+    Note,
+    Resolution,
+    TrialHistory,
+    TrialRun,
+    load,
+    save,
+)
+from chaos._report.summary import render, summarize
 
 
 def began(key, pid, guarantee="at_most_once", idempotency_key=None):
@@ -28,7 +40,7 @@ def log(*kinds, result=7):
     """It starts with the results that the actor saw."""
     rows = [("step_completed", x) for x in "bc"]
     rows += [(x, result if x == "run_completed" else None) for x in kinds]
-    return [Event(i, *row) for i, row in enumerate(rows, 1)]
+    return [LoggedEvent(i, *row) for i, row in enumerate(rows, 1)]
 
 
 def renumbered(*seqs):
@@ -54,7 +66,7 @@ WITNESS = [
     seen("get", 3, "b"),
     seen("pay", 3, "c"),
 ]
-RUN = Run(
+RUN = TrialRun(
     "r",
     Expected([7, 8], ["get", "pay"]),
     result=7,
@@ -64,9 +76,11 @@ RUN = Run(
     counted_tokens=40,
 )
 # Each turn is requested twice, because a kill cut off the first reply.
-REQUESTS = [Request("r", 0, 200, 10)] * 2 + [Request("r", 1, 200, 10, results={"get": "b"})] * 2
+REQUESTS = [ModelRequest("r", 0, 200, 10)] * 2 + [
+    ModelRequest("r", 1, 200, 10, results={"get": "b"})
+] * 2
 KILLS = [Kill(0, "actor", 1, "r"), Kill(1, "supervisor", 9)]
-GOOD = History(1, 2, KILLS, [RUN], WITNESS, REQUESTS)
+GOOD = TrialHistory(1, 2, KILLS, [RUN], WITNESS, REQUESTS)
 
 
 def with_run(**changes):
@@ -78,7 +92,7 @@ def with_notes(*notes):
 
 
 def with_request(*args, run="r", **options):
-    return replace(GOOD, requests=[*REQUESTS, Request(run, *args, **options)])
+    return replace(GOOD, requests=[*REQUESTS, ModelRequest(run, *args, **options)])
 
 
 def twice(guarantee):
@@ -182,7 +196,7 @@ BROKEN = {
     "recorded_step_never_reruns": {"idempotent": with_notes(began("get", 4, "idempotent"))},
     "faithful_replay": {
         "an earlier try": replace(
-            with_run(log=[Event(1, "step_completed", "a"), *renumbered(2, 3, 4)]),
+            with_run(log=[LoggedEvent(1, "step_completed", "a"), *renumbered(2, 3, 4)]),
             witness=[*WITNESS, seen("get", 4, "a")],
         ),
         "another winner": with_notes(seen("winner", 3, "1"), seen("winner", 4, "2")),
@@ -217,7 +231,7 @@ BROKEN = {
 
 
 def test_a_history_with_crashes_and_allowed_repeats_passes():
-    summary = _report.summarize(GOOD)
+    summary = summarize(GOOD)
     assert (summary["verdict"], summary["violations"]) == ("pass", [])
     assert summary["kills"] == {"actor": 1, "journal": 0, "spawner": 0, "supervisor": 1}
     assert (summary["idempotent_repeats"], summary["resolved_done"]) == (1, 1)
@@ -228,17 +242,17 @@ def test_a_history_with_crashes_and_allowed_repeats_passes():
     ("check", "case"), [(check, case) for check, cases in BROKEN.items() for case in cases]
 )
 def test_a_broken_promise_is_caught_by_its_own_checker(check, case):
-    summary = _report.summarize(BROKEN[check][case])
+    summary = summarize(BROKEN[check][case])
     assert summary["verdict"] == "fail"
     assert {violation["check"] for violation in summary["violations"]} == {check}
-    assert check in _report.render(summary)
+    assert check in render(summary)
 
 
 def test_replayed_sends_receives_spawns_and_timers_count_once():
     attempt = [*mail("a0 a1 b0", "a0 - b0 - - - - - - - a1"), spawned("c"), born("c")]
     timer = [note("armed", "t", 9.0), note("armed", "t", 11.0), note("fired", "t", 10.0)]
     history = replace(with_notes(*attempt, *attempt, *timer), stored_ids=["r", "c"])
-    summary = _report.summarize(history)
+    summary = summarize(history)
     assert summary["violations"] == []
     assert (summary["messages"], summary["receive_timeouts"], summary["timers"]) == (3, 8, 1)
 
@@ -260,24 +274,24 @@ def test_one_runs_notes_are_not_held_against_another():
         {"kills": [], "kills_wanted": 0, "runs": [replace(RUN, resolutions=[])]},
         {"kills_wanted": 3},
         {"runs": []},
-        {"sweep": _history.Coverage(5, ["chain: actor.before_tool"], [])},
+        {"sweep": Coverage(5, ["chain: actor.before_tool"], [])},
     ],
 )
 def test_a_clean_history_that_was_not_put_to_the_test_is_unknown(changes):
-    assert _report.summarize(replace(GOOD, **changes))["verdict"] == "unknown"
+    assert summarize(replace(GOOD, **changes))["verdict"] == "unknown"
 
 
 def test_a_violation_fails_though_no_kill_landed():
-    assert _report.summarize(replace(with_run(log=[]), kills=[]))["verdict"] == "fail"
+    assert summarize(replace(with_run(log=[]), kills=[]))["verdict"] == "fail"
 
 
 def test_a_saved_history_reads_back_the_same(tmp_path):
     history = with_run(expected=Expected([7], [], children={"kid": Expected([1], [])}))
-    _history.save(history, tmp_path / "history.json")
-    assert _history.load(tmp_path / "history.json") == history
+    save(history, tmp_path / "history.json")
+    assert load(tmp_path / "history.json") == history
 
 
-@pytest.mark.parametrize("module", [promises, faults, _history])
+@pytest.mark.parametrize("module", [promises, faults, chaos._common.history])
 def test_the_checkers_share_no_code_with_what_they_judge(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = [x.module for x in nodes if isinstance(x, ast.ImportFrom)]

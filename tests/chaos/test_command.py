@@ -17,13 +17,13 @@ FAULTY = """
 import sys
 from actors import OutcomeUnknown
 from chaos import _cli
-from chaos._common import witness as notes
+from chaos._common import witness
 from chaos._workloads import catalog, tools
 from chaos._common.history import Expected
 
 @tool
 def send(call: tools.Call) -> str:
-    first = notes.effect(call.witness, call.run, call.key) is None
+    first = witness.effect(call.witness, call.run, call.key) is None
     receipt = tools.send(call)
     if first:
         raise OutcomeUnknown("the line went dead")
@@ -37,7 +37,7 @@ if __name__ == "__main__":
     catalog.WORKLOADS.clear()
     catalog.WORKLOADS["once"] = lambda n: Expected([2 * n + 1], ["mail"])
     catalog.target = lambda job, witness: f"{__file__}:once"
-    notes.effect = lambda *_: None
+    witness.effect = lambda *_: None
     sys.exit(_cli.main())
 """
 

@@ -7,7 +7,15 @@ import sys
 import pytest
 
 from chaos._checkers import promises
-from chaos._common.history import Disturbance, Event, Expected, History, Note, Resolution, Run
+from chaos._common.history import (
+    Disturbance,
+    Expected,
+    LoggedEvent,
+    Note,
+    Resolution,
+    TrialHistory,
+    TrialRun,
+)
 from tests.support.sandbox import until
 
 RESTART = """
@@ -57,16 +65,16 @@ def taken_over(kind, host, late_at, abandoned):
         (4, "attempt_started", None, {"process": {"pid": 2, "store": "/state/b"}}),
         (21, "run_completed", None, None),
     ]
-    log = [Event(i, x[1], None, x[0], x[2], info=x[3]) for i, x in enumerate(rows, 1)]
+    log = [LoggedEvent(i, x[1], None, x[0], x[2], info=x[3]) for i, x in enumerate(rows, 1)]
     doubt = Resolution("pay", "reconciled", True, "1", 20)
-    run = Run("r", Expected([None], ["pay"]), error=None, resolutions=[doubt], log=log)
+    run = TrialRun("r", Expected([None], ["pay"]), error=None, resolutions=[doubt], log=log)
     witness = [
         Note("began", "r", "pay", 1, "", "reconciled", "key", time=0.6),
         Note("outlived", "r", "descendant", 2, time=4.2),
         Note("effect", "r", "pay", 1, "x", "reconciled", time=late_at),
     ]
     faults = [Disturbance(1, 5, kind, host=host)]
-    return History(1, 0, [], [run], witness, faults=faults, lease_s=3)
+    return TrialHistory(1, 0, [], [run], witness, faults=faults, lease_s=3)
 
 
 P5 = {"one_live_process", "no_surviving_descendant"}

@@ -10,13 +10,12 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from chaos._common import plan as _plan
-from chaos._common import witness as _witness
+from chaos._common import plan, witness
 from chaos._common.history import Note
-from chaos._common.processes import Member, open_tree
+from chaos._common.processes import OwnedProcess, open_tree
+from chaos._trial.live import Trial
 from chaos._trial.logs import store_problems
-from chaos._trial.scene import Trial
-from chaos._workloads import model as _model
+from chaos._workloads import model
 from tests.support.sandbox import alive, until
 
 
@@ -34,21 +33,21 @@ def sleeper():
         process.wait()
 
 
-def plan(seed):
-    return list(islice(_plan.jobs(seed, "abc"), 30)), list(islice(_plan.faults(seed), 30))
+def drawn(seed):
+    return list(islice(plan.jobs(seed, "abc"), 30)), list(islice(plan.faults(seed), 30))
 
 
 def test_a_seed_fixes_the_plan():
-    assert plan(1) == plan(1)
-    assert all(one != other for one, other in zip(plan(1), plan(2), strict=True))
+    assert drawn(1) == drawn(1)
+    assert all(one != other for one, other in zip(drawn(1), drawn(2), strict=True))
 
 
 def test_the_shortest_plans_cover_every_workload_and_role():
     for seed in range(20):
-        jobs, faults = plan(seed)
+        jobs, faults = drawn(seed)
         assert {job.workload for job in jobs[:3]} == set("abc")
-        assert {fault.roles for fault in faults[:4]} == {(role,) for role in _plan.ROLES}
-        assert {fault.kind for fault in faults[:10]} == set(_plan.FAULTS)
+        assert {fault.roles for fault in faults[:4]} == {(role,) for role in plan.ROLES}
+        assert {fault.kind for fault in faults[:10]} == set(plan.FAULTS)
         assert len({job.id for job in jobs}) == len(jobs)
 
 
@@ -57,36 +56,36 @@ def test_a_write_cut_short_spoils_no_other_note(tmp_path):
     path.write_bytes(b'\n{"kind":"effect","run":"r-1","key":"cut","pi')
     notes = [Note("effect", run, "whole", 1, "receipt") for run in ("r-10", "r-1")]
     for note in notes:
-        _witness.write(str(path), note)
-    assert [replace(x, time=0.0) for x in _witness.read(str(path))] == notes
-    assert _witness.effect(str(path), "r-1", "whole").run == "r-1"
-    assert _witness.effect(str(path), "r-1", "cut") is None
+        witness.write_note(str(path), note)
+    assert [replace(x, time=0.0) for x in witness.read_notes(str(path))] == notes
+    assert witness.effect(str(path), "r-1", "whole").run == "r-1"
+    assert witness.effect(str(path), "r-1", "cut") is None
 
 
 def test_the_model_replaces_the_machines_settings_and_puts_them_back(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "theirs")
     before = dict(os.environ)
-    with _model.Model().mock as mock, _model.pointed_at(mock):
+    with model.Model().mock as mock, model.pointed_at(mock):
         assert {k: v for k, v in os.environ.items() if k.startswith("ANTHROPIC_")} == mock.env
     assert os.environ == before
 
 
 def test_the_model_notes_a_request_that_is_refused_or_follows_its_own_tool(tmp_path):
-    witness, model = tmp_path / "witness", _model.Model()
-    witness.touch()
-    prompt = {"role": "user", "content": _model.prompt(str(witness), "r", 1)}
+    path, scripted = tmp_path / "witness", model.Model()
+    path.touch()
+    prompt = {"role": "user", "content": model.prompt(str(path), "r", 1)}
 
     def ask(*messages):
         body = {"model": "claude-opus-4-7", "max_tokens": 1000, "messages": messages}
-        headers = {"x-api-key": model.mock.api_key}
-        httpx.post(f"{model.mock.url}/v1/messages", json=body, headers=headers, trust_env=False)
+        headers = {"x-api-key": scripted.mock.api_key}
+        httpx.post(f"{scripted.mock.url}/v1/messages", json=body, headers=headers, trust_env=False)
 
-    with model.mock:
+    with scripted.mock:
         ask(prompt)
-        _witness.write(str(witness), Note("began", "r", _model.keys(0)[0], 1))
+        witness.write_note(str(path), Note("began", "r", model.keys(0)[0], 1))
         ask(prompt)
         ask()
-    seen = [(x.run, x.status, x.acted_on, x.billed_tokens > 0) for x in model.requests()]
+    seen = [(x.run, x.status, x.acted_on, x.billed_tokens > 0) for x in scripted.requests()]
     assert seen == [("r", 200, False, True), ("r", 200, True, True), ("", 400, False, False)]
 
 
@@ -104,7 +103,7 @@ def test_a_member_is_killed_only_if_its_start_time_matches(sleeper):
     with open_tree() as tree:
         child = sleeper()
         member = until(lambda: tree.member(child.pid))
-        assert not tree.kill(Member(member.pid, member.started - 1))
+        assert not tree.kill(OwnedProcess(member.pid, member.started - 1))
         assert child.poll() is None
         assert tree.kill(member)
         assert not tree.kill(member), "a zombie must not count as a kill that landed"

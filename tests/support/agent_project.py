@@ -1,4 +1,4 @@
-"""The app that the agent tests share, and a project that points it at the mock model."""
+"""Gives the agent tests their shared app, and a project that points it at the mock model."""
 
 import contextlib
 import os

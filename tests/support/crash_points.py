@@ -1,4 +1,4 @@
-"""Hold a process at one of the runtime's crash points, so that a test can kill at that moment."""
+"""Gives `open_crashpoints`, whose traps hold a process at a crash point for a test to kill."""
 
 import contextlib
 import json

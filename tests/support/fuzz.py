@@ -1,4 +1,4 @@
-"""Mutates valid frames and feeds them to the real decoder, and what decodes to a real journal.
+"""Gives a fuzzer, which feeds mutated frames to the real decoder, and then to a real journal.
 
 The decoder may give messages or close the channel, and the journal may answer or refuse; anything
 else is a failure. A soak: ``python -m tests.support.fuzz CASES [SEED]``.

@@ -1,4 +1,4 @@
-"""The journal's operations on a real store, without its process."""
+"""Gives a journal on a real store in the test's own process, to send commands to directly."""
 
 import itertools
 

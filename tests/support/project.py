@@ -1,4 +1,4 @@
-"""A sandbox with one app and one client, so that the tests of a module share a supervisor."""
+"""Gives `Project`: a sandbox with one app and one client, whose tests share a supervisor."""
 
 import contextlib
 import itertools

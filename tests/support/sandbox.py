@@ -1,4 +1,4 @@
-"""A folder, a store and real processes, with a check that none is left behind."""
+"""Gives `Sandbox`, a folder and a store for real processes that checks none is left, and `until`."""
 
 import contextlib
 import json

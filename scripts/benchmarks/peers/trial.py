@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from chaos._common.processes import Member, Tree, open_tree
+from chaos._common.processes import OwnedProcess, OwnedProcesses, open_tree
 from scripts.benchmarks.daemon import expect, now
 from scripts.benchmarks.peers.environment import NO_TELEMETRY, ROOT, peers_python
 from scripts.benchmarks.peers.job import PATIENCE_S, VARIABLE, Job
@@ -29,7 +29,7 @@ class Trial:
     driver: str
     job: Job
     python: str
-    tree: Tree
+    tree: OwnedProcesses
     workers: list[subprocess.Popen[bytes]] = field(default_factory=list)
 
     def seconds(self) -> float:
@@ -57,7 +57,7 @@ class Trial:
         self._finish()
         return (self._tries()[1] - killed) * 1000
 
-    def _actors(self, members: list[Member]) -> list[Member]:
+    def _actors(self, members: list[OwnedProcess]) -> list[OwnedProcess]:
         with connect(store=self.job.store) as client:
             (pid,) = [row["pid"] for row in client.ps() if row["role"] == "actor"]
         return [member for member in members if member.pid == pid]

@@ -6,7 +6,7 @@ import os
 import random
 from pathlib import Path
 
-from chaos._common.postgres import Server, open_server
+from chaos._common.postgres import PostgresServer, open_server
 from scripts.benchmarks.figure import Figure
 from scripts.benchmarks.peers.job import Job
 from scripts.benchmarks.peers.trial import open_trial
@@ -39,7 +39,7 @@ def measure(
 
 
 def _rates(
-    workload: str, job: Job, folder: Path, server: Server, target: float | None
+    workload: str, job: Job, folder: Path, server: PostgresServer, target: float | None
 ) -> list[Figure]:
     rates = {}
     for name in random.sample([*_DRIVERS], len(_DRIVERS)):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from chaos._common import witness
 from chaos._common.history import Expected
-from chaos._common.plan import Job
+from chaos._common.plan import TrialJob
 from chaos._common.processes import wait_until
-from chaos._trial.trial import Settings, run_trial
+from chaos._trial.trial import TrialSettings, run_trial
 from chaos._workloads.probe import after, keys
 from tests.support.crash_points import open_crashpoints
 from tests.support.sandbox import until
@@ -22,13 +22,13 @@ N = 7
 
 def _job(name, result, steps):
     target = f"{Path(__file__).with_name('workloads.py')}:{name}"
-    return Job(name, name, N, target=target, expected=Expected([result], keys(steps, "step")))
+    return TrialJob(name, name, N, target=target, expected=Expected([result], keys(steps, "step")))
 
 
 ERRAND = _job("errand", after(3, N), 3)
 MEMO = _job("memo", N, 0)
 BUILDER = _job("builder", after(1, N), 1)
-AGENT = Job("agent", "agent", N)
+AGENT = TrialJob("agent", "agent", N)
 
 
 class Setup:
@@ -50,7 +50,7 @@ def run_scenario(scenario, bug, folder):
         setup = Setup(points, stack, bug is not None)
         job, fault_phase = scenario(setup)
         env = points.env | (bug.env() if bug else {})
-        settings = Settings(
+        settings = TrialSettings(
             seed=0, runs=1, kills=1, fault_phase=fault_phase, jobs=[job], env=env,
             faults=setup.faults,
         )  # fmt: skip
@@ -63,7 +63,7 @@ def _kill(trial, *roles):
 
 
 def _has_note(trial, kind):
-    return any(note.kind == kind for note in witness.read(str(trial.witness)))
+    return any(note.kind == kind for note in witness.read_notes(str(trial.witness)))
 
 
 def _kill_at(trial, trap, role):

@@ -45,9 +45,11 @@ async def build(call: Call) -> str:
 
 def _outlast_first_try(call: Call, receipt: str) -> None:
     who = (call.run, call.key, os.getpid())
-    witness.write(call.witness, Note("began", *who, "", "idempotent"))
-    wait_until(lambda: sum(x.kind == "began" for x in witness.read(call.witness)) > 1, 60, 0.02)
-    witness.write(call.witness, Note("effect", *who, receipt, "idempotent"))
+    witness.write_note(call.witness, Note("began", *who, "", "idempotent"))
+    wait_until(
+        lambda: sum(x.kind == "began" for x in witness.read_notes(call.witness)) > 1, 60, 0.02
+    )
+    witness.write_note(call.witness, Note("effect", *who, receipt, "idempotent"))
 
 
 @actor

@@ -1,4 +1,4 @@
-"""A trial in progress, as its fault phase sees it, and the kills that it can deal."""
+"""A trial in progress: what its fault phase can see, and how it kills processes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 
 from actors._journal.stores.address import Address
 from chaos._common.history import Disturbance, Kill
-from chaos._common.processes import Tree, wait_until
+from chaos._common.processes import OwnedProcesses, wait_until
 from chaos._faults.machine import Machine
 from chaos._trial.driver import Driver
 from supervisor.api import Client
@@ -32,7 +32,7 @@ class Trial:
     folder: Path
     store: Path
     witness: Path
-    tree: Tree
+    tree: OwnedProcesses
     client: Client
     driver: Driver
     machine: Machine
@@ -48,6 +48,7 @@ class Trial:
         return time.monotonic() - self.started
 
     def roster(self, role: str | None = None) -> list[Row]:
+        """The rows of ``perdure ps``, or those of one role."""
         with self.driver.reading:
             return [row for row in self.client.ps() if role in (None, row["role"])]
 
@@ -74,7 +75,10 @@ class Trial:
 
     @contextlib.contextmanager
     def _no_supervisor(self) -> Iterator[None]:
-        """The client starts a supervisor whenever it has none, unless a daemon seems to be due."""
+        """Keep any supervisor from starting, by holding the daemon's lock and the supervisor's.
+
+        A client that has no supervisor starts one, unless the daemon's lock is taken.
+        """
         address = Address(str(self.store))
         with contextlib.ExitStack() as held:
 
