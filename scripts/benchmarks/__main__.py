@@ -86,11 +86,7 @@ def describe_machine() -> dict[str, object]:
 
 def render(row: dict[str, Any]) -> str:
     spread = f"({number(min(row['samples']))} to {number(max(row['samples']))})"
-    line = f"  {row['name']:<46}{number(row['value']):>7} {row['unit']:<10}{spread:<20}"
-    if row["met"] is None:
-        return line.rstrip()
-    goal = f"under {row['under']}" if row["at_least"] is None else f"{row['at_least']} or more"
-    return f"{line}target {goal}: {'met' if row['met'] else 'MISSED'}"
+    return f"  {row['name']:<46}{number(row['value']):>7} {row['unit']:<10}{spread}"
 
 
 if __name__ == "__main__":

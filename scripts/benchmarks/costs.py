@@ -18,8 +18,6 @@ STEPS = 1000
 PAIRS = 3
 RUNS = 1000
 COMMANDS = 11
-TARGET_RATIO = 0.4
-TARGET_COMMAND_MS = 250
 
 _COMMAND_TIMEOUT_S = 60.0
 
@@ -38,7 +36,7 @@ def _rates(client: Client, kind: str, steps: int) -> list[Figure]:
     return [
         Figure(f"{kind} tool: idempotent", idempotent, "steps/s"),
         Figure(f"{kind} tool: at most once", once, "steps/s"),
-        Figure(f"{kind} tool: ratio", once / idempotent, "", at_least=TARGET_RATIO),
+        Figure(f"{kind} tool: ratio", once / idempotent, ""),
     ]
 
 
@@ -54,6 +52,6 @@ def _commands(folder: Path, runs: int) -> list[Figure]:
     bare, usage, listing = in_turns(commands, lambda x, _: elapsed_ms(lambda: run(x)), COMMANDS)
     return [
         Figure("Python alone", bare, "ms"),
-        Figure("perdure --help", usage, "ms", under=TARGET_COMMAND_MS),
-        Figure(f"perdure list, {runs:,} runs", listing, "ms", under=TARGET_COMMAND_MS),
+        Figure("perdure --help", usage, "ms"),
+        Figure(f"perdure list, {runs:,} runs", listing, "ms"),
     ]

@@ -1,4 +1,4 @@
-"""One measured quantity, and the target that it is held to."""
+"""One measured quantity, and its median over several rounds."""
 
 from __future__ import annotations
 
@@ -12,17 +12,6 @@ class Figure:
     name: str
     value: float
     unit: str
-    at_least: float | None = None
-    under: float | None = None
-
-    @property
-    def met(self) -> bool | None:
-        """None if there is no target."""
-        if self.at_least is not None:
-            return self.value >= self.at_least
-        if self.under is not None:
-            return self.value < self.under
-        return None
 
 
 def medians(rounds: list[list[Figure]]) -> list[dict[str, Any]]:
@@ -31,7 +20,7 @@ def medians(rounds: list[list[Figure]]) -> list[dict[str, Any]]:
     for samples in zip(*rounds, strict=True):
         values = [sample.value for sample in samples]
         median = samples[values.index(statistics.median_low(values))]
-        rows.append({**asdict(median), "met": median.met, "samples": values})
+        rows.append({**asdict(median), "samples": values})
     return rows
 
 

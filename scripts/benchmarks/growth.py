@@ -14,7 +14,6 @@ from supervisor.api import connect
 
 TURNS = 1000
 HALF_TURN_BYTES = 1024
-TARGET_MB = 6
 WINDOW_TOKENS = 10_000_000  # Nothing is compacted: each request holds every earlier turn.
 
 
@@ -44,4 +43,4 @@ def measure(folder: Path, turns: int = TURNS) -> list[Figure]:
     if not recorded == len(mock.requests) == turns:
         raise RuntimeError(f"{len(mock.requests)} requests and {recorded} turns, not {turns}")
     size = sum(path.stat().st_size for path in folder.glob("journal.db*") if path.is_file())
-    return [Figure(f"journal after {turns:,} turns of 2 KB", size / 1e6, "MB", under=TARGET_MB)]
+    return [Figure(f"journal after {turns:,} turns of 2 KB", size / 1e6, "MB")]

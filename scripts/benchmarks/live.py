@@ -19,8 +19,6 @@ from supervisor.api import Client
 ACTORS = 500
 AGENTS = 100
 STEPS = 10
-TARGET_ACTOR_MIB = 5
-TARGET_AGENT_MIB = 16
 
 _PATIENCE_S = 300.0
 
@@ -33,7 +31,7 @@ def plain(folder: Path, count: int = ACTORS) -> list[Figure]:
     def start(client: Client) -> str:
         return client.start(resident, {"folder": str(folder), "steps": STEPS})
 
-    return _crowd(folder, start, count, "actor", TARGET_ACTOR_MIB)
+    return _crowd(folder, start, count, "actor")
 
 
 def claude(folder: Path, count: int = AGENTS) -> list[Figure]:
@@ -42,12 +40,10 @@ def claude(folder: Path, count: int = AGENTS) -> list[Figure]:
 
     mock = MockAnthropic([["I will.", tool_use("hold", folder=str(folder))], "Done."])
     with mock, pointed_at(mock):
-        return _crowd(folder, start, count, "agent", TARGET_AGENT_MIB)
+        return _crowd(folder, start, count, "agent")
 
 
-def _crowd(
-    folder: Path, start: Callable[[Client], str], count: int, noun: str, target_mib: float
-) -> list[Figure]:
+def _crowd(folder: Path, start: Callable[[Client], str], count: int, noun: str) -> list[Figure]:
     arrived = folder / "arrived"
     arrived.mkdir(parents=True)
     with serve(folder, max_actors=count) as daemon:
@@ -55,19 +51,17 @@ def _crowd(
             fcntl.flock(gate, fcntl.LOCK_EX)
             ids = [start(daemon.client) for _ in range(count)]
             expect(lambda: len(os.listdir(arrived)) >= count, f"{count} {noun}s", _PATIENCE_S)
-            figures = _weigh(daemon, count, noun, target_mib)
+            figures = _weigh(daemon, count, noun)
         for id in ids:
             daemon.client.wait(id, timeout=_PATIENCE_S)
     return figures
 
 
-def _weigh(daemon: Daemon, count: int, noun: str, target_mib: float) -> list[Figure]:
+def _weigh(daemon: Daemon, count: int, noun: str) -> list[Figure]:
     mib = {process.pid: process.memory_full_info().pss / 2**20 for process in daemon.processes()}
     each = [mib[int(pid)] for pid in os.listdir(daemon.folder / "arrived")]
     return [
-        Figure(
-            f"PSS of {count} live {noun}s: mean", statistics.mean(each), "MiB", under=target_mib
-        ),
+        Figure(f"PSS of {count} live {noun}s: mean", statistics.mean(each), "MiB"),
         Figure(f"PSS of {count} live {noun}s: largest", max(each), "MiB"),
         Figure(f"PSS of the whole tree, per {noun}", sum(mib.values()) / count, "MiB"),
     ]

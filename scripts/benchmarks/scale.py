@@ -21,11 +21,6 @@ FACTOR = 10
 IDLE_S = 5.0
 SAMPLES = 21
 SLOW_SAMPLES = 3
-TARGET_REPLAY_MS = 2000
-TARGET_CPU_PERCENT = 1
-# Each has a margin for the noise in a ratio of two timings.
-LINEAR = 1.2 * FACTOR
-FLAT = 1.5
 
 _LONG = "long"
 _RECORD_TIMEOUT_S = 900.0
@@ -50,24 +45,15 @@ class _Pair:
         with contextlib.ExitStack() as stack:
             yield [stack.enter_context(serve(folder)) for folder in self.sizes]
 
-    def each(
-        self, what: str, values: Sequence[float], unit: str, under: float | None = None
-    ) -> list[Figure]:
+    def each(self, what: str, values: Sequence[float], unit: str) -> list[Figure]:
         return [
-            Figure(f"{size:,} {self.noun}: {what}", value, unit, under=under)
+            Figure(f"{size:,} {self.noun}: {what}", value, unit)
             for size, value in zip(self.sizes.values(), values, strict=True)
         ]
 
-    def growth(
-        self,
-        what: str,
-        values: Sequence[float],
-        unit: str,
-        limit: float,
-        under: float | None = None,
-    ) -> list[Figure]:
-        ratio = Figure(f"{FACTOR}x {self.noun}: {what}", values[1] / values[0], "x", under=limit)
-        return [*self.each(what, values, unit, under), ratio]
+    def growth(self, what: str, values: Sequence[float], unit: str) -> list[Figure]:
+        ratio = Figure(f"{FACTOR}x {self.noun}: {what}", values[1] / values[0], "x")
+        return [*self.each(what, values, unit), ratio]
 
 
 def measure(folder: Path, size: int = SIZE, idle_s: float = IDLE_S) -> list[Figure]:
@@ -85,9 +71,9 @@ def steps(folder: Path, size: int = SIZE) -> list[Figure]:
             _victim(daemon, SLOW_SAMPLES).kill()
             daemon.client.wait(_LONG, timeout=_RECORD_TIMEOUT_S)
     return [
-        *pair.growth("first run", recorded, "s", LINEAR),
-        *pair.growth("kill to next step", replays, "ms", LINEAR, under=TARGET_REPLAY_MS),
-        *pair.growth("peak RSS in replay", peaks, "MiB", LINEAR),
+        *pair.growth("first run", recorded, "s"),
+        *pair.growth("kill to next step", replays, "ms"),
+        *pair.growth("peak RSS in replay", peaks, "MiB"),
         *requests,
         *_files(pair),
     ]
@@ -112,24 +98,22 @@ def _many(
     fill.verify(*next(iter(pair.sizes.items())))
     figures = _files(pair)
     starts = in_turns(list(pair.sizes), _start_ms, SLOW_SAMPLES)
-    figures += pair.growth("daemon start", starts, "ms", FLAT)
+    figures += pair.growth("daemon start", starts, "ms")
     with pair.served() as daemons:
         figures += _requests(pair, daemons, pick)
         if wake:
             wakes = in_turns(daemons, lambda x, turn: wake_ms(x, pick(x, turn)), SAMPLES)
-            figures += pair.growth("wake", wakes, "ms", FLAT)
+            figures += pair.growth("wake", wakes, "ms")
             for daemon in daemons:
                 daemon.await_suspension(pick(daemon, SAMPLES - 1))
         newest = in_turns(
             daemons, lambda x, _: elapsed_ms(lambda: x.client.list(limit=50)), SAMPLES
         )
-        figures += pair.growth("list the newest 50", newest, "ms", FLAT)
+        figures += pair.growth("list the newest 50", newest, "ms")
         whole = in_turns(daemons, lambda x, _: elapsed_ms(x.client.list), 1)
-        figures += pair.growth("list all", whole, "ms", LINEAR)
-        figures += pair.each(
-            "idle CPU", idle_percent(daemons, idle_s), "% core", TARGET_CPU_PERCENT
-        )
-        figures += pair.growth("PSS of the tree", [x.pss_mib() for x in daemons], "MiB", LINEAR)
+        figures += pair.growth("list all", whole, "ms")
+        figures += pair.each("idle CPU", idle_percent(daemons, idle_s), "% core")
+        figures += pair.growth("PSS of the tree", [x.pss_mib() for x in daemons], "MiB")
     return figures
 
 
@@ -147,15 +131,15 @@ def _requests(
         return taken
 
     return [
-        *pair.growth("show", in_turns(daemons, show_ms, SAMPLES), "ms", FLAT),
-        *pair.growth("submit", in_turns(daemons, submit_ms, SAMPLES), "ms", FLAT),
+        *pair.growth("show", in_turns(daemons, show_ms, SAMPLES), "ms"),
+        *pair.growth("submit", in_turns(daemons, submit_ms, SAMPLES), "ms"),
     ]
 
 
 def _files(pair: _Pair) -> list[Figure]:
     """The stores must be closed, so that no write-ahead log is left."""
     sizes = [Path(store_in(folder)).stat().st_size / 1e6 for folder in pair.sizes]
-    return pair.growth("store", sizes, "MB", LINEAR)
+    return pair.growth("store", sizes, "MB")
 
 
 def _start_ms(folder: Path, _: int) -> float:

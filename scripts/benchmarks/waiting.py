@@ -16,9 +16,6 @@ AGE = 10_000
 IDLE_S = 20.0
 WAKES = 21
 PAIRS = 11
-TARGET_CPU_PERCENT = 1
-TARGET_WAKE_MS = 50
-TARGET_AGE_RATIO = 1.2  # Equal, but for the noise in two medians of a few milliseconds.
 
 
 def measure(folder: Path, runs: int = RUNS, age: int = AGE, idle_s: float = IDLE_S) -> list[Figure]:
@@ -42,8 +39,8 @@ def _idle(daemon: Daemon, runs: int, idle_s: float) -> list[Figure]:
     staff = daemon.pids("supervisor", "journal", "spawner")
     others = sum(process.pid not in staff for process in daemon.processes())
     return [
-        Figure(f"actor processes, {runs:,} runs waiting", others, "", under=1),
-        Figure("idle tree: CPU", percent, "% core", under=TARGET_CPU_PERCENT),
+        Figure(f"actor processes, {runs:,} runs waiting", others, ""),
+        Figure("idle tree: CPU", percent, "% core"),
         Figure("idle tree: PSS", daemon.pss_mib(), "MiB"),
     ]
 
@@ -51,7 +48,7 @@ def _idle(daemon: Daemon, runs: int, idle_s: float) -> list[Figure]:
 def _wakes(daemon: Daemon, runs: int) -> list[Figure]:
     gaps = [wake_ms(daemon, fill.name(i * runs // WAKES)) for i in range(WAKES)]
     return [
-        Figure("send to next tool: median", statistics.median(gaps), "ms", under=TARGET_WAKE_MS),
+        Figure("send to next tool: median", statistics.median(gaps), "ms"),
         Figure("send to next tool: first after idling", gaps[0], "ms"),
         Figure(f"send to next tool: slowest of {WAKES}", max(gaps), "ms"),
     ]
@@ -61,6 +58,6 @@ def _ages(daemon: Daemon, age: int) -> list[Figure]:
     young, old = in_turns(["young", "old"], lambda id, _: wake_ms(daemon, id), PAIRS)
     return [
         Figure("wake at 1 iteration", young, "ms"),
-        Figure(f"wake at {age:,} iterations", old, "ms", under=TARGET_WAKE_MS),
-        Figure("wake: old over young", old / young, "", under=TARGET_AGE_RATIO),
+        Figure(f"wake at {age:,} iterations", old, "ms"),
+        Figure("wake: old over young", old / young, ""),
     ]

@@ -6,20 +6,20 @@ from html import escape
 from typing import Any
 
 from scripts.benchmarks.figure import number
-from scripts.benchmarks.peers import compare as c
+from scripts.benchmarks.peers import compare
 from scripts.benchmarks.peers.environment import VERSIONS
 
 _Rows = dict[str, dict[str, Any]]
 
 _WIDTH, _MARGIN, _BARS_X, _BARS_WIDTH, _ROW, _HEADING, _GAP = 760, 24, 196, 370, 21, 14, 28
 _TITLES = {
-    c.SERIAL: ("One run", "steps a second, more is better"),
-    c.CONCURRENT: ("64 runs of 100 steps at once", "steps a second, more is better"),
-    c.SHORT: ("Five-step runs, 8 at a time", "runs a second, more is better"),
-    c.RECOVERY: ("Kill to next step, after 1,000 steps", "milliseconds, less is better"),
-    c.STORAGE: ("Store after 1,000 turns of 2 KB", "megabytes, less is better"),
+    compare.SERIAL: ("One run", "steps a second, more is better"),
+    compare.CONCURRENT: ("64 runs of 100 steps at once", "steps a second, more is better"),
+    compare.SHORT: ("Five-step runs, 8 at a time", "runs a second, more is better"),
+    compare.RECOVERY: ("Kill to next step, after 1,000 steps", "milliseconds, less is better"),
+    compare.STORAGE: ("Store after 1,000 turns of 2 KB", "megabytes, less is better"),
 }
-_UNSYNCED = f"{c.LOOMFLOW} (no fsync)"
+_UNSYNCED = f"{compare.LOOMFLOW} (no fsync)"
 # The chart brings its own background, so it reads well even where page and system themes differ.
 _STYLE = """
 text { font: 13px system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif; fill: #1f2328 }
@@ -61,18 +61,18 @@ def draw(saved: dict[str, Any]) -> str:
 
 
 def _bars(rows: _Rows, workload: str, top: int) -> list[str]:
-    ours = [*c.TIMES_SOONER] if workload == c.RECOVERY else [c.PERDURE]
-    names = [*ours, *c.BASELINES, c.LOOMFLOW, c.FLOOR]
-    values = {name: rows[c.figure_name(workload, name)]["value"] for name in names}
+    ours = [*compare.KILL_CASES] if workload == compare.RECOVERY else [compare.PERDURE]
+    names = [*ours, *compare.BASELINES, compare.LOOMFLOW, compare.FLOOR]
+    values = {name: rows[compare.figure_name(workload, name)]["value"] for name in names}
     bars = []
     for place, (name, value) in enumerate(values.items()):
         y, width = top + place * _ROW, max(2, _BARS_WIDTH * value / max(values.values()))
-        kind = "ours" if name in ours else "peer" if name in c.BASELINES else "aside"
+        kind = "ours" if name in ours else "peer" if name in compare.BASELINES else "aside"
         weight = ' class="strong"' if name in ours else ""
-        ratio = _ratio(rows[c.ratio_name(workload, name)]) if name in ours else ""
+        ratio = _ratio(rows[compare.ratio_name(workload, name)]) if name in ours else ""
         bars.append(
             f'<text x="{_BARS_X - 10}" y="{y + 12}" text-anchor="end"{weight}>'
-            f"{_UNSYNCED if name == c.LOOMFLOW else name}</text>"
+            f"{_UNSYNCED if name == compare.LOOMFLOW else name}</text>"
             f'<rect x="{_BARS_X}" y="{y}" width="{width:.1f}" height="15" rx="2" class="{kind}"/>'
             f'<text x="{_BARS_X + width + 8:.1f}" y="{y + 12}"{weight}>{number(value)}{ratio}</text>'
         )
@@ -82,7 +82,7 @@ def _bars(rows: _Rows, workload: str, top: int) -> list[str]:
 def _ratio(row: dict[str, Any]) -> str:
     value, word = row["value"], row["unit"].removeprefix("x ")
     if word == "floor":
-        word = c.FLOOR
+        word = compare.FLOOR
     elif value < 1:
         value, word = 1 / value, "slower" if word == "faster" else "later"
     digits = 0 if value >= 10 else 1 if value >= 2 else 2
@@ -90,7 +90,9 @@ def _ratio(row: dict[str, Any]) -> str:
 
 
 def _footnotes(machine: dict[str, Any], rounds: int) -> list[str]:
-    peers = ", ".join(f"{name} {VERSIONS[name.lower()]}" for name in (*c.BASELINES, c.LOOMFLOW))
+    peers = ", ".join(
+        f"{name} {VERSIONS[name.lower()]}" for name in (*compare.BASELINES, compare.LOOMFLOW)
+    )
     return [
         f"Medians of {rounds} rounds. Speed is compared with the better of DBOS and LangGraph.",
         f"{machine['system']}, {machine['cores']} cores, Python {machine['python']}, "

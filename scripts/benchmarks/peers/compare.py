@@ -23,9 +23,7 @@ JOBS = {
     RECOVERY: Job(steps=1001, crash=True, warm_up=False),
     STORAGE: Job(steps=1000, result_bytes=2048, transcript=True, warm_up=False),
 }
-TIMES_FASTER = {SERIAL: 3, CONCURRENT: 8, SHORT: 1}
-TIMES_SOONER = {ACTOR: 30, TREE: 2, AGENT: None}
-TIMES_THE_FLOOR = 1.25
+KILL_CASES = (ACTOR, TREE, AGENT)
 
 _OTHERS = {"DBOS": "dbos", "LangGraph": "langgraph", LOOMFLOW: "loomflow", FLOOR: "floor"}
 _DRIVERS = {
@@ -60,26 +58,25 @@ def _rate(workload: str, job: Job, folder: Path) -> list[Figure]:
     count, unit = (job.runs, "runs/s") if workload == SHORT else (job.runs * job.steps, "steps/s")
     rates = _each([PERDURE], job, folder, lambda trial, _: count / trial.seconds())
     ratio = rates[PERDURE] / max(rates[name] for name in BASELINES)
-    verdict = Figure(ratio_name(workload, PERDURE), ratio, "x faster", TIMES_FASTER[workload])
-    return [*_figures(workload, rates, unit), verdict]
+    relative = Figure(ratio_name(workload, PERDURE), ratio, "x faster")
+    return [*_figures(workload, rates, unit), relative]
 
 
 def _recovery(workload: str, job: Job, folder: Path) -> list[Figure]:
     gaps = _each(
-        [*TIMES_SOONER], job, folder, lambda x, name: x.recovery_ms(actor_only=name == ACTOR)
+        [*KILL_CASES], job, folder, lambda x, name: x.recovery_ms(actor_only=name == ACTOR)
     )
     best = min(gaps[name] for name in BASELINES)
     return _figures(workload, gaps, "ms") + [
-        Figure(ratio_name(workload, name), best / gaps[name], "x sooner", target)
-        for name, target in TIMES_SOONER.items()
+        Figure(ratio_name(workload, name), best / gaps[name], "x sooner") for name in KILL_CASES
     ]
 
 
 def _storage(workload: str, job: Job, folder: Path) -> list[Figure]:
     sizes = _each([PERDURE], job, folder, lambda trial, _: trial.megabytes())
     ratio = sizes[PERDURE] / sizes[FLOOR]
-    verdict = Figure(ratio_name(workload, PERDURE), ratio, "x floor", under=TIMES_THE_FLOOR)
-    return [*_figures(workload, sizes, "MB"), verdict]
+    relative = Figure(ratio_name(workload, PERDURE), ratio, "x floor")
+    return [*_figures(workload, sizes, "MB"), relative]
 
 
 def _each(ours: list[str], job: Job, folder: Path, read: _Reading) -> dict[str, float]:

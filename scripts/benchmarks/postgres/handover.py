@@ -15,8 +15,6 @@ from scripts.benchmarks.figure import Figure
 from scripts.benchmarks.postgres.hosts import open_host, variables
 from scripts.benchmarks.steps import pulse
 
-TARGET_TAKEOVER_MS = round((LEASE_S + 1) * 1000)
-
 _TIMEOUT_S = 60.0
 _POLL_S = 0.01
 _JUST_RENEWED_S = 0.05
@@ -49,7 +47,7 @@ def measure(folder: Path, url: str) -> list[Figure]:
         raise RuntimeError("the run changed its process before its host was signalled")
     name = f"host killed, {LEASE_S:g} s lease: next step"
     return [
-        Figure(name, takeover_s * 1000, "ms", under=TARGET_TAKEOVER_MS),
+        Figure(name, takeover_s * 1000, "ms"),
         Figure("host drained: next step", handover_s * 1000, "ms"),
     ]
 

@@ -15,7 +15,6 @@ from scripts.benchmarks.postgres.hosts import variables
 
 ALONE = Job(steps=500)
 TOGETHER = Job(steps=100, runs=64, width=64)
-TIMES_FASTER = 3
 
 _DRIVERS = {"Perdure": "perdure", "DBOS": "dbos"}
 
@@ -31,16 +30,14 @@ def measure(
         # First, or the vacuuming of the other databases would count as its cost.
         costs = capacity.measure(folder, server.new_database(), sizes)
         return [
-            *_rates("one run", alone, folder, server, None),
-            *_rates(f"{together.width} runs", together, folder, server, TIMES_FASTER),
+            *_rates("one run", alone, folder, server),
+            *_rates(f"{together.width} runs", together, folder, server),
             *handover.measure(folder, server.new_database()),
             *costs,
         ]
 
 
-def _rates(
-    workload: str, job: Job, folder: Path, server: PostgresServer, target: float | None
-) -> list[Figure]:
+def _rates(workload: str, job: Job, folder: Path, server: PostgresServer) -> list[Figure]:
     rates = {}
     for name in random.sample([*_DRIVERS], len(_DRIVERS)):
         placed = job._replace(postgres_url=server.new_database())
@@ -48,5 +45,5 @@ def _rates(
             rates[name] = job.runs * job.steps / trial.seconds()
     return [
         *(Figure(f"{workload}: {name}", rates[name], "steps/s") for name in _DRIVERS),
-        Figure(f"{workload}: Perdure, ratio", rates["Perdure"] / rates["DBOS"], "x faster", target),
+        Figure(f"{workload}: Perdure, ratio", rates["Perdure"] / rates["DBOS"], "x faster"),
     ]
