@@ -47,7 +47,7 @@ class Unfinished:
 
 @dataclass
 class RunRecord:
-    """One run of the actor: the crash points passed, the kills that landed, and the logs by run id."""
+    """One run of the actor: the crash points passed, the kills that landed, and the logs."""
 
     user: str
     visits: list[Visit] = field(default_factory=list)

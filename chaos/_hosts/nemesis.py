@@ -50,7 +50,7 @@ class HostNemesis:
         self._misses = 0
 
     def run(self, faults: Iterable[HostFault]) -> None:
-        """Cause faults until enough have landed, or none lands any more. Each is undone by the end."""
+        """Cause faults until enough have landed, or none lands any more. Then undo them all."""
         wait_until(lambda: self._stop.is_set() or self._lines(), _FIRST_PROGRESS_S, _POLL_S)
         try:
             for fault in faults:

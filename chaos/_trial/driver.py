@@ -137,7 +137,7 @@ class Driver:
         raise RuntimeError(f"the run parked {_MAX_PARKS_A_RUN} times")
 
     def _resolve(self, id: str) -> None:
-        """Resolve a step in doubt as a careful person would, by whether the witness has its effect."""
+        """Resolve a step in doubt as a person would: by whether the witness has its effect."""
         for doubt in self._doubts(id):
             key, when = _key_of(doubt), time.monotonic() - self._started
             effect = witness.effect(self._witness, id, key)

@@ -20,8 +20,8 @@ from tests.support.sandbox import until
 
 RESTART = """
 import pathlib, sys
-from chaos._common.postgres import Server, programs
-server = Server(pathlib.Path(sys.argv[1]), programs())
+from chaos._common.postgres import PostgresServer, programs
+server = PostgresServer(pathlib.Path(sys.argv[1]), programs())
 server.crash()
 server.start()
 """
