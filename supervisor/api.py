@@ -10,7 +10,7 @@ from actors._common.errors import RunCancelled, RunFailed, RunParked
 from supervisor._client import client as _client
 from supervisor._client.async_client import AsyncClient
 from supervisor._client.client import Client
-from supervisor._client.progress import Progress as _Progress
+from supervisor._client.internal import InternalClient as _InternalClient
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -101,8 +101,8 @@ def run(
     ``options`` are those of ``Client.run``. Returns the run's result, or raises ``RunFailed``,
     ``RunParked`` or ``RunCancelled``. Progress is shown if standard error is a terminal.
     """
-    with connect(store, user=user) as client:
+    with _InternalClient(store, user) as client:
         if not (_sys.stderr and _sys.stderr.isatty()):
             return client.run(actor, input, id=id, **options)
-        with _Progress() as progress:
-            return client._drive(client._commands.run(actor, input, id, **options), progress)
+        with client.showing_progress():
+            return client.run(actor, input, id=id, **options)

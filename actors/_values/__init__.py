@@ -30,7 +30,7 @@ from actors._values.constraints import current as enforcement
 from actors._values.constraints import enforced
 from actors._values.defaults import is_steady
 from actors._values.digests import digest, matches, naming_classes, told_apart
-from actors._values.reading import Edited, Reader, parse, undeclared
+from actors._values.reading import Edited, ValueReader, parse, undeclared
 from actors._values.writing import Refusal, Writer, is_plain, node, parse_number
 
 __all__ = [
@@ -98,7 +98,9 @@ def load(data: bytes, declared: Any) -> Any:
 
 def load_whole(data: bytes, declared: Any) -> Any:
     """``load``, for an argument: a part with no declared type keeps its class too."""
-    return _read(Reader(recorded=True, whole=True), data, ITS_OWN if declared is Any else declared)
+    return _read(
+        ValueReader(recorded=True, whole=True), data, ITS_OWN if declared is Any else declared
+    )
 
 
 def stands_for(data: bytes, value: object) -> bool:
@@ -112,10 +114,10 @@ def stands_for(data: bytes, value: object) -> bool:
 
 def admit(data: bytes, declared: Any, recorded: bool = False) -> tuple[Any, bool]:
     """A value from a writer that did not know its type, and whether it had to be converted."""
-    return _admit(Reader(recorded), data, declared)
+    return _admit(ValueReader(recorded), data, declared)
 
 
-def _admit(reader: Reader, data: bytes, declared: Any) -> tuple[Any, bool]:
+def _admit(reader: ValueReader, data: bytes, declared: Any) -> tuple[Any, bool]:
     if declared is Any:
         return undeclared(data), False
     try:  # The quick way, for a value with no nodes that msgspec finds to fit as it is.
@@ -138,7 +140,7 @@ def settle(value: object, declared: Any) -> tuple[bytes, Any]:
 
 def settle_data(data: bytes, declared: Any) -> tuple[bytes, Any]:
     """``settle``, for a value that is already written."""
-    value, converted = _admit(reader := Reader(), data, declared)
+    value, converted = _admit(reader := ValueReader(), data, declared)
     if not converted or (is_plain(value) and not enforcement.get()):
         return _among(data, reader.alternatives), value
     writer = Writer()
@@ -148,7 +150,7 @@ def settle_data(data: bytes, declared: Any) -> tuple[bytes, Any]:
     if not writer.secrets and given != codec.encode(codec.decode(settled)):
         with contextlib.suppress(UsageError):  # Views show it as it was given, if there is room.
             settled = codec.limited(codec.pack(node("shown", "", tree, msgspec.Raw(given))))
-    value, _ = _admit(reader := Reader(recorded=True), settled, declared)
+    value, _ = _admit(reader := ValueReader(recorded=True), settled, declared)
     return _among(settled, reader.alternatives), value
 
 
@@ -187,7 +189,7 @@ def _deeply(walk: Callable[[], Any]) -> Any:
         raise Refusal("the value is nested too deeply") from None
 
 
-def _read(reader: Reader, data: bytes, declared: Any) -> Any:
+def _read(reader: ValueReader, data: bytes, declared: Any) -> Any:
     try:
         return _deeply(lambda: reader.read(parse(data), declared))
     except Refusal as refusal:

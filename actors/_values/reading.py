@@ -71,7 +71,7 @@ def _undeclared_node(code: int, data: memoryview) -> Any:
     if kind == "secret" or (kind in _WHOLE and (kind == "pattern" or not shown)):
         whole = _node(code, data)
         if not (kind == "numpy" and type(state[0]) is float and state[1] == "<f8"):
-            return Reader().read(whole, ITS_OWN)
+            return ValueReader().read(whole, ITS_OWN)
     return codec.shape_of(kind, label, state, *shown)
 
 
@@ -89,7 +89,7 @@ def _flatten(tree: Any, hook: Any = _undeclared_node) -> Any:
     return tree
 
 
-class Reader:
+class ValueReader:
     """``recorded`` says that the value was settled against this declaration, perhaps since edited."""
 
     def __init__(self, recorded: bool = False, whole: bool = False) -> None:
@@ -601,7 +601,7 @@ def _leaf(value: Any, cls: Any, kind: str, parts: tuple[Any, ...]) -> Any:
     if classes.kind_of(type(value)) == "numpy" and kind != "numpy":
         value = value.tolist()
         if type(value) is list:
-            return Reader().read(value, cls[parts] if parts else cls)
+            return ValueReader().read(value, cls[parts] if parts else cls)
     if isinstance(value, cls):
         return value
     if cls is float and type(value) is not bool and hasattr(value, "as_integer_ratio"):

@@ -6,15 +6,15 @@ import sys
 
 from actors._journal.handlers.approvals import still_open
 from supervisor._cli import io
-from supervisor._client.client import Client
+from supervisor._client.internal import InternalClient
 from supervisor._views import shapes
 
 
-def ask_in_place(client: Client, id: str) -> bool:
+def ask_in_place(client: InternalClient, id: str) -> bool:
     """False if there is nobody to ask, or they would rather answer later."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    with client._reader.reading_run(id) as (store, run):
+    with client.reader.reading_run(id) as (store, run):
         calls = shapes.calls(store, run, still_open(store, run))
     for call in calls:
         io.say(io.spell_call(call))
@@ -23,8 +23,7 @@ def ask_in_place(client: Client, id: str) -> bool:
             return False
         approved = answer.startswith("y")
         reason = None if approved else _prompt("reason (optional): ")
-        step = call["step"]
-        client._drive(client._commands.approve(id, approved, reason, step, run.asking[step]))
+        client.answer_approval(id, approved, reason, call["step"], call["seq"])
     return bool(calls)
 
 

@@ -7,12 +7,15 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from actors._common import codec
 from actors._common.errors import UsageError
 from actors._common.text import inert, one_line
 from actors._values import parse_number
+
+if TYPE_CHECKING:
+    from supervisor._views.results import OpenCall, RunSummary, UsageReport
 
 
 def say(text: str) -> None:
@@ -43,7 +46,7 @@ def _is_usage(value: object) -> bool:
     return isinstance(value, dict) and "cut_off_calls" in value
 
 
-def spell_usage(usage: dict[str, Any]) -> str:
+def spell_usage(usage: UsageReport) -> str:
     def spell(tokens: int, usd: float | None) -> str:
         return f"{tokens:,} tokens, " + ("price unknown" if usd is None else f"${usd:,.4f}")
 
@@ -54,8 +57,8 @@ def spell_usage(usage: dict[str, Any]) -> str:
     return text
 
 
-def spell_call(call: dict[str, Any]) -> str:
-    """In full, since a person decides on it."""
+def spell_call(call: OpenCall) -> str:
+    """The call with its arguments in full, since a person decides on it."""
     arguments = json.dumps(call["arguments"], ensure_ascii=False)
     return f"{call['name']} (step {call['step']}) with {arguments}"
 
@@ -64,8 +67,8 @@ def when(moment: str) -> str:
     return moment[:19].replace("T", " ")
 
 
-def status(run: dict[str, Any]) -> str:
-    return str(run["status"] + (f" ({run['reason']})" if run["reason"] else ""))
+def status(run: RunSummary) -> str:
+    return run["status"] + (f" ({run['reason']})" if run["reason"] else "")
 
 
 def brief(value: object, width: int = 60) -> str:

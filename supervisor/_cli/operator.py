@@ -8,41 +8,42 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from supervisor._cli import io
-from supervisor._client.client import Client
 from supervisor._client.commands import MISSING
+from supervisor._client.internal import InternalClient
 from supervisor._views import explain
 
 _CANCEL_S = 1.0
 
 
 @contextlib.contextmanager
-def _steering(arguments: Namespace) -> Iterator[Client]:
-    with Client(arguments.store, arguments.user) as client:
+def _client_for_run(arguments: Namespace) -> Iterator[InternalClient]:
+    """It first checks that the run exists, and with ``--json`` shows the run afterwards."""
+    with InternalClient(arguments.store, arguments.user) as client:
         client.show(arguments.id)  # An unknown id should create no store.
         yield client
         if arguments.json:
             io.print_json(client.show(arguments.id))
 
 
-def say_if_only_recorded(client: Client, id: str, done: str) -> None:
+def say_if_only_recorded(client: InternalClient, id: str, done: str) -> None:
     """Say what is left to do, if anything."""
-    with client._reader.reading_run(id) as (_, run):
+    with client.reader.reading_run(id) as (_, run):
         if run.status == "parked":
-            io.say(f"{done}; {explain.parked(run, client._address)}")
-        elif not run.ended and not (client._session and client._session.daemon):
-            how = explain.command("resume", run, client._address)
+            io.say(f"{done}; {explain.parked(run, client.reader.address)}")
+        elif not run.ended and not client.reached_daemon:
+            how = explain.command("resume", run, client.reader.address)
             io.say(f"{done}: only recorded, since no daemon is up; to go on: {how}")
 
 
 def send(arguments: Namespace) -> None:
     message = io.read_json("the message", arguments.message)
-    with _steering(arguments) as client:
+    with _client_for_run(arguments) as client:
         client.send(arguments.id, message, key=arguments.key)
         say_if_only_recorded(client, arguments.id, "sent")
 
 
 def cancel(arguments: Namespace) -> None:
-    with _steering(arguments) as client:
+    with _client_for_run(arguments) as client:
         client.cancel(arguments.id)
         deadline = time.monotonic() + _CANCEL_S
         while client.show(arguments.id)["status"] != "cancelled":
@@ -55,7 +56,7 @@ def cancel(arguments: Namespace) -> None:
 
 def resolve(arguments: Namespace) -> None:
     done = MISSING if arguments.done is None else io.read_json("--done", arguments.done)
-    with _steering(arguments) as client:
+    with _client_for_run(arguments) as client:
         retry, fail, step = arguments.retry, arguments.fail, arguments.step
         client.resolve(
             arguments.id, done=done, retry=retry, fail=fail, step=step, seq=arguments.seq
@@ -64,12 +65,12 @@ def resolve(arguments: Namespace) -> None:
 
 
 def approve(arguments: Namespace) -> None:
-    with _steering(arguments) as client:
+    with _client_for_run(arguments) as client:
         client.approve(arguments.id, step=arguments.step)
         say_if_only_recorded(client, arguments.id, "approved")
 
 
 def deny(arguments: Namespace) -> None:
-    with _steering(arguments) as client:
+    with _client_for_run(arguments) as client:
         client.deny(arguments.id, reason=arguments.reason, step=arguments.step)
         say_if_only_recorded(client, arguments.id, "denied")

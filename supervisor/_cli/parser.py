@@ -14,7 +14,7 @@ from actors._common.units import parse_duration
 from actors._release import VERSION
 
 if TYPE_CHECKING:
-    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
+    Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
 _TARGET = "file.py:name or package.module:name"
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 bad usage, 3 parked, 4 cancelled, 130 interrupted"
@@ -30,13 +30,19 @@ def build() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"perdure {VERSION}")
     _common(parser, None)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (_running, _steering, _inspecting, _daemon, _operating):
+    for group in (
+        _run_commands,
+        _operator_commands,
+        _reading_commands,
+        _daemon_commands,
+        _maintenance_commands,
+    ):
         group(commands)
     return parser
 
 
 def add(
-    commands: Commands, name: str, handler: str, summary: str, *, id: bool = False
+    commands: Subparsers, name: str, handler: str, summary: str, *, id: bool = False
 ) -> argparse.ArgumentParser:
     """``handler`` is module:function, in this package."""
     parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -68,7 +74,7 @@ def duration(text: str) -> float:
 
 
 def age(text: str) -> float:
-    """Of what is to be deleted, where 30 meant as days must not be taken for seconds."""
+    """A duration that needs its unit, so that prune cannot take 30, meant as days, for seconds."""
     if (seconds := duration(text)) and text.strip()[-1].isdigit():
         raise argparse.ArgumentTypeError(f"give a unit, as in {text}d for days or {text}s")
     return seconds
@@ -84,7 +90,7 @@ def port(text: str) -> int:
     return int(text)
 
 
-def _running(commands: Commands) -> None:
+def _run_commands(commands: Subparsers) -> None:
     run = add(commands, "run", "run:run", "start, attach to or resume a run; print its result")
     start = add(commands, "start", "run:start", "record a run durably; print its id")
     for command in (run, start):
@@ -123,7 +129,7 @@ def _running(commands: Commands) -> None:
     option("--idfile", metavar="F", help="write the id here before any tool runs")
 
 
-def _steering(commands: Commands) -> None:
+def _operator_commands(commands: Subparsers) -> None:
     add(commands, "cancel", "operator:cancel", "cancel a run", id=True)
 
     send = add(commands, "send", "operator:send", "put a message in a run's mailbox", id=True)
@@ -147,7 +153,7 @@ def _steering(commands: Commands) -> None:
     )
 
 
-def _daemon(commands: Commands) -> None:
+def _daemon_commands(commands: Subparsers) -> None:
     serve = add(commands, "serve", "daemon:serve", "be the store's daemon, in the foreground")
     serve.add_argument("--config", metavar="F", help="default: perdure.toml, if there is one")
     serve.add_argument("--max-actors", type=positive, metavar="N", help="live processes at most")
@@ -155,7 +161,7 @@ def _daemon(commands: Commands) -> None:
     add(commands, "reload", "daemon:reload", "have the daemon take up new code and configuration")
 
 
-def _inspecting(commands: Commands) -> None:
+def _reading_commands(commands: Subparsers) -> None:
     runs = add(commands, "list", "list_runs:list_runs", "list runs")
     runs.add_argument("--limit", type=positive, help="the newest N (default: 50; with --json, all)")
     runs.add_argument("--all-users", action="store_true", help="in every namespace")
@@ -171,21 +177,21 @@ def _inspecting(commands: Commands) -> None:
     add(commands, "verify", "show:verify", "check the store and every run's log")
 
 
-def _operating(commands: Commands) -> None:
+def _maintenance_commands(commands: Subparsers) -> None:
     page = add(commands, "dashboard", "dashboard:dashboard", "serve the dashboard on loopback")
     page.add_argument("--port", type=port, metavar="N", help="0 takes any that is free")
 
-    fork = add(commands, "fork", "fork_check:fork", "start a new run from a run's past", id=True)
+    fork = add(commands, "fork", "fork:fork", "start a new run from a run's past", id=True)
     fork.add_argument("--at", type=positive, required=True, metavar="SEQ", help="as in the log")
     fork.add_argument("--id", dest="new_id", metavar="NEW", help="its id (default: a new one)")
-    check = add(commands, "check", "fork_check:check", "replay unfinished runs on today's code")
+    check = add(commands, "check", "check:check", "replay unfinished runs on today's code")
     for command in (fork, check):
         command.add_argument("--target", help=f"use this code instead: {_TARGET}")
 
     backup = add(commands, "backup", "store:backup", "copy the store, even while it is in use")
     backup.add_argument("file", metavar="FILE")
 
-    migrate = add(commands, "migrate", "store:migrate", "move a stopped store into a new one")
+    migrate = add(commands, "migrate", "store:migrate_store", "move a stopped store into a new one")
     migrate.add_argument("source", metavar="SOURCE", help="a path or a URL; it is only read")
     migrate.add_argument("destination", metavar="DESTINATION", help="it must hold no runs")
 

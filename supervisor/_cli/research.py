@@ -13,16 +13,15 @@ from actors._journal.stores import address
 from actors.research import _agent, _sources, _tools
 from supervisor._cli import io
 from supervisor._cli.run import attend
-from supervisor._client.client import Client
-from supervisor._client.commands import Operation
-from supervisor._client.progress import Progress
+from supervisor._client.internal import InternalClient
+from supervisor._client.progress import ProgressDisplay
 
 if TYPE_CHECKING:
     from actors._api.actor import Actor
 
 _SETTINGS = ("topic", "source", "allow_private")
-_CAPS = ("max_tokens", "max_cost_usd")
-_INPUTS = {"research": _SETTINGS, "research_with_model": (*_SETTINGS, "model", *_CAPS)}
+_BUDGET_FLAGS = ("max_tokens", "max_cost_usd")
+_INPUTS = {"research": _SETTINGS, "research_with_model": (*_SETTINGS, "model", *_BUDGET_FLAGS)}
 
 
 def research(arguments: Namespace) -> None:
@@ -66,25 +65,25 @@ def _start(arguments: Namespace, store: str) -> tuple[str, Any]:
     id = f"research-{os.urandom(6).hex()}"
     if arguments.model is not None:
         input |= _model_input(arguments, store)
-    elif _caps(arguments):
+    elif _given_budget(arguments):
         raise UsageError("--max-tokens and --max-cost-usd cap a model's usage; give --model too")
     elif address.parse(store) is None:
         io.say("using the memory store, which ends with this command; to resume, give --store FILE")
 
-    def verb(progress: Progress) -> Operation[Any]:
+    def call(progress: ProgressDisplay) -> Any:
         def on_start(id: str) -> None:
             if arguments.idfile:
                 io.write_id(arguments.idfile, id)
             progress.say(f"run {id}")
 
-        return client._commands.run(_actor_for(input), input, id, on_start)
+        return client.run_announced(_actor_for(input), input, id, on_start)
 
-    with Client(store, arguments.user) as client:
-        return id, attend(client, verb)
+    with InternalClient(store, arguments.user) as client:
+        return id, attend(client, call)
 
 
 def _model_input(arguments: Namespace, store: str) -> dict[str, Any]:
-    """The caps are part of the input, so that new prices or defaults cannot change an old run."""
+    """The budget is part of the input, so that new prices or defaults cannot change an old run."""
     if address.parse(store) is None:
         raise UsageError(
             "with --model, the memory store would lose paid work in a crash;"
@@ -92,7 +91,7 @@ def _model_input(arguments: Namespace, store: str) -> dict[str, Any]:
         )
     from actors.research import _claude
 
-    budget = _claude.choose_budget(arguments.model, **_caps(arguments))
+    budget = _claude.choose_budget(arguments.model, **_given_budget(arguments))
     dollars = budget.max_cost_usd
     cost = "; the model has no known price" if dollars is None else f" and ${dollars:g}"
     io.say(f"budget: {budget.max_tokens:,} tokens{cost}")
@@ -106,20 +105,24 @@ def _resume(arguments: Namespace, store: str) -> tuple[str, Any]:
             f"cannot resume {id!r} from the memory store, which ends with its command;"
             " give the --store that the run was started with"
         )
-    with Client(store, arguments.user) as client:
+    with InternalClient(store, arguments.user) as client:
         run = client.show(id)
         input = run["input"]
         if run["actor"] not in _INPUTS or not set(input) <= set(_INPUTS[run["actor"]]):
             raise UsageError(f"run {id!r} is not a research run; use 'perdure resume {id}'")
-        caps = _caps(arguments) if "model" in input else {}
-        for name in (*_SETTINGS, "model", *_CAPS):
-            if name not in caps and getattr(arguments, name) not in (None, False, input.get(name)):
+        budget = _given_budget(arguments) if "model" in input else {}
+        for name in (*_SETTINGS, "model", *_BUDGET_FLAGS):
+            if name not in budget and getattr(arguments, name) not in (
+                None,
+                False,
+                input.get(name),
+            ):
                 flag = "--" + name.replace("_", "-")
                 io.say(f"ignoring {flag}: a resumed run keeps what it was started with")
         if arguments.idfile:
             io.write_id(arguments.idfile, id)
         target = _actor_for(input) if _is_portable(run["actor"], input) else None
-        return id, attend(client, lambda _: client._commands.resume(id, target, **caps))
+        return id, attend(client, lambda _: client.resume(id, target=target, **budget))
 
 
 def _actor_for(input: dict[str, Any]) -> Actor[Any]:
@@ -137,6 +140,7 @@ def _is_portable(actor: str, input: dict[str, Any]) -> bool:
     return _sources.identify(input["source"]).kind != "folder" or os.path.isabs(input["source"])
 
 
-def _caps(arguments: Namespace) -> dict[str, Any]:
-    """Those that were given."""
-    return {name: value for name in _CAPS if (value := getattr(arguments, name)) is not None}
+def _given_budget(arguments: Namespace) -> dict[str, Any]:
+    return {
+        name: value for name in _BUDGET_FLAGS if (value := getattr(arguments, name)) is not None
+    }

@@ -12,74 +12,76 @@ from actors._common.errors import RunParked, UsageError
 from actors._common.units import CAPS
 from supervisor._cli import approvals, io
 from supervisor._cli.operator import say_if_only_recorded
-from supervisor._client.client import Client
-from supervisor._client.commands import Operation
-from supervisor._client.progress import Progress
+from supervisor._client.internal import InternalClient
+from supervisor._client.progress import ProgressDisplay
 from supervisor._views import explain
 
 
 def attend(
-    client: Client, verb: Callable[[Progress], Operation[Any]], timeout_s: float | None = None
+    client: InternalClient, call: Callable[[ProgressDisplay], Any], timeout_s: float | None = None
 ) -> Any:
-    """Wait for a run's result, and show its progress meanwhile."""
+    """Make a call that waits for a run's result, and show the run's progress meanwhile.
+
+    If the run parks for an approval, ask at the terminal, and then wait again for ``timeout_s``.
+    """
     try:
-        while True:  # Each turn but the last waits for a person.
+        while True:
             try:
-                with Progress() as progress:
-                    return client._drive(verb(progress), progress, timeout_s)
+                with client.showing_progress() as progress:
+                    return call(progress)
             except RunParked as parked:
                 if parked.reason != "approval" or not approvals.ask_in_place(client, parked.id):
                     raise
-                verb = functools.partial(_wait, client, (client._awaited or parked).id)
+                # The parked run may be a descendant of the one whose result is wanted.
+                call = functools.partial(_wait, client, client.awaited_id or parked.id, timeout_s)
     except KeyboardInterrupt:
-        name = None if client._folder else client._awaited
-        how = f"; to go on: {explain.command('resume', name, client._address)}" if name else ""
+        how, reader = "", client.reader
+        if client.awaited_id and not client.in_memory:
+            resume = explain.command_line("resume", client.awaited_id, reader.user, reader.address)
+            how = f"; to go on: {resume}"
         io.say(f"interrupted{how}\nsteps in flight may finish first (Ctrl-C again not to wait)")
         raise
 
 
-def _wait(client: Client, id: str, _: Progress) -> Operation[Any]:
-    return client._commands.wait(id)
+def _wait(client: InternalClient, id: str, timeout_s: float | None, _: ProgressDisplay) -> Any:
+    return client.wait(id, timeout=timeout_s)
 
 
 def run(arguments: Namespace) -> None:
     input = None if arguments.input is None else io.read_json("--input", arguments.input)
 
-    def verb(progress: Progress) -> Operation[Any]:
+    def call(progress: ProgressDisplay) -> Any:
         def on_start(id: str) -> None:
             if arguments.idfile:
                 io.write_id(arguments.idfile, id)
             if arguments.id is None:
                 progress.say(f"run {id}")
 
-        return client._commands.run(
+        return client.run_announced(
             arguments.target, input, arguments.id, on_start, **_options(arguments)
         )
 
-    with Client(arguments.store, arguments.user) as client:
-        result = attend(client, verb)
+    with InternalClient(arguments.store, arguments.user) as client:
+        result = attend(client, call)
     io.print_result(result, arguments.json)
 
 
 def resume(arguments: Namespace) -> None:
-    with Client(arguments.store, arguments.user) as client:
+    with InternalClient(arguments.store, arguments.user) as client:
         client.show(arguments.id)  # An unknown id should create no store.
-        caps = {name: getattr(arguments, name) for name in CAPS}
+        budget = {name: getattr(arguments, name) for name in CAPS}
         result = attend(
-            client, lambda _: client._commands.resume(arguments.id, arguments.target, **caps)
+            client, lambda _: client.resume(arguments.id, target=arguments.target, **budget)
         )
     io.print_result(result, arguments.json)
 
 
 def start(arguments: Namespace) -> None:
     input = None if arguments.input is None else io.read_json("--input", arguments.input)
-    with Client(arguments.store, arguments.user) as client:
-        if client._folder:
+    with InternalClient(arguments.store, arguments.user) as client:
+        if client.in_memory:
             raise UsageError("the memory store ends with this command; give start a --store")
-        verb = client._commands.start(
-            arguments.target, input, arguments.id, True, **_options(arguments)
-        )
-        id = client._drive(verb)
+        id = client.start_held(arguments.target, input, arguments.id, **_options(arguments))
         if arguments.idfile:
             io.write_id(arguments.idfile, id)
         say_if_only_recorded(client, id, "started")
@@ -87,11 +89,13 @@ def start(arguments: Namespace) -> None:
 
 
 def wait(arguments: Namespace) -> int:
-    with Client(arguments.store, arguments.user) as client:
+    with InternalClient(arguments.store, arguments.user) as client:
         client.show(arguments.id)  # An unknown id should create no store.
         try:
             result = attend(
-                client, functools.partial(_wait, client, arguments.id), arguments.timeout
+                client,
+                functools.partial(_wait, client, arguments.id, arguments.timeout),
+                arguments.timeout,
             )
         except TimeoutError as error:
             io.say(str(error))

@@ -6,19 +6,19 @@ import json
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
 
 from actors._common.text import inert, one_line
 from supervisor._cli import io
-from supervisor._client.client import Client
+from supervisor._client.internal import InternalClient
 from supervisor._views import crashes, shapes
+from supervisor._views.results import LogEntry, RunReport, StepName
 
 _OUTPUT_LINES = 20
 _CRASHES = 10
 
 
 def show(arguments: Namespace) -> None:
-    with Client(arguments.store, arguments.user) as client:
+    with InternalClient(arguments.store, arguments.user) as client:
         view = client.show(arguments.id)
     if arguments.json:
         io.print_json(view)
@@ -58,8 +58,8 @@ def show(arguments: Namespace) -> None:
             print(f"{label:<10}{textwrap.indent(inert(str(value)), ' ' * 10).lstrip()}")
 
 
-def _crash_lines(view: dict[str, Any]) -> Iterator[str]:
-    def steps(calls: list[dict[str, Any]]) -> str:
+def _crash_lines(view: RunReport) -> Iterator[str]:
+    def steps(calls: list[StepName]) -> str:
         return one_line(", ".join(f"{call['name']} (step {call['step']})" for call in calls), 300)
 
     if view["crashes_since"]:
@@ -80,13 +80,14 @@ def _crash_lines(view: dict[str, Any]) -> Iterator[str]:
 
 
 def log(arguments: Namespace) -> None:
-    with Client(arguments.store, arguments.user) as client:
-        for event in client._reader.events(arguments.id, follow=arguments.follow):
+    with InternalClient(arguments.store, arguments.user) as client:
+        # Client.log would hold the whole log in memory.
+        for event in client.reader.events(arguments.id, follow=arguments.follow):
             view = shapes.event(event)
             print(json.dumps(view) if arguments.json else _log_line(view), flush=arguments.follow)
 
 
-def _log_line(event: dict[str, Any]) -> str:
+def _log_line(event: LogEntry) -> str:
     words = [event["name"], event["step"] and f"(step {event['step']})"]
     if event["value"] is not None:
         words.append(io.brief(event["value"]))
@@ -99,7 +100,7 @@ def _log_line(event: dict[str, Any]) -> str:
 
 
 def checkpoints(arguments: Namespace) -> None:
-    with Client(arguments.store, arguments.user) as client:
+    with InternalClient(arguments.store, arguments.user) as client:
         found = client.checkpoints(arguments.id)
     if arguments.json:
         io.print_json(found)
@@ -118,7 +119,7 @@ def checkpoints(arguments: Namespace) -> None:
 
 
 def ps(arguments: Namespace) -> None:
-    with Client(arguments.store, arguments.user) as client:
+    with InternalClient(arguments.store, arguments.user) as client:
         rows = client.ps()
     if arguments.json:
         io.print_json(rows)
@@ -127,7 +128,7 @@ def ps(arguments: Namespace) -> None:
 
 
 def verify(arguments: Namespace) -> int:
-    with Client(arguments.store, arguments.user) as client:
+    with InternalClient(arguments.store, arguments.user) as client:
         report = client.verify()
     if arguments.json:
         io.print_json(report)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from typing import Any
 
 from actors._common.errors import UsageError
 from actors._common.text import inert
-from actors._journal.process import migrate as migrating
+from actors._journal.process.migrate import migrate, retires
 from actors._journal.stores import address
 from supervisor._cli import io
 from supervisor._client.client import Client
+from supervisor._views.results import PrunedRun
 
 _ROWS = 20
 
@@ -25,13 +25,13 @@ def backup(arguments: Namespace) -> None:
         print(inert(f"wrote {report['file']}: {held}, {report['bytes']:,} bytes"))
 
 
-def migrate(arguments: Namespace) -> None:
+def migrate_store(arguments: Namespace) -> None:
     source, destination = address.parse(arguments.source), address.parse(arguments.destination)
     if source is None or destination is None:
         raise UsageError("a memory store is private to its process; give paths or URLs")
     if arguments.user:
         raise UsageError("migrate moves the runs of every user, so it takes no --user")
-    moved = migrating.migrate(source, destination)
+    moved = migrate(source, destination)
     if arguments.json:
         io.print_json({"source": source.name, "destination": destination.name, **moved._asdict()})
     else:
@@ -40,7 +40,7 @@ def migrate(arguments: Namespace) -> None:
         if moved.released:
             print(f"released {_count(moved.released, 'run')} that a dead process held")
         print("verified every row against the source, and every run against its log")
-    state = "can now only be read" if migrating.retires(source) else "is unchanged"
+    state = "can now only be read" if retires(source) else "is unchanged"
     io.say(
         f"{source.name} {state}. Do not serve it beside the new store: "
         "its unfinished runs would run twice."
@@ -66,7 +66,7 @@ def prune(arguments: Namespace) -> None:
         _print_runs(f"{keep} {_count(len(kept), 'run')} still needed", kept)
 
 
-def _print_runs(heading: str, runs: list[dict[str, Any]]) -> None:
+def _print_runs(heading: str, runs: list[PrunedRun]) -> None:
     print(heading)
     for run in runs[:_ROWS]:
         user = f", user {run['user']}" if run["user"] else ""

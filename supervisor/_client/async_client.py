@@ -10,12 +10,24 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from actors._api.submission import RunOptions
-from supervisor._client import event_loops, fork, resolving
+from supervisor._client import event_loops, fork
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.commands import MISSING, Operation
 from supervisor._views import shapes
-from supervisor._views.filters import Choice
+from supervisor._views.filters import RunFilter
 from supervisor._views.reader import Tail
+from supervisor._views.results import (
+    BackupReport,
+    CheckpointEntry,
+    CheckReport,
+    ForkReport,
+    LogEntry,
+    ProcessEntry,
+    PruneReport,
+    RunReport,
+    RunSummary,
+    VerifyReport,
+)
 
 if TYPE_CHECKING:
     from actors._api.actor import Actor
@@ -100,9 +112,9 @@ class AsyncClient:
         max_wall_clock: float | timedelta | None = None,
     ) -> Any:
         """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
-        caps = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
-        verb = self._commands.resume(id, target, **caps, max_wall_clock=max_wall_clock)
-        return await self._drive(verb)
+        budget = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
+        operation = self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
+        return await self._drive(operation)
 
     async def send(self, id: str, message: object, *, key: str | None = None) -> None:
         """Put a message in a run's mailbox. Sending again with the same ``key`` does nothing."""
@@ -128,8 +140,7 @@ class AsyncClient:
         seq: int | None = None,
     ) -> None:
         """Say what became of a call that is in doubt."""
-        user = self._client._reader.user
-        await self._drive(resolving.resolve(user, id, done, retry, fail, step, seq))
+        await self._drive(self._commands.resolve(id, done, retry, fail, step, seq))
 
     async def fork(
         self,
@@ -138,16 +149,16 @@ class AsyncClient:
         at: int,
         new_id: str | None = None,
         target: Actor[Any] | str | None = None,
-    ) -> dict[str, Any]:
+    ) -> ForkReport:
         """Record a new run whose history is that of ``id`` up to the event ``at``."""
         made = await event_loops.to_the_end(lambda: self._client._fork(id, at, new_id, target))
         return fork.warned(made)
 
-    async def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
+    async def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
         """Replay every unfinished run against the code on disk. No tool runs."""
         return await event_loops.to_the_end(lambda: self._client.check(target=target))
 
-    async def backup(self, file: str | os.PathLike[str]) -> dict[str, Any]:
+    async def backup(self, file: str | os.PathLike[str]) -> BackupReport:
         return await event_loops.to_the_end(lambda: self._client.backup(file))
 
     async def prune(
@@ -157,7 +168,7 @@ class AsyncClient:
         status: str | Iterable[str] | None = None,
         dry_run: bool = False,
         all_users: bool = False,
-    ) -> dict[str, Any]:
+    ) -> PruneReport:
         """Delete the runs that ended that long ago, and that no other run needs."""
         return await event_loops.to_the_end(
             lambda: self._client.prune(
@@ -173,21 +184,21 @@ class AsyncClient:
         """Have the daemon take up new code and configuration. It refuses a bad configuration."""
         await event_loops.to_the_end(self._client.reload)
 
-    async def show(self, id: str) -> dict[str, Any]:
+    async def show(self, id: str) -> RunReport:
         return await event_loops.in_pool(lambda: self._client.show(id))
 
     async def list(
-        self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[Choice]
-    ) -> builtins.list[dict[str, Any]]:
+        self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[RunFilter]
+    ) -> builtins.list[RunSummary]:
         """The runs, or the newest ``limit`` of them, oldest first."""
         return await event_loops.in_pool(
             lambda: self._client.list(limit=limit, all_users=all_users, **choice)
         )
 
-    async def log(self, id: str) -> builtins.list[dict[str, Any]]:
+    async def log(self, id: str) -> builtins.list[LogEntry]:
         return await event_loops.in_pool(lambda: self._client.log(id))
 
-    async def follow(self, id: str) -> AsyncIterator[dict[str, Any]]:
+    async def follow(self, id: str) -> AsyncIterator[LogEntry]:
         """The run's events, past and future, until it finishes or parks."""
         tail = Tail(self._client._reader, id, follow=True)
         try:
@@ -201,21 +212,21 @@ class AsyncClient:
         finally:
             tail.close()
 
-    async def checkpoints(self, id: str) -> builtins.list[dict[str, Any]]:
+    async def checkpoints(self, id: str) -> builtins.list[CheckpointEntry]:
         return await event_loops.in_pool(lambda: self._client.checkpoints(id))
 
-    async def ps(self) -> builtins.list[dict[str, Any]]:
+    async def ps(self) -> builtins.list[ProcessEntry]:
         return await event_loops.in_pool(self._client.ps)
 
-    async def verify(self) -> dict[str, Any]:
+    async def verify(self) -> VerifyReport:
         return await event_loops.in_pool(self._client.verify)
 
-    async def _drive(self, verb: Operation[R], timeout_s: float | None = None) -> R:
+    async def _drive(self, operation: Operation[R], timeout_s: float | None = None) -> R:
         deadline = None if timeout_s is None else time.monotonic() + timeout_s
         answer: Any = None
         while True:
             try:
-                question = verb.send(answer)
+                question = operation.send(answer)
             except StopIteration as end:
                 result: R = end.value
                 return result

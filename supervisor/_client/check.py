@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from actors._api import targets
 from actors._api.submission import identify
-from actors._common.errors import StoreError, UsageError
+from actors._common.errors import UsageError
 from actors._journal.core import commands as c
 from actors._journal.core import details, replies
 from actors._journal.core.events import App, Event, Run
@@ -24,24 +24,23 @@ from supervisor._client.dry_spawner import Replayer, Unchecked
 if TYPE_CHECKING:
     from supervisor._client.commands import Target
     from supervisor._views.reader import Reader
-    from supervisor._views.shapes import View
+    from supervisor._views.results import CheckProblem, CheckReport
 
 _UNFINISHED = Filter(statuses=("queued", "running", "waiting", "parked"))
 
 
-def check(reader: Reader, target: Target | None) -> View:
+def check(reader: Reader, target: Target | None) -> CheckReport:
     if targets.loading:
         raise UsageError(
             'check was called during an import; put it under if __name__ == "__main__":'
         )
-    if not reader.address.exists():
-        raise StoreError(f"the store {reader.address.name} does not exist")
+    reader.require_store()
     runs = list(_unfinished(reader))[::-1]
     if target is None:
         by_app: dict[App, list[Run]] = {}
         for run in runs:
             by_app.setdefault(run.code.app, []).append(run)
-        problems: list[View] = []
+        problems: list[CheckProblem] = []
         for app, theirs in by_app.items():
             with contextlib.closing(Replayer(app)) as replayer:
                 problems += _problems(reader, replayer, theirs)
@@ -69,35 +68,44 @@ def _unfinished(reader: Reader) -> Iterator[Run]:
 def _of_actor(replayer: Replayer, attribute: str, runs: list[Run]) -> list[Run]:
     try:
         name = replayer.name_of(attribute)
-    except Unchecked as error:  # Which is then reported for each run that it was likely meant for.
+    except Unchecked as error:
+        # The actor's name is unknown, so choose the runs by attribute. Each then reports the error.
         if likely := [run for run in runs if run.code.attribute == attribute]:
             return likely
         raise UsageError(str(error)) from None
     return [run for run in runs if run.actor == name]
 
 
-def _problems(reader: Reader, replayer: Replayer, runs: list[Run]) -> Iterator[View]:
+def _problems(reader: Reader, replayer: Replayer, runs: list[Run]) -> Iterator[CheckProblem]:
     for run in runs:
         try:
             verdict = replayer.replay(run, functools.partial(_read, reader))
             step, found = verdict.step, _problem(verdict)
         except Unchecked as error:
-            step, found = "", {"reason": "blocked", "detail": str(error)}
+            step, found = "", ("blocked", str(error))
         if found and _is_unfinished(reader, run):  # A daemon may have finished it meanwhile.
-            who = {"id": run.id, "user": run.user or None, "actor": run.actor}
-            yield who | {"target": str(run.code), "step": step or None, **found}
+            reason, detail = found
+            yield {
+                "id": run.id,
+                "user": run.user or None,
+                "actor": run.actor,
+                "target": str(run.code),
+                "step": step or None,
+                "reason": reason,
+                "detail": detail,
+            }
 
 
-def _problem(last: Event) -> dict[str, str]:
-    """What is wrong with a replay that would have recorded this event next, if anything."""
+def _problem(last: Event) -> tuple[str, str] | None:
+    """The reason and detail of what is wrong, if a replay would have recorded this event next."""
     if last.kind == "run_parked":
         parked = details.Parked.of(last)
-        return {"reason": parked.reason, "detail": parked.detail}
+        return parked.reason, parked.detail
     if last.kind == "run_failed":
         failure = details.RunFailure.of(last).failure
         detail = f"the code raised {failure} before it took a new step.\n{failure.traceback}"
-        return {"reason": "failed", "detail": detail.rstrip()}
-    return {}
+        return "failed", detail.rstrip()
+    return None
 
 
 def _is_unfinished(reader: Reader, run: Run) -> bool:

@@ -21,15 +21,27 @@ from actors._api.submission import RunOptions
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._journal.stores import address
-from supervisor._client import backup_prune, check, fork, resolving
+from supervisor._client import backup, check, fork, prune
 from supervisor._client.commands import MISSING, Commands, Operation
 from supervisor._client.session import OnNotice, Session
 from supervisor._control import protocol as p
 from supervisor._control import stop_reload
 from supervisor._control.connect import Dialer
 from supervisor._views import shapes
-from supervisor._views.filters import Choice, filter_of
+from supervisor._views.filters import RunFilter, filter_of
 from supervisor._views.reader import Reader
+from supervisor._views.results import (
+    BackupReport,
+    CheckpointEntry,
+    CheckReport,
+    ForkReport,
+    LogEntry,
+    ProcessEntry,
+    PruneReport,
+    RunReport,
+    RunSummary,
+    VerifyReport,
+)
 
 if TYPE_CHECKING:
     from actors._api.actor import Actor
@@ -53,7 +65,6 @@ class Client:
         self._commands = Commands(self._address, user, self._new_id)
         self._lock = threading.Lock()
         self._session: Session | None = None
-        self._awaited: p.Wait | None = None  # What a command is showing the progress of.
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -125,8 +136,10 @@ class Client:
         max_wall_clock: float | timedelta | None = None,
     ) -> Any:
         """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
-        caps = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
-        return self._drive(self._commands.resume(id, target, **caps, max_wall_clock=max_wall_clock))
+        budget = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
+        return self._drive(
+            self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
+        )
 
     def approve(self, id: str, *, step: str | None = None) -> None:
         self._drive(self._commands.approve(id, True, None, step))
@@ -153,7 +166,7 @@ class Client:
     ) -> None:
         """Say what became of a call that is in doubt. With the ``seq`` that ``show`` gave for it,
         the answer is refused if it comes too late, and is never taken for a later try."""
-        self._drive(resolving.resolve(self._reader.user, id, done, retry, fail, step, seq))
+        self._drive(self._commands.resolve(id, done, retry, fail, step, seq))
 
     def fork(
         self,
@@ -162,21 +175,21 @@ class Client:
         at: int,
         new_id: str | None = None,
         target: Actor[Any] | str | None = None,
-    ) -> dict[str, Any]:
+    ) -> ForkReport:
         """Record a new run whose history is that of ``id`` up to the event ``at``."""
         return fork.warned(self._fork(id, at, new_id, target))
 
     def _fork(
         self, id: str, at: int, new_id: str | None, target: Actor[Any] | str | None
-    ) -> dict[str, Any]:
+    ) -> ForkReport:
         return self._drive(fork.fork(self._commands, self._reader, id, at, new_id, target))
 
-    def check(self, *, target: Actor[Any] | str | None = None) -> dict[str, Any]:
+    def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
         """Replay every unfinished run against the code on disk. No tool runs."""
         return check.check(self._reader, target)
 
-    def backup(self, file: str | os.PathLike[str]) -> dict[str, Any]:
-        return backup_prune.backup(self._reader, file)
+    def backup(self, file: str | os.PathLike[str]) -> BackupReport:
+        return backup.backup(self._reader, file)
 
     def prune(
         self,
@@ -185,9 +198,9 @@ class Client:
         status: str | Iterable[str] | None = None,
         dry_run: bool = False,
         all_users: bool = False,
-    ) -> dict[str, Any]:
+    ) -> PruneReport:
         """Delete the runs that ended that long ago, and that no other run needs."""
-        return self._drive(backup_prune.prune(self._reader, older_than, status, dry_run, all_users))
+        return self._drive(prune.prune(self._reader, older_than, status, dry_run, all_users))
 
     def stop(self) -> bool:
         """Drain the daemon and wait until it has exited. Returns whether there was one."""
@@ -197,31 +210,31 @@ class Client:
         """Have the daemon take up new code and configuration. It refuses a bad configuration."""
         stop_reload.reload(self._address)
 
-    def show(self, id: str) -> dict[str, Any]:
+    def show(self, id: str) -> RunReport:
         return self._reader.show(id)
 
     def list(
-        self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[Choice]
-    ) -> builtins.list[dict[str, Any]]:
+        self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[RunFilter]
+    ) -> builtins.list[RunSummary]:
         """The runs, or the newest ``limit`` of them, oldest first."""
         where = filter_of(self._reader.clock(), **choice)
         newest = self._reader.runs(all_users=all_users, limit=limit, where=where)
         return [*itertools.islice(newest, limit)][::-1]
 
-    def log(self, id: str) -> builtins.list[dict[str, Any]]:
+    def log(self, id: str) -> builtins.list[LogEntry]:
         return [shapes.event(event) for event in self._reader.events(id)]
 
-    def follow(self, id: str) -> Iterator[dict[str, Any]]:
+    def follow(self, id: str) -> Iterator[LogEntry]:
         """The run's events, past and future, until it finishes or parks."""
         return (shapes.event(event) for event in self._reader.events(id, follow=True))
 
-    def checkpoints(self, id: str) -> builtins.list[dict[str, Any]]:
+    def checkpoints(self, id: str) -> builtins.list[CheckpointEntry]:
         return [shapes.checkpoint(event) for event in self._reader.events(id, kind="checkpoint")]
 
-    def ps(self) -> builtins.list[dict[str, Any]]:
+    def ps(self) -> builtins.list[ProcessEntry]:
         return self._reader.ps()
 
-    def verify(self) -> dict[str, Any]:
+    def verify(self) -> VerifyReport:
         return self._reader.verify()
 
     # A subclass that replaces the next three methods needs no supervisor process, lock or socket.
@@ -256,7 +269,7 @@ class Client:
             if self._session is None:
                 self._session = Session(Dialer(self._address, temporary=bool(self._folder)))
         if on_notice and isinstance(question, p.Wait):
-            question = self._awaited = replace(question, watch=True)
+            question = replace(question, watch=True)
         return self._session.ask(question, on_notice)
 
     def _drive(

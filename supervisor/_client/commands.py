@@ -20,7 +20,7 @@ from actors._common.errors import UsageError
 from actors._common.text import check_name, storable
 from actors._common.units import caps_of
 from actors._journal.core import commands as c
-from actors._journal.core.events import Run
+from actors._journal.core.events import Code, Run
 from actors._journal.stores.address import Address
 from supervisor._control import protocol as p
 from supervisor._views import explain
@@ -33,10 +33,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Operation = Generator[p.Question, p.Answer, T]
 
-MISSING: Any = object()
+MISSING: Any = object()  # An argument that was not given, where None is a value.
 
 
-def _ask(question: p.Question) -> Operation[p.Answer]:
+def ask(question: p.Question) -> Operation[p.Answer]:
+    """Send one message, and raise the supervisor's refusal as a ``UsageError``."""
     answer = yield question
     if answer.refusal:
         raise UsageError(answer.refusal[1])
@@ -73,12 +74,12 @@ class Commands:
         submit = submission(self._user, id, actor, encoded, options)
         if hold:
             yield p.Hold(self._user, id)
-        yield from _ask(submit)
+        yield from ask(submit)
         return id
 
     def send(self, id: str, message: object, key: str | None = None) -> Operation[None]:
         key = "" if key is None else check_name("a message's key", key)
-        yield from _ask(c.Post(self._user, check_name("a run's id", id), values.dump(message), key))
+        yield from ask(c.Post(self._user, check_name("a run's id", id), values.dump(message), key))
 
     def run(
         self,
@@ -94,7 +95,8 @@ class Commands:
             on_start(id)
         data = yield from self._result(id)
         if not isinstance(target, str):
-            with contextlib.suppress(UsageError):  # A result is worth more than its annotation.
+            # A stored result that no longer fits the actor's return type is returned as it is.
+            with contextlib.suppress(UsageError):
                 return values.load(data, target._hints.get("return", Any))
         return codec.decode(data)
 
@@ -102,30 +104,57 @@ class Commands:
         return codec.decode((yield from self._result(id)))
 
     def _result(self, id: str) -> Operation[bytes]:
-        answer = yield from _ask(
-            p.Wait(self._user, check_name("a run's id", id), dict(os.environb))
-        )
+        answer = yield from ask(p.Wait(self._user, check_name("a run's id", id), dict(os.environb)))
         if answer.end and answer.end.kind == "run_completed":
             return answer.end.value or b""
-        raise explain.trouble(id, _run_of(answer), answer.end, self._address)
+        raise explain.error_for(id, _run_of(answer), answer.end, self._address)
 
     def resume(self, id: str, target: Target | None = None, **limits: Any) -> Operation[Any]:
-        check_name("a run's id", id)
-        caps = caps_of(**limits)
-        name, code, _ = (
-            (yield from self._identify(target, None, None)) if target else ("", None, ())
-        )
-        yield from _ask(c.Resume(self._user, id, code, name, caps))
+        yield from self.unpark(id, target, **limits)
         return (yield from self.wait(id))
+
+    def unpark(self, id: str, target: Target | None, **limits: Any) -> Operation[None]:
+        check_name("a run's id", id)
+        budget = caps_of(**limits)
+        name, code = yield from self.new_code(target)
+        yield from ask(c.Resume(self._user, id, code, name, budget))
 
     def approve(
         self, id: str, approved: bool, reason: str | None, step: str | None, seq: int = 0
     ) -> Operation[None]:
         name = (self._user, check_name("a run's id", id), None if step is None else str(step))
-        yield from _ask(c.Approve(*name, approved, storable(reason or ""), seq))
+        yield from ask(c.Approve(*name, approved, storable(reason or ""), seq))
 
     def cancel(self, id: str) -> Operation[None]:
-        yield from _ask(c.Cancel(self._user, check_name("a run's id", id)))
+        yield from ask(c.Cancel(self._user, check_name("a run's id", id)))
+
+    def resolve(
+        self,
+        id: str,
+        done: Any,
+        retry: bool,
+        fail: str | None,
+        step: str | int | None,
+        seq: int | None,
+    ) -> Operation[None]:
+        if (done is not MISSING) + bool(retry) + (fail is not None) != 1:
+            raise UsageError("resolve takes exactly one of done, retry and fail")
+        if seq is not None and (type(seq) is not int or not 0 < seq < 1 << 32):
+            raise UsageError(f"seq must be that of a call in doubt, as show gives it, not {seq!r}")
+        name = (self._user, check_name("a run's id", id), None if step is None else str(step))
+        if retry:
+            yield from ask(c.Resolve(*name, "retry", None, seq or 0))
+        elif fail is not None:
+            yield from ask(c.Resolve(*name, "fail", codec.encode(str(fail)), seq or 0))
+        else:
+            yield from ask(c.Resolve(*name, "done", values.dump(done), seq or 0))
+
+    def new_code(self, target: Target | None) -> Operation[tuple[str, Code | None]]:
+        """The actor's name and code for a run to go on with; empty if it keeps what it has."""
+        if not target:
+            return "", None
+        identity = yield from self._identify(target, None, None)
+        return identity.name, identity.code
 
     def _identify(self, target: Target, input: bytes | None, id: str | None) -> Operation[Identity]:
         if not isinstance(target, str):
@@ -134,7 +163,8 @@ class Commands:
         answer = yield p.Identify(code, input, dict(os.environb))
         if answer.refusal is None:
             return Identity(answer.text, code, answer.needs)
-        # A run that exists is still owed its result, or a word on why it cannot go on.
+        # The target cannot be loaded. If the run exists, go on with its recorded identity, so that
+        # the caller gets its stored result, or learns why it cannot go on.
         run = (yield c.Get(self._user, id)).run if id else None
         if run and (run.code.attribute, run.code.app.module, run.code.app.file) == (
             code.attribute, code.app.module, code.app.file,

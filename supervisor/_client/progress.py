@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.spinner import Spinner
 
 
-class Progress:
+class ProgressDisplay:
     def __init__(self) -> None:
         self._live: Live | None = None
         self._running: dict[str, str] = {}

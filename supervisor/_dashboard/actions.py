@@ -4,23 +4,19 @@ from __future__ import annotations
 
 import concurrent.futures
 import json
-import os
 import threading
 from typing import Literal
 
 import msgspec
 
 from actors._common.errors import StoreError, UsageError
-from actors._common.units import CAPS, caps_of
-from actors._journal.core import commands as c
+from actors._common.units import CAPS
 from actors._journal.stores.address import Address
-from supervisor._client import fork as forking
-from supervisor._client import resolving
 from supervisor._client.client import Client
-from supervisor._client.commands import MISSING, Operation
+from supervisor._client.commands import MISSING
+from supervisor._client.internal import InternalClient
 from supervisor._control import protocol as p
-from supervisor._dashboard.queries import Seq
-from supervisor._views.shapes import View
+from supervisor._dashboard.parameters import Json, Seq
 
 _ANSWER_S = 150.0
 _WAITS = 64
@@ -37,17 +33,20 @@ class Action(msgspec.Struct, forbid_unknown_fields=True):
     caps: dict[str, float] = {}
 
 
-class Desk:
+class Actions:
+    """Carries out actions, and keeps the clients that wait for their runs afterwards."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self._lock = threading.Lock()
         self._waits: dict[Client, threading.Thread] = {}
 
-    def act(self, action: Action) -> View:
-        client, waiting = Client(self._address.name, action.user), False
+    def act(self, action: Action) -> Json:
+        client = InternalClient(self._address.name, action.user, timeout_s=_ANSWER_S)
+        waiting = False
         try:
-            id = client._drive(_verb(client, action), timeout_s=_ANSWER_S) or action.id
-            daemon = bool(client._session and client._session.daemon)
+            id = _perform(client, action)
+            daemon = client.reached_daemon
             waiting = not daemon and self._wait_for(client, id)
             return {"id": id, "by": "daemon" if daemon else "dashboard" if waiting else None}
         except TimeoutError:
@@ -65,9 +64,12 @@ class Desk:
         for thread in waits.values():
             thread.join()
 
-    def _wait_for(self, client: Client, id: str) -> bool:
-        """For its ancestors too, since they may have been waiting on it."""
-        with client._reader.reading_run(id) as (store, run):
+    def _wait_for(self, client: InternalClient, id: str) -> bool:
+        """Wait for the run in the background, and for its ancestors, which may be waiting on it.
+
+        Returns False if the dashboard already has too many waits.
+        """
+        with client.reader.reading_run(id) as (store, run):
             lineage = [run, *filter(None, map(store.run, run.ancestors))]
 
         def wait(answers: list[concurrent.futures.Future[p.Answer]]) -> None:
@@ -79,40 +81,35 @@ class Desk:
         with self._lock:
             if len(self._waits) >= _WAITS:
                 return False
-            answers = [client._ask(p.Wait(r.user, r.id, dict(os.environb))) for r in lineage]
+            answers = [client.wait_in_background(each.id) for each in lineage]
             self._waits[client] = threading.Thread(target=wait, args=[answers], daemon=True)
             self._waits[client].start()
         return True
 
 
-def _verb(client: Client, action: Action) -> Operation[str | None]:
-    """Returns the id of the run that it made, if any."""
-    verbs, id, step = client._commands, action.id, action.step
-    with client._reader.reading_run(id) as (_, run):  # An unknown id should create no store.
-        questions = run.unsettled | run.asking
+def _perform(client: InternalClient, action: Action) -> str:
+    """Returns the id of the run to wait for, which for a fork is the new one."""
+    id, step = action.id, action.step
+    with client.reader.reading_run(id) as (_, run):  # An unknown id should create no store.
+        open_calls = run.unsettled | run.asking
     if action.verb == "fork":
-        new_id = action.text or None
-        fork = yield from forking.fork(verbs, client._reader, id, action.seq, new_id, None)
-        return str(fork["id"])
+        return client.fork_quietly(id, action.seq, action.text or None, None)["id"]
     if action.verb == "cancel":
-        yield from verbs.cancel(id)
+        client.cancel(id)
     elif action.verb == "resume":
         if unknown := set(action.caps) - set(CAPS):
             raise UsageError(f"there is no cap {min(unknown)!r}; the caps are {', '.join(CAPS)}")
-        answer = yield c.Resume(action.user, id, None, "", caps_of(**action.caps))
-        if answer.refusal:
-            raise UsageError(answer.refusal[1])
-    elif questions.get(step or "") != action.seq:
+        client.unpark(id, action.caps)
+    elif open_calls.get(step or "") != action.seq:
         raise UsageError(f"that question of run {id!r} has already been answered")
     elif action.verb in ("approve", "deny"):
-        yield from verbs.approve(id, action.verb == "approve", action.text, step, action.seq)
+        client.answer_approval(id, action.verb == "approve", action.text, step, action.seq)
     else:
         done = _result(action.text) if action.verb == "done" else MISSING
         fail = action.text if action.verb == "fail" else None
-        yield from resolving.resolve(
-            action.user, id, done, action.verb == "retry", fail, step, action.seq
-        )
-    return None
+        retry = action.verb == "retry"
+        client.resolve(id, done=done, retry=retry, fail=fail, step=step, seq=action.seq)
+    return id
 
 
 def _result(text: str) -> object:

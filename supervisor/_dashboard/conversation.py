@@ -9,21 +9,20 @@ from actors._journal.stores.address import Address
 from actors.agent._content import Block
 from actors.agent._conversation import TURN, Conversation, Setup, last_conversation
 from supervisor._dashboard import text
-from supervisor._dashboard.queries import Place
+from supervisor._dashboard.parameters import Json, RunQuery
 from supervisor._views.reader import Reader
-from supervisor._views.shapes import View
 
 _MESSAGES = 40
 _EVENTS = 50_000
 _CHARS = 20_000
 
 
-def page(address: Address, place: Place) -> View:
-    """The messages up to number ``place.at``, oldest first."""
-    events = Reader(address, place.user).events(place.id)
+def page(address: Address, query: RunQuery) -> Json:
+    """The messages up to number ``query.at``, oldest first."""
+    events = Reader(address, query.user).events(query.id)
     setup, outcomes = last_conversation(itertools.islice(events, _EVENTS)) or (None, [])
     messages = _fold(setup, outcomes) if setup else []
-    last = min(max(place.at, _MESSAGES) if place.at else len(messages), len(messages))
+    last = min(max(query.at, _MESSAGES) if query.at else len(messages), len(messages))
     items = [
         {"seq": i + 1, "role": messages[i]["role"], "parts": [*map(_part, messages[i]["content"])]}
         for i in range(max(last - _MESSAGES, 0), last)
@@ -39,7 +38,7 @@ def page(address: Address, place: Place) -> View:
 
 
 def _fold(setup: Setup, outcomes: list[Event]) -> list[Block]:
-    """With the messages that a compaction has replaced."""
+    """Every message, including those that a compaction has since replaced with a summary."""
     talk = Conversation()
     talk.begin(setup)
     eras, results = [talk.messages], 0
@@ -53,7 +52,7 @@ def _fold(setup: Setup, outcomes: list[Event]) -> list[Block]:
     return [message for era in eras for message in era]
 
 
-def _part(block: Block) -> View:
+def _part(block: Block) -> Json:
     kind = block["type"]
     if kind.endswith("tool_use"):
         return {"kind": "call", "label": block["name"], "text": text.spell(block["input"], _CHARS)}

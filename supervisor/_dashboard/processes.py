@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import psutil
 
 from actors._journal.stores.address import Address
+from supervisor._dashboard.parameters import Json
 from supervisor._views.reader import Reader
-from supervisor._views.shapes import View
 
 _ROWS = 2000
 
 
-def tree(address: Address) -> View:
+def tree(address: Address) -> Json:
     """Rows with a depth, each after its parent."""
     reader = Reader(address, "")
     if not (known := {row["pid"]: row for row in reader.ps()}):
@@ -25,14 +25,14 @@ def tree(address: Address) -> View:
     root, pids = next(iter(known)), set(known)
     with contextlib.suppress(psutil.Error):
         pids |= {child.pid for child in psutil.Process(root).children(recursive=True)}
-    below: dict[int, list[View]] = defaultdict(list)
+    below: dict[int, list[Json]] = defaultdict(list)
     for pid in sorted(pids, key=lambda pid: (pid not in known, pid))[:_ROWS]:
-        row = {"pid": pid, "role": "subprocess", "user": users.get(pid)} | known.get(pid, {})
-        row |= _measure(pid)
+        row: Json = {"pid": pid, "role": "subprocess", "user": users.get(pid)}
+        row |= {**known.get(pid, {}), **_measure(pid)}
         parent = row.pop("parent", root)  # An actor outlives its spawner.
         below[0 if pid == root else parent if parent in pids else root].append(row)
 
-    def walk(pid: int, depth: int) -> Iterator[View]:
+    def walk(pid: int, depth: int) -> Iterator[Json]:
         for row in below.pop(pid, []):
             yield row | {"depth": depth}
             yield from walk(row["pid"], min(depth + 1, 10))
@@ -40,7 +40,7 @@ def tree(address: Address) -> View:
     return {"processes": list(walk(0, 0))}
 
 
-def _measure(pid: int) -> View:
+def _measure(pid: int) -> Json:
     try:
         with (process := psutil.Process(pid)).oneshot():
             return {

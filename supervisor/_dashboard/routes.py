@@ -19,24 +19,23 @@ from actors._common.errors import PerdureError, UsageError
 from actors._common.text import inert
 from actors._journal.stores.address import Address
 from supervisor._dashboard import conversation, pages, processes, timeline
-from supervisor._dashboard.actions import Action, Desk
-from supervisor._dashboard.queries import Listing, Place
-from supervisor._views.shapes import View
+from supervisor._dashboard.actions import Action, Actions
+from supervisor._dashboard.parameters import Json, ListQuery, RunQuery
 
 _BODY_BYTES = limits.MIB
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _TYPES[".svg"] = "image/svg+xml"
 
 
-def build(address: Address, user: str | None, desk: Desk) -> Starlette:
+def build(address: Address, user: str | None, actions: Actions) -> Starlette:
     """With a ``user``, lists hold only that user's runs, and a bare id names one of them."""
 
-    def page(path: str, shape: type, read: Callable[[Address, Any], View]) -> Route:
+    def page(path: str, shape: type, read: Callable[[Address, Any], Json]) -> Route:
         def get(request: Request) -> Response:
             given = {key: value for key, value in request.query_params.items() if value}
             if any("\0" in value for value in given.values()):
                 raise UsageError("a name cannot hold a NUL character")
-            if user and (shape is Listing or "user" not in given):
+            if user and (shape is ListQuery or "user" not in given):
                 given["user"] = user
             return _json(read(address, msgspec.convert(given, shape, strict=False)))
 
@@ -47,17 +46,17 @@ def build(address: Address, user: str | None, desk: Desk) -> Starlette:
         async for chunk in request.stream():
             if len(body := body + chunk) > _BODY_BYTES:
                 return _json({"error": "the request is over the limit of 1 MiB"}, 413)
-        return _json(await run_in_threadpool(desk.act, msgspec.json.decode(body, type=Action)))
+        return _json(await run_in_threadpool(actions.act, msgspec.json.decode(body, type=Action)))
 
     routes = [
-        page("counts", Listing, pages.counts),
-        page("runs", Listing, pages.runs),
-        page("inbox", Listing, pages.inbox),
-        page("processes", Listing, lambda address, _: processes.tree(address)),
-        page("run", Place, pages.run),
-        page("repeats", Place, pages.repeats),
-        page("timeline", Place, timeline.page),
-        page("conversation", Place, conversation.page),
+        page("counts", ListQuery, pages.counts),
+        page("runs", ListQuery, pages.runs),
+        page("inbox", ListQuery, pages.inbox),
+        page("processes", ListQuery, lambda address, _: processes.tree(address)),
+        page("run", RunQuery, pages.run),
+        page("repeats", RunQuery, pages.repeats),
+        page("timeline", RunQuery, timeline.page),
+        page("conversation", RunQuery, conversation.page),
         Route("/api/act", act, methods=["POST"]),
         *(_file(p) for p in Path(__file__).with_name("static").iterdir() if p.suffix in _TYPES),
     ]
@@ -80,14 +79,17 @@ def _refuse(_: Request, error: Exception) -> Response:
     return _json({"error": str(error)}, 503 if ours else 400)
 
 
-def _json(view: View, status: int = 200) -> Response:
-    return Response(json.dumps(_spelt(view)), status, media_type="application/json")
+def _json(view: Json, status: int = 200) -> Response:
+    return Response(json.dumps(_made_inert(view)), status, media_type="application/json")
 
 
-def _spelt(value: Any) -> Any:
-    """A bidirectional override could make a call look like another to the person who approves it."""
+def _made_inert(value: Any) -> Any:
+    """Spell out control characters in every string.
+
+    A bidirectional override could make a call look like another to the person who approves it.
+    """
     if isinstance(value, dict):
-        return {key: _spelt(item) for key, item in value.items()}
+        return {key: _made_inert(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_spelt(item) for item in value]
+        return [_made_inert(item) for item in value]
     return inert(value) if isinstance(value, str) else value

@@ -16,7 +16,7 @@ from hypercorn.config import Config
 from actors._common.errors import UsageError
 from actors._journal.stores.address import Address
 from supervisor._dashboard import routes
-from supervisor._dashboard.actions import Desk
+from supervisor._dashboard.actions import Actions
 from supervisor._dashboard.guard import Guard
 
 
@@ -31,7 +31,7 @@ def serve(address: Address, user: str | None, port: int, announce: Callable[[str
     config.bind = [f"fd://{listener.detach()}"]
     config.loglevel = "WARNING"
     config.include_server_header = False
-    with contextlib.closing(Desk(address)) as desk:
-        app: Any = Guard(routes.build(address, user, desk), port, token)
+    with contextlib.closing(Actions(address)) as actions:
+        app: Any = Guard(routes.build(address, user, actions), port, token)
         announce(f"http://127.0.0.1:{port}/#token={token}")
         asyncio.run(run_hypercorn(app, config, mode="asgi"))

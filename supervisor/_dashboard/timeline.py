@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
+from actors._journal.core.details import ApprovalAnswered
 from actors._journal.core.events import Event
 from actors._journal.stores.address import Address
 from supervisor._dashboard import text
-from supervisor._dashboard.queries import Place
+from supervisor._dashboard.parameters import Json, RunQuery
 from supervisor._views.reader import Reader
-from supervisor._views.shapes import View
 
 _EVENTS = 100
-_TELLING = ("text", "type", "message", "detail", "cause", "answer", "source")
+_NOTE_KEYS = ("text", "type", "message", "detail", "cause", "answer", "source")
 
 
-def page(address: Address, place: Place) -> View:
-    """The events up to ``place.at``, oldest first."""
-    with Reader(address, place.user).reading_run(place.id) as (store, run):
+def page(address: Address, query: RunQuery) -> Json:
+    """The events up to ``query.at``, oldest first."""
+    with Reader(address, query.user).reading_run(query.id) as (store, run):
         total = store.last_seq(run.number)
-        last = min(max(place.at, _EVENTS) if place.at else total, total)
+        last = min(max(query.at, _EVENTS) if query.at else total, total)
         found = store.events_after(run.number, max(last - _EVENTS, 0), min(last, _EVENTS))
         copied = run.forked.copied if run.forked else 0
         items = [_item(event) | {"copied": 1 < event.seq <= copied} for event in found]
     return {"items": items, "total": total, "size": _EVENTS}
 
 
-def _item(event: Event) -> View:
+def _item(event: Event) -> Json:
     details = event.details()
-    note = " · ".join(str(details[key]) for key in _TELLING if details.get(key))
+    note = " · ".join(str(details[key]) for key in _NOTE_KEYS if details.get(key))
     if event.kind == "approval_answered":
-        note = f"{'approved' if details['approved'] else 'denied'} {details['reason']}"
+        answer = ApprovalAnswered.of(event)
+        note = f"{'approved' if answer.approved else 'denied'} {answer.reason}"
     return {
         "seq": event.seq,
         "time": event.time,

@@ -15,10 +15,9 @@ import msgspec
 
 from actors._common import codec
 from actors._journal.core.events import Run
-from actors._journal.stores import exporting
+from actors._journal.stores import exporting, queries
 from actors._journal.stores.store import Store
 from supervisor._telemetry.spans import ExportState, Span, Tracer
-from supervisor._views import outline
 
 _MARK = "otel:"  # Starts the key of a block's mark.
 _BLOCK = 64
@@ -105,7 +104,7 @@ def _read_run(store: Store, number: int, place: ExportState, room: int, batch: B
     if (run := store.run(number)) is None:  # It was pruned.
         batch.moves[number] = None
         return 0
-    events = outline.read(store, number, place.seq, place.seq + room)
+    events = queries.outline(store, number, place.seq, place.seq + room)
     if events:
         parent = store.run(run.ancestors[-1]) if run.ancestors else None
         tracer = Tracer(run, parent, place, functools.partial(_reply, store, number))

@@ -8,14 +8,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from actors._journal.core.events import OUTCOMES, Event, Run
+from actors._journal.core import details
+from actors._journal.core.events import OUTCOMES, Event, Kind, Run
+from actors._journal.stores import queries
 from actors._journal.stores.store import Store
-from supervisor._views import outline
 
 WINDOW = 2000  # Events. No more are read, however long the log is.
 
-_BEGINS = frozenset({"step_started", "model_started"})
-_ENDS = OUTCOMES | {"step_retrying", "step_timed_out"}
+_BEGINS: frozenset[Kind] = frozenset({"step_started", "model_started"})
+_ENDS: frozenset[Kind] = OUTCOMES | {"step_retrying", "step_timed_out"}
 _AT_TIMEOUT = "killed at a tool's timeout"
 
 
@@ -26,8 +27,15 @@ class Crash:
     repeated: list[Event] = field(default_factory=list)
 
     def charge(self) -> tuple[int, float | None]:
-        """The reserves of its model calls: what the budget counts, and the most that was billed."""
-        reserves = [e.details()["reserve"] for e in self.interrupted if e.kind == "model_started"]
+        """The tokens and dollars that its cut-off model calls had reserved.
+
+        The budget counts them in full, since that is the most that can have been billed.
+        """
+        reserves = [
+            details.ModelStarted.of(e).reserve
+            for e in self.interrupted
+            if e.kind == "model_started"
+        ]
         usd = round(sum((each.get("cost_usd", 0) for each in reserves), 0.0), 10)
         priced = not any(each.get("unpriced_calls") for each in reserves)
         return int(sum(each["tokens"] for each in reserves)), usd if priced else None
@@ -39,34 +47,36 @@ def recent(store: Store, run: Run) -> tuple[list[Crash], int | None]:
         return [], None
     last = store.last_seq(run.number)
     after = max(last - WINDOW, 0)
-    ends = outline.read(store, run.number, after, last, ["attempt_ended"])
-    found = among(outline.read(store, run.number, after, last)) if ends else []
+    ends = queries.outline(store, run.number, after, last, ["attempt_ended"])
+    found = among(queries.outline(store, run.number, after, last)) if ends else []
     return found, after + 1 if after else None
 
 
 def among(events: Iterable[Event]) -> list[Crash]:
+    """The crashes in a stretch of a log, oldest first."""
     crashes = []
-    flying: dict[str, Event] = {}
-    cut: dict[str, tuple[Crash, Event]] = {}
-    timed_out: list[Event] = []  # Just before this event, as a kill at a timeout records them.
+    in_flight: dict[str, Event] = {}
+    cut: dict[str, tuple[Crash, Event]] = {}  # Steps that a crash cut off, and not seen since.
+    # A kill at a timeout records the calls that timed out just before it records the attempt's end.
+    timed_out: list[Event] = []
     for event in events:
         if event.kind == "attempt_started":
-            flying = {}
+            in_flight = {}
         elif event.kind == "attempt_ended":
-            cause = event.details()["cause"]
+            cause = details.AttemptEnded.of(event).cause
             if cause == _AT_TIMEOUT:
-                flying |= {began.step: began for began in timed_out}
-            if flying or cause != "drained":  # A drain that ran out of patience is a kill too.
-                crashes.append(crash := Crash(event, list(flying.values())))
-                cut |= {step: (crash, began) for step, began in flying.items()}
+                in_flight |= {began.step: began for began in timed_out}
+            if in_flight or cause != "drained":  # A drain that cut steps off counts as a crash.
+                crashes.append(crash := Crash(event, list(in_flight.values())))
+                cut |= {step: (crash, began) for step, began in in_flight.items()}
         elif event.kind in _BEGINS or event.kind in _ENDS:
             if event.step in cut:
                 crash, began = cut.pop(event.step)
                 if event.kind in _BEGINS or _tried_again(began, event):
                     crash.repeated.append(began)
-            began = flying.pop(event.step, event)
+            began = in_flight.pop(event.step, event)
             if event.kind in _BEGINS:
-                flying[event.step] = event
+                in_flight[event.step] = event
             elif event.kind == "step_timed_out":
                 timed_out.append(began)
         if event.kind != "step_timed_out":
@@ -75,5 +85,8 @@ def among(events: Iterable[Event]) -> list[Crash]:
 
 
 def _tried_again(began: Event, end: Event) -> bool:
-    """Of an idempotent call that was killed at its timeout. A failure may be that same timeout."""
+    """Whether ``end`` proves that an idempotent call ran again after a kill at its timeout.
+
+    A failure does not, since it may only report that same timeout.
+    """
     return began.kind == "step_timed_out" and end.kind != "step_failed"

@@ -9,21 +9,27 @@ from actors._common.errors import PerdureError, RunCancelled, RunFailed, RunPark
 from actors._common.passwords import is_url, without_secrets
 from actors._common.text import inert
 from actors._common.units import CAPS
+from actors._journal.core import details
 from actors._journal.core.events import Event, Run, Status
 from actors._journal.core.rules import error_of
 from actors._journal.handlers.operator import blocker
+from actors._journal.stores import queries
 from actors._journal.stores.address import DEFAULT, Address
 from actors._journal.stores.store import Store
-from supervisor._control.protocol import Wait
-from supervisor._views import crashes, outline, shapes
-from supervisor._views.shapes import View
+from supervisor._views import crashes, shapes
+from supervisor._views.results import CrashReport, Explanation
 from supervisor._views.situation import Situation, why
 
 
-def command(verb: str, run: Run | Wait, address: Address, *more: str) -> str:
-    words = ["perdure", verb, shlex.quote(run.id), *more]
-    if run.user:
-        words += ["--user", shlex.quote(run.user)]
+def command(name: str, run: Run, address: Address, *more: str) -> str:
+    return command_line(name, run.id, run.user, address, *more)
+
+
+def command_line(name: str, id: str, user: str, address: Address, *more: str) -> str:
+    """A ``perdure`` command on a run, to paste into a shell. It names the store only if it must."""
+    words = ["perdure", name, shlex.quote(id), *more]
+    if user:
+        words += ["--user", shlex.quote(user)]
     default = os.environ.get("PERDURE_STORE") or DEFAULT
     if address.name != (without_secrets(default) if is_url(default) else os.path.realpath(default)):
         words += ["--store", shlex.quote(address.name)]
@@ -63,25 +69,30 @@ def parked(run: Run, address: Address) -> str:
     return inert("\n".join([f"run {run.id!r} is parked ({run.reason}): {run.detail}", *lines]))
 
 
-def trouble(id: str, run: Run, end: Event | None, address: Address) -> PerdureError:
-    """Why ``id`` gave no result. ``run`` is that run, or a parked one that blocks it."""
+def error_for(id: str, run: Run, end: Event | None, address: Address) -> PerdureError:
+    """The error that says why ``id`` gave no result.
+
+    ``run`` is that run, or a parked one that blocks it.
+    """
     if run.status == "parked":
         blocked = "" if id == run.id else f"run {id!r} cannot go on until {run.id!r} does:\n"
         return RunParked(run.id, blocked + parked(run, address), run.reason or "")
     if run.status == "cancelled":
         doubt = "".join(f"; step {step} may or may not have taken effect" for step in run.unsettled)
         return RunCancelled(run.id, f"run {run.id!r} was cancelled{doubt}")
-    error, where = error_of(end) or "", end.details()["traceback"] if end else ""
+    error, where = error_of(end) or "", details.RunFailure.of(end).traceback if end else ""
     return RunFailed(run.id, inert(f"run {run.id!r} failed: {error}\n{where}".rstrip()), error)
 
 
-def account(store: Store, run: Run, status: Status, daemon: bool, address: Address) -> View:
+def explanation(
+    store: Store, run: Run, status: Status, daemon: bool, address: Address
+) -> Explanation:
     """What ``show`` adds to a run's details."""
     waiting, last = run.status == "waiting", store.last_seq(run.number)
     now = Situation(
         run,
         status,
-        outline.read(store, run.number, last - 1, last)[0],
+        queries.outline(store, run.number, last - 1, last)[0],
         daemon=daemon,
         awaited=store.watched_by(run.number) if waiting else [],
         blocker=blocker(store, run),
@@ -121,12 +132,12 @@ def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:
     return choices
 
 
-def _crash(crash: crashes.Crash) -> View:
-    details, (tokens, usd) = crash.end.details(), crash.charge()
+def _crash(crash: crashes.Crash) -> CrashReport:
+    ended, (tokens, usd) = details.AttemptEnded.of(crash.end), crash.charge()
     return {
-        "attempt": details["attempt"],
+        "attempt": ended.attempt,
         "time": shapes.moment(crash.end.time),
-        "cause": details["cause"],
+        "cause": ended.cause,
         "interrupted": [{"step": each.step, "name": each.name} for each in crash.interrupted],
         "repeated": [{"step": each.step, "name": each.name} for each in crash.repeated],
         "tokens": tokens,

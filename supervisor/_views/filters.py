@@ -15,7 +15,9 @@ from actors._journal.stores.store import Filter
 _STATUSES = list(typing.get_args(Status))
 
 
-class Choice(TypedDict, total=False):
+class RunFilter(TypedDict, total=False):
+    """The keyword arguments with which ``Client.list`` chooses runs."""
+
     status: str | Iterable[str] | None
     actor: str | None
     since: float | timedelta | None

@@ -1,7 +1,8 @@
-"""The verbs that only read. They need no supervisor, and start none.
+"""Everything that a client, the CLI or the dashboard reads from a store goes through a ``Reader``.
 
-Each read is a short transaction, since a long one would stop SQLite's checkpoints. A verb that
-takes many reads fails at once if its first does, but once under way it rides out an outage.
+Reading needs no supervisor, and starts none. Each read is a short transaction, since a long one
+would stop SQLite's checkpoints. A method that takes many reads fails at once if its first does,
+but once under way it waits for an outage to pass.
 """
 
 from __future__ import annotations
@@ -18,14 +19,15 @@ from actors._common.clock import Clock, system_clock
 from actors._common.errors import StoreError, UsageError
 from actors._common.text import check_name
 from actors._journal.core import verify
-from actors._journal.core.events import Event, Run, Status
+from actors._journal.core.events import Event, Kind, Run, Status
 from actors._journal.handlers.transaction import no_such_run
+from actors._journal.stores import queries
 from actors._journal.stores.address import Address
 from actors._journal.stores.errors import Unavailable
 from actors._journal.stores.store import ANY, Filter, Store
 from supervisor._views import explain, shapes
 from supervisor._views.liveness import Liveness
-from supervisor._views.shapes import View
+from supervisor._views.results import ProcessEntry, RunReport, RunSummary, VerifyReport
 
 T = TypeVar("T")
 
@@ -39,8 +41,8 @@ class _Outage(StoreError):
     """The store cannot be read now, but may be later."""
 
 
-class _Patience:
-    """Of one verb that takes many reads."""
+class _Retries:
+    """Decides when a series of reads tries again after an outage, and when it gives up."""
 
     def __init__(self, limit_s: float = _OUTAGE_S) -> None:
         self._limit_s = limit_s
@@ -104,6 +106,37 @@ class Reader:
             return "queued"
         return run.status
 
+    def page_of_runs(
+        self, store: Store, user: str | None, before: int, size: int, where: Filter
+    ) -> tuple[list[tuple[Run, Status]], int | None]:
+        """At most ``size`` runs, newest first, chosen by the status that users see.
+
+        The second result is the next page's ``before``, or None if this page is the last.
+        """
+        wanted = where.statuses
+        if "queued" in wanted:  # See status_of.
+            where = where._replace(statuses=(*wanted, "running"))
+        found = store.runs(user, before, size + 1, where)
+        page = [(run, self.status_of(store, run)) for run in found[:size]]
+        older = found[size - 1].number if len(found) > size else None
+        return [(run, status) for run, status in page if not wanted or status in wanted], older
+
+    def counts(self, user: str | None) -> dict[Status, int]:
+        """How many runs of one user, or of everyone, have each status that users see."""
+        if not self.address.exists():
+            return {}
+        with self.reading() as store:
+            counts = queries.count_by_status(store, user)
+            for run in queries.possible_orphans(store):
+                if user in (None, run.user) and (shown := self.status_of(store, run)) != run.status:
+                    counts[run.status] -= 1
+                    counts[shown] = counts.get(shown, 0) + 1
+        return counts
+
+    def require_store(self) -> None:
+        if not self.address.exists():
+            raise StoreError(f"the store {self.address.name} does not exist")
+
     @contextlib.contextmanager
     def reading(self) -> Iterator[Store]:
         try:
@@ -127,14 +160,14 @@ class Reader:
                 raise UsageError(no_such_run(self.user, id))
             yield store, run
 
-    def show(self, id: str) -> View:
+    def show(self, id: str) -> RunReport:
         with self.reading_run(id) as (store, run):
             status = self.status_of(store, run)
             daemon = not run.ended and self._liveness.daemon_is_up(self.address, store)
-            view = shapes.details(store, run, status)
-            view |= explain.account(store, run, status, daemon, self.address)
+            stored = shapes.run_details(store, run, status)
+            explained = explain.explanation(store, run, status, daemon, self.address)
         answer = None if run.ended else self._liveness.survey(self.address, timeout_s=1)
-        return view | {"stalled": (answer.text or None) if answer else None}
+        return {**stored, **explained, "stalled": (answer.text or None) if answer else None}
 
     def runs(
         self,
@@ -143,32 +176,28 @@ class Reader:
         limit: int | None = None,
         where: Filter = ANY,
         before: int = 0,
-    ) -> Iterator[View]:
-        """Newest first. ``limit`` only sizes the pages."""
-        size, wanted = min(limit or _PAGE, _PAGE), where.statuses
-        if "queued" in wanted:  # A run whose supervisor died is stored as running.
-            where = where._replace(statuses=(*wanted, "running"))
+    ) -> Iterator[RunSummary]:
+        """The runs, newest first. ``limit`` only sizes the pages."""
+        size, user = min(limit or _PAGE, _PAGE), None if all_users else self.user
 
-        def read() -> tuple[list[Run], list[View]]:
+        def read() -> tuple[list[RunSummary], int | None]:
             with self.reading() as store:
-                page = store.runs(None if all_users else self.user, before, size, where)
-                return page, [
-                    shapes.summary(store, run, self.status_of(store, run)) for run in page
-                ]
+                page, older = self.page_of_runs(store, user, before, size, where)
+                return [shapes.summary(store, *each) for each in page], older
 
-        patience = _Patience()
+        retries = _Retries()
         while self.address.exists():
-            page, found = patience.read(read)
-            yield from (view for view in found if not wanted or view["status"] in wanted)
-            if len(page) < size:
+            found, older = retries.read(read)
+            yield from found
+            if older is None:
                 return
-            before = page[-1].number
+            before = older
 
-    def page(self, id: str, seq: int, kind: str = "") -> tuple[Run, list[Event]]:
+    def page(self, id: str, seq: int, kind: Kind | None = None) -> tuple[Run, list[Event]]:
         with self.reading_run(id) as (store, run):
-            return run, _bounded(store.events_after(run.number, seq, _PAGE, kind))
+            return run, _bounded(store.events_after(run.number, seq, _PAGE, kind or ""))
 
-    def events(self, id: str, *, kind: str = "", follow: bool = False) -> Iterator[Event]:
+    def events(self, id: str, *, kind: Kind | None = None, follow: bool = False) -> Iterator[Event]:
         with contextlib.closing(Tail(self, id, kind=kind, follow=follow)) as tail:
             while True:
                 page, pause_s = tail.advance()
@@ -177,38 +206,37 @@ class Reader:
                     return
                 self._sleep(pause_s)
 
-    def ps(self) -> list[View]:
-        self.address.exists()
+    def ps(self) -> list[ProcessEntry]:
+        self.address.exists()  # It raises if the path holds something other than a store.
         answer = self._liveness.survey(self.address, timeout_s=10)
         rows = answer.processes if answer else []
         return [{"role": role, "pid": pid, "run": run} for role, pid, run in rows]
 
-    def verify(self) -> View:
-        if not self.address.exists():
-            raise StoreError(f"the store {self.address.name} does not exist")
-        report: View = {"runs": 0, "events": 0}
-        problems: list[str] = []
+    def verify(self) -> VerifyReport:
+        self.require_store()
+        report: VerifyReport = {"ok": False, "runs": 0, "events": 0, "problems": []}
         try:
             with self.reading() as store:
-                problems += store.integrity()
-            self._audit(report, problems)
+                report["problems"] += store.integrity()
+            self._verify_runs(report)
         except StoreError as error:
             if "damaged" not in str(error):
                 raise
-            problems.append(str(error))
-        return {"ok": not problems, **report, "problems": problems}
+            report["problems"].append(str(error))
+        report["ok"] = not report["problems"]
+        return report
 
-    def _audit(self, report: View, problems: list[str]) -> None:
-        before, patience = 0, _Patience()
-        patience.succeeded()
-        while page := patience.read(functools.partial(self._audit_page, before)):
+    def _verify_runs(self, report: VerifyReport) -> None:
+        before, retries = 0, _Retries()
+        retries.succeeded()  # The caller has just read the store.
+        while page := retries.read(functools.partial(self._verify_page, before)):
             for run, events, found in page:
-                problems += [f"run {run.id!r}: {problem}" for problem in found]
+                report["problems"] += [f"run {run.id!r}: {problem}" for problem in found]
                 report["runs"] += 1
                 report["events"] += events
             before = page[-1][0].number
 
-    def _audit_page(self, before: int) -> list[tuple[Run, int, list[str]]]:
+    def _verify_page(self, before: int) -> list[tuple[Run, int, list[str]]]:
         """Runs, each with its count of events and its problems."""
         with self.reading() as store:
             return [
@@ -227,11 +255,11 @@ class Tail(Reader):
     It keeps its connection to PostgreSQL, where a new one costs the server a process.
     """
 
-    def __init__(self, reader: Reader, id: str, *, kind: str = "", follow: bool) -> None:
+    def __init__(self, reader: Reader, id: str, *, kind: Kind | None = None, follow: bool) -> None:
         super().__init__(reader.address, reader.user)
         self._id, self._kind, self._follow = id, kind, follow
         self._seq = 0
-        self._patience = _Patience(_FOLLOWED_OUTAGE_S if follow else _OUTAGE_S)
+        self._retries = _Retries(_FOLLOWED_OUTAGE_S if follow else _OUTAGE_S)
         self._kept: Store | None = None
         self._reading = threading.Lock()
         self._closed = False
@@ -250,8 +278,8 @@ class Tail(Reader):
             run, page = self.page(self._id, self._seq, self._kind)
         except _Outage as outage:
             self._disconnect()
-            return [], self._patience.pause_after(outage)
-        self._patience.succeeded()
+            return [], self._retries.pause_after(outage)
+        self._retries.succeeded()
         if page:
             self._seq = page[-1].seq
             return page, 0
@@ -264,7 +292,7 @@ class Tail(Reader):
         return contextlib.nullcontext(self._kept)
 
     def close(self) -> None:
-        """A cancelled async caller may leave a read in its thread. That one then does the closing."""
+        """If a cancelled async caller left a read running in a thread, that read disconnects."""
         self._closed = True
         if self._reading.acquire(blocking=False):
             self._disconnect()

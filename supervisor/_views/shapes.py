@@ -1,23 +1,29 @@
-"""Runs and events as the JSON that commands print."""
+"""Turns stored runs and events into the dicts that ``results`` describes."""
 
 from __future__ import annotations
 
 import datetime as dt
 import os
-from typing import Any
+from typing import Any, cast
 
 from actors._common import codec
 from actors._common.units import CAPS
-from actors._journal.core import budget
-from actors._journal.core.events import Event, Run, Status
+from actors._journal.core import budget, details
+from actors._journal.core.events import Event, Meter, Run, Status
 from actors._journal.core.rules import error_of
 from actors._journal.handlers import approvals
 from actors._journal.handlers.fork import is_reused
 from actors._journal.handlers.operator import blocker
 from actors._journal.stores.shared import SharedStore
 from actors._journal.stores.store import Store
-
-View = dict[str, Any]
+from supervisor._views.results import (
+    CheckpointEntry,
+    LogEntry,
+    OpenCall,
+    RunDetails,
+    RunSummary,
+    UsageReport,
+)
 
 _LAST_DAY = dt.datetime(9999, 12, 31, tzinfo=dt.UTC).timestamp()
 
@@ -29,18 +35,22 @@ def moment(seconds: float) -> str:
 
 
 def parent_of(store: Store, run: Run) -> str | None:
-    """None, too, if the parent was pruned and another run has its id."""
+    """The id of the run's parent, unless that was pruned and another run now has its id."""
     return run.parent if run.parent and not is_reused(store, run, run.parent) else None
 
 
 def source_of(store: Store, run: Run) -> str | None:
-    """Of a fork. None, too, if the source was pruned and another run has its id."""
+    """The id of a fork's source, unless that was pruned and another run now has its id."""
     source = run.forked and run.forked.source
     return source if source and not is_reused(store, run, source) else None
 
 
 def value(data: bytes | None) -> Any:
     return None if data is None else codec.jsonable(codec.decode(data))
+
+
+def usage(amounts: Meter) -> UsageReport:
+    return cast(UsageReport, budget.present(amounts))
 
 
 def _host(store: Store, run: Run) -> str | None:
@@ -55,7 +65,7 @@ def _lacking(store: Store, run: Run) -> str:
     )
 
 
-def summary(store: Store, run: Run, status: Status) -> View:
+def summary(store: Store, run: Run, status: Status) -> RunSummary:
     end = store.event(run.number, run.ended) if run.ended else None
     return {
         "id": run.id,
@@ -68,7 +78,7 @@ def summary(store: Store, run: Run, status: Status) -> View:
         "host": _host(store, run) if status == "running" else None,
         "result": value(end.value) if end else None,
         "error": error_of(end),
-        "usage": budget.report(run),
+        "usage": usage(budget.total(run)),
         "parent": parent_of(store, run),
         "queue": run.queue or None,
         "created": moment(run.created),
@@ -76,22 +86,24 @@ def summary(store: Store, run: Run, status: Status) -> View:
     }
 
 
-def calls(store: Store, run: Run, steps: dict[str, int]) -> list[View]:
+def calls(store: Store, run: Run, steps: dict[str, int]) -> list[OpenCall]:
     events = [store.event(run.number, seq) for seq in steps.values()]
     return [
         {"step": e.step, "seq": e.seq, "name": e.name, "arguments": value(e.value)} for e in events
     ]
 
 
-def details(store: Store, run: Run, status: Status) -> View:
+def run_details(store: Store, run: Run, status: Status) -> RunDetails:
     end = store.event(run.number, run.ended) if run.ended else None
     settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
-    return summary(store, run, status) | {
+    failure = details.RunFailure.of(end) if end and end.kind == "run_failed" else None
+    return {
+        **summary(store, run, status),
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
         "forked_from": {"id": source_of(store, run), "at": run.forked.at} if run.forked else None,
         "detail": run.detail or _lacking(store, run) or None,
-        "traceback": end.details().get("traceback") if end else None,
+        "traceback": failure.traceback if failure else None,
         "in_doubt": calls(store, run, run.unsettled) if settled else [],
         "approvals": calls(store, run, approvals.still_open(store, run)),
         "children": [each.id for each in store.descendants(run) if each.parent == run.id],
@@ -105,7 +117,7 @@ def details(store: Store, run: Run, status: Status) -> View:
     }
 
 
-def event(event: Event) -> View:
+def event(event: Event) -> LogEntry:
     return {
         "seq": event.seq,
         "time": moment(event.time),
@@ -117,14 +129,14 @@ def event(event: Event) -> View:
     }
 
 
-def checkpoint(event: Event) -> View:
-    found = event.details()
+def checkpoint(event: Event) -> CheckpointEntry:
+    found, billed = details.Checkpoint.of(event), details.Billed.of(event)
     return {
         "seq": event.seq,
         "time": moment(event.time),
         "step": event.step,
-        "iteration": found["iteration"],
-        "done": found["done"],
+        "iteration": found.iteration,
+        "done": found.done,
         "state": value(event.value),
-        "usage": budget.present(found["usage"]) if "usage" in found else None,
+        "usage": usage(billed.usage) if billed.usage else None,
     }

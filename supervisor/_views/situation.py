@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from actors._common.text import one_line
-from actors._journal.core.events import GATED, Event, Run
+from actors._journal.core import details
+from actors._journal.core.events import GATED, Event, Run, Status
 from actors._journal.core.rules import error_of
 from supervisor._views.shapes import moment
 
@@ -14,11 +15,11 @@ _NAMED = 3
 
 class Situation(NamedTuple):
     run: Run
-    status: str  # As users see it.
+    status: Status  # As users see it.
     last: Event  # The newest of its log.
-    daemon: bool
-    awaited: list[Run]
-    blocker: Run | None
+    daemon: bool  # Whether one serves the store.
+    awaited: list[Run]  # The runs whose end or reply it waits for.
+    blocker: Run | None  # A parked run that it cannot go on without.
 
 
 def why(now: Situation) -> str:
@@ -45,7 +46,7 @@ def _queued(now: Situation) -> str:
     if run.status == "running":
         past = f"The process of attempt {run.attempt} is gone, and no supervisor has recorded why"
     elif now.last.kind == "attempt_ended":
-        past = f"Attempt {run.attempt} ended ({now.last.details()['cause']})"
+        past = f"Attempt {run.attempt} ended ({details.AttemptEnded.of(now.last).cause})"
     else:
         past = "It is ready to go on" if run.attempt else "It has not started yet"
     if not now.daemon:

@@ -167,7 +167,7 @@ def test_a_losers_request_that_format_1_left_open_does_not_hold_a_run(journal):
     run = running(journal, "a")
     as_format_1(journal, run, *lost_race())
     park(journal, run, "approval")
-    shown = shapes.details(journal.store, journal.store.run(run.number), "parked")
+    shown = shapes.run_details(journal.store, journal.store.run(run.number), "parked")
     assert [call["step"] for call in shown["approvals"]] == ["10.1"]
     assert journal.do(c.Approve("", "a", None, True)).run.status == "queued"
 

@@ -1,0 +1,37 @@
+"""``perdure fork``: start a new run from an old one's past."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from supervisor._cli import io
+from supervisor._cli.operator import say_if_only_recorded
+from supervisor._client.fork import sharing_warning
+from supervisor._client.internal import InternalClient
+from supervisor._views.repeats import MOST_REPEATS
+from supervisor._views.results import RepeatedEffect
+
+_SHOWN = 20
+
+
+def fork(arguments: Namespace) -> None:
+    with InternalClient(arguments.store, arguments.user) as client:
+        made = client.fork_quietly(arguments.id, arguments.at, arguments.new_id, arguments.target)
+        _warn(made["repeats"])
+        if warning := sharing_warning(made):
+            io.say(f"warning: {warning}")
+        say_if_only_recorded(client, made["id"], "forked")
+    io.print_result(made if arguments.json else made["id"], arguments.json)
+
+
+def _warn(repeats: list[RepeatedEffect]) -> None:
+    if repeats:
+        io.say(
+            "warning: if it takes the same path, the fork will repeat these at-most-once effects:"
+        )
+    for call in repeats[:_SHOWN]:
+        where = f"step {call['step']}" + (f" of run {call['run']!r}" if "run" in call else "")
+        io.say(f"  {call['name']} ({where}) with {io.brief(call['arguments'], 200)}")
+    if len(repeats) > _SHOWN:
+        at_least = "at least " * (len(repeats) == MOST_REPEATS)
+        io.say(f"  and {at_least}{len(repeats) - _SHOWN} more, which --json lists")

@@ -1,0 +1,119 @@
+"""What a fork would do again, and what it would share with its source. This only reads."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from actors._common.errors import UsageError
+from actors._journal.core import details
+from actors._journal.core.events import OUTCOMES, Event, Run
+from actors._journal.core.fork_prefix import awaits_reply
+from actors._journal.core.rules import Refused
+from actors._journal.handlers.fork import last_kept
+from actors._journal.handlers.messages import spare_id
+from supervisor._views import shapes
+from supervisor._views.reader import Reader
+from supervisor._views.results import RepeatedEffect
+
+MOST_REPEATS = 1000
+
+
+def shared_children(reader: Reader, id: str, at: int) -> list[str]:
+    """The children that a fork at ``at`` shares with its source, and whose messages it may miss:
+    those that have not finished, and those that wrote to the source later, or whose descendants did.
+    """
+    with reader.reading_run(id) as (store, run):
+        last = last_kept(store, run, at)
+    spawned, senders = [], set()
+    for event in reader.events(id):
+        if event.seq > last and event.kind == "message":
+            senders.add(details.Mail.of(event).sender)
+        elif event.seq <= last and (event.kind, event.name) == ("step_completed", "ctx.spawn"):
+            spawned.append(details.Spawned.of(event).child)
+    with reader.reading() as store:
+        writers = filter(None, (store.find(run.user, sender) for sender in senders if sender))
+        wrote = {number for each in writers for number in (*each.ancestors, each.number)}
+        children = filter(None, (store.find(run.user, child) for child in dict.fromkeys(spawned)))
+        return [child.id for child in children if not child.ended or child.number in wrote]
+
+
+def effects(reader: Reader, id: str, at: int) -> list[RepeatedEffect]:
+    """The at-most-once calls and the messages of a run that a fork at ``at`` would make again, if
+    it takes the same path. Those of a child that it would start again also name their ``run``."""
+    if not isinstance(at, int) or isinstance(at, bool):
+        raise UsageError(f"at must be the seq of an event in the run's log, not {at!r}")
+    with reader.reading_run(id) as (store, run):
+        try:
+            last = last_kept(store, run, at)
+        except Refused as refusal:
+            raise UsageError(str(refusal)) from None
+    return list(itertools.islice(_unsettled_effects(reader, run, last), MOST_REPEATS))
+
+
+def _unsettled_effects(reader: Reader, source: Run, last: int) -> Iterator[RepeatedEffect]:
+    todo, seen = [source], {source.id}
+    for run in todo:
+        tally = _Tally(run.id, last if run is source else 0)
+        for event in reader.events(run.id):
+            tally.note(event)
+        for effect in tally.effects.values():
+            yield effect if run is source else {**effect, "run": run.id}
+        with reader.reading() as store:
+            # An agent's call of another agent leaves no event until it is over.
+            unrecorded = [
+                child.id
+                for child in store.descendants(run)
+                if child.parent == run.id and child.id not in tally.kept_children
+            ]
+            for id in (*tally.children, *unrecorded):
+                spare = spare_id(run, id.rpartition("/")[2])
+                child = store.find(run.user, spare) or store.find(run.user, id)
+                if child and child.id not in seen:
+                    seen.add(child.id)
+                    todo.append(child)
+
+
+class _Tally:
+    """Folds one log into the effects and children that a fork would not inherit.
+
+    The fork keeps the events up to ``last``. It repeats an effect whose outcome is not among them.
+    """
+
+    def __init__(self, id: str, last: int) -> None:
+        self._id, self._last = id, last
+        self.effects: dict[str, RepeatedEffect] = {}  # By the step whose outcome settles each.
+        self.children: list[str] = []
+        self.kept_children: set[str] = set()
+
+    def note(self, event: Event) -> None:
+        kept = event.seq <= self._last
+        if event.kind in ("step_started", "step_in_doubt"):
+            self._add(event.step, event, shapes.value(event.value))
+        elif event.kind == "step_released" or (kept and event.kind in OUTCOMES):
+            self.effects.pop(event.step, None)
+        elif event.kind == "step_resolved" and details.Resolved.of(event).answer == "retry":
+            self.effects.pop(event.step, None)  # A person said that it had no effect.
+        elif event.kind == "reply" and kept:
+            self.effects.pop(details.MailReply.of(event).reply_to, None)
+        if event.kind == "step_completed" and event.info:
+            self._note_other_run(event, kept)
+
+    def _note_other_run(self, event: Event, kept: bool) -> None:
+        """Note the outcome of a step that sent to, started or waited for another run."""
+        to, awaited = details.Sent.of(event).to, details.Awaited.of(event).status
+        if to and ((wait := awaits_reply(event)) or not kept):
+            self._add(wait or event.step, event, {"to": to})
+        elif event.name == "ctx.spawn" and kept:
+            self.kept_children.add(details.Spawned.of(event).child)
+        elif event.name == "ctx.spawn":
+            self.children.append(details.Spawned.of(event).child)
+        elif awaited and not kept and event.name not in ("child.result", "ctx.monitor"):
+            self.children.append(f"{self._id}/{event.step}")  # An agent that was called as a tool.
+        elif event.name == "ctx.race" and kept:  # The fork does not run its losers again.
+            within = f"{event.step}."
+            self.effects = {k: v for k, v in self.effects.items() if not k.startswith(within)}
+
+    def _add(self, key: str, event: Event, arguments: object) -> None:
+        if len(self.effects) < 2 * MOST_REPEATS:
+            self.effects[key] = {"step": event.step, "name": event.name, "arguments": arguments}
