@@ -1,4 +1,9 @@
-"""Run actors from Python."""
+"""Run actors from Python.
+
+``run`` runs one actor and returns its result. For more than one call, ``connect`` gives a
+``Client``, and ``connect_async`` an ``AsyncClient``. ``open_supervisor`` puts a daemon inside a
+trio program.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +12,10 @@ import sys as _sys
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from actors._common.errors import RunCancelled, RunFailed, RunParked
-from supervisor._client import client as _client
 from supervisor._client.async_client import AsyncClient
 from supervisor._client.client import Client
+from supervisor._client.client import Input as _Input
+from supervisor._client.client import StoreName as _StoreName
 from supervisor._client.internal import InternalClient as _InternalClient
 
 if TYPE_CHECKING:
@@ -36,18 +42,29 @@ __all__ = [
 _R = TypeVar("_R")
 
 
-def connect(store: _client.StoreName = None, *, user: str | None = None) -> Client:
-    """A client for sync code. It starts a supervisor when it needs one and none is up."""
+def connect(store: _StoreName = None, *, user: str | None = None) -> Client:
+    """Return a ``Client`` for sync code. Use it in a ``with`` block, or close it.
+
+    ``store`` is a path, a ``sqlite:///`` or ``postgresql://`` URL, or "memory" for a store that
+    ends with the client. The default is ``$PERDURE_STORE``, or else ``.perdure/journal.db``.
+    ``user`` names the namespace of run ids that the client works in.
+
+    Nothing is opened or started before a method needs it. Raises ``UsageError`` if the store or the
+    user is not a valid name.
+    """
     return Client(store, user)
 
 
-def connect_async(store: _client.StoreName = None, *, user: str | None = None) -> AsyncClient:
-    """The same for asyncio or trio. Use it in ``async with``, or close it with ``aclose``."""
+def connect_async(store: _StoreName = None, *, user: str | None = None) -> AsyncClient:
+    """Return an ``AsyncClient`` for asyncio or trio. The arguments are those of ``connect``.
+
+    Use it in ``async with``, or close it with ``aclose``.
+    """
     return AsyncClient(store, user)
 
 
 def open_supervisor(
-    store: _client.StoreName = None,
+    store: _StoreName = None,
     *,
     user: str | None = None,
     tree: Supervisor | None = None,
@@ -58,7 +75,17 @@ def open_supervisor(
 ) -> AbstractAsyncContextManager[AsyncClient]:
     """Own the store's daemon for the length of an ``async with`` block, in a trio program.
 
-    Leaving the block drains it. If the tree gives up, the block raises ``PerdureError``.
+    The block is given an ``AsyncClient``; ``store`` and ``user`` are as in ``connect``. Runs go on
+    in the background while it lasts. Leaving it lets their steps in flight finish, and they can be
+    resumed.
+
+    ``tree`` is a supervision tree to keep running, and ``queues`` and ``schedules`` are given by
+    name; their classes are in ``supervisor.tree``. ``max_actors`` limits how many runs have a
+    process at once. ``config`` is the path of a TOML file, whose settings the other arguments
+    override.
+
+    Raises ``PerdureError`` if the configuration is bad, if the store already has a daemon, or if
+    the tree gives up.
     """
     from supervisor._client import embedded
 
@@ -70,36 +97,44 @@ def open_supervisor(
 @overload
 def run(
     actor: Actor[_R],
-    input: _client.Input = None,
+    input: _Input = None,
     *,
     id: str | None = None,
-    store: _client.StoreName = None,
+    store: _StoreName = None,
     user: str | None = None,
     **options: Unpack[RunOptions],
 ) -> _R: ...
 @overload
 def run(
     actor: str,
-    input: _client.Input = None,
+    input: _Input = None,
     *,
     id: str | None = None,
-    store: _client.StoreName = None,
+    store: _StoreName = None,
     user: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Any: ...
 def run(
     actor: Actor[Any] | str,
-    input: _client.Input = None,
+    input: _Input = None,
     *,
     id: str | None = None,
-    store: _client.StoreName = None,
+    store: _StoreName = None,
     user: str | None = None,
     **options: Unpack[RunOptions],
 ) -> Any:
-    """Start the run ``id``, attach to it, resume it or fetch its stored result, whichever applies.
+    """Start a run of ``actor``, wait for it, and return its result.
 
-    ``options`` are those of ``Client.run``. Returns the run's result, or raises ``RunFailed``,
-    ``RunParked`` or ``RunCancelled``. Progress is shown if standard error is a terminal.
+    ``actor`` is a function marked with ``@actor``, or a string such as "app.py:name". ``input``
+    maps its parameters to their values. If the run ``id`` exists, this attaches to it, resumes it
+    or returns its stored result, so a script can simply be run again after a crash.
+
+    ``store`` and ``user`` are as in ``connect``, and ``options`` as in ``Client.run``. Progress is
+    shown if standard error is a terminal. For many runs, one ``Client`` is much faster.
+
+    Raises ``RunFailed`` if the actor raised, ``RunCancelled`` if the run was cancelled,
+    ``RunParked`` if it needs a person, ``UsageError`` for a bad argument, and ``StoreError`` if the
+    store cannot be used.
     """
     with _InternalClient(store, user) as client:
         if not (_sys.stderr and _sys.stderr.isatty()):

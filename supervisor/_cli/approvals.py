@@ -11,7 +11,10 @@ from supervisor._views import shapes
 
 
 def ask_in_place(client: InternalClient, id: str) -> bool:
-    """False if there is nobody to ask, or they would rather answer later."""
+    """Ask about each call that awaits approval.
+
+    Returns False if there is no terminal, or if the person would rather answer later.
+    """
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     with client.reader.reading_run(id) as (store, run):

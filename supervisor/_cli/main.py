@@ -19,7 +19,10 @@ _EXIT_CODES: dict[type, int] = {RunFailed: 1, RunParked: 3, RunCancelled: 4}
 
 
 def _load(module: str) -> ModuleType:
-    """Imports make little garbage. Freezing what they made also spares looking at it on exit."""
+    """Import a command's module with the garbage collector off, which makes the command faster.
+
+    Imports make little garbage, and what is frozen afterwards is not scanned again at exit.
+    """
     gc.disable()
     try:
         return importlib.import_module(f"supervisor._cli.{module}")

@@ -26,7 +26,7 @@ def _client_for_run(arguments: Namespace) -> Iterator[InternalClient]:
 
 
 def say_if_only_recorded(client: InternalClient, id: str, done: str) -> None:
-    """Say what is left to do, if anything."""
+    """After a change to a run, say how to make it go on, unless a daemon will see to that."""
     with client.reader.reading_run(id) as (_, run):
         if run.status == "parked":
             io.say(f"{done}; {explain.parked(run, client.reader.address)}")

@@ -1,7 +1,8 @@
 """Every command and flag.
 
-This is argparse because every command pays for the import: about 12 ms, against 140 ms for a CLI
-library. For the same reason, handlers are named by strings, and only the chosen one is imported.
+Perdure keeps argparse because every command pays for the parser's import, and argparse takes about
+12 ms where a CLI library took 140 ms. For the same reason, handlers are named by strings, and only
+the chosen one is imported.
 """
 
 from __future__ import annotations

@@ -134,7 +134,10 @@ def _actor_for(input: dict[str, Any]) -> Actor[Any]:
 
 
 def _is_portable(actor: str, input: dict[str, Any]) -> bool:
-    """A run that this command started can go on from here, even if its first directory is gone."""
+    """Whether the run can go on from the current directory, even if its first one is gone.
+
+    That holds for a run that this command started, whose input is complete and has no relative path.
+    """
     if input.keys() != set(_INPUTS[actor]):
         return False
     return _sources.identify(input["source"]).kind != "folder" or os.path.isabs(input["source"])

@@ -91,8 +91,8 @@ def _log_line(event: LogEntry) -> str:
     words = [event["name"], event["step"] and f"(step {event['step']})"]
     if event["value"] is not None:
         words.append(io.brief(event["value"]))
-    telling = ("text", "type", "message", "reason", "detail", "cause", "answer")
-    words += [one_line(str(event["info"][key])) for key in telling if key in event["info"]]
+    note_keys = ("text", "type", "message", "reason", "detail", "cause", "answer")
+    words += [one_line(str(event["info"][key])) for key in note_keys if key in event["info"]]
     text = " ".join(word for word in words if word)
     return inert(
         f"{event['seq']:>4}  {io.when(event['time'])}  {event['kind']:<16} {text}".rstrip()

@@ -1,1 +1,1 @@
-"""The Python clients, and the commands that they send to a supervisor."""
+"""The Python clients, and the operations that they carry out with a supervisor."""

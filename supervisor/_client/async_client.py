@@ -1,4 +1,4 @@
-"""The client for asyncio and trio. It shares the blocking client's verbs and session."""
+"""The client for asyncio and trio. It shares the blocking client's operations and session."""
 
 from __future__ import annotations
 
@@ -36,9 +36,14 @@ R = TypeVar("R")
 
 
 class AsyncClient:
-    """``Client``, with every verb awaited. Tasks may share it, and a waiting call takes no thread.
+    """``Client`` for asyncio and trio. It has the same methods, awaited, and ``aclose`` for
+    ``close``.
 
-    Cancelling a call withdraws the call, not the run.
+    ``connect_async`` makes one. Use it in ``async with``, or close it with ``aclose``. ``follow``
+    is for ``async for``.
+
+    Tasks may share a client, and a call that waits for a run takes no thread. Cancelling a call
+    withdraws the call, and does not cancel the run.
     """
 
     def __init__(self, store: StoreName = None, user: str | None = None) -> None:
@@ -55,7 +60,6 @@ class AsyncClient:
         await self.aclose()
 
     async def aclose(self) -> None:
-        """Without a daemon, runs that only this client waited for drain, and stay resumable."""
         await event_loops.to_the_end(self._client.close)
 
     @overload
@@ -84,7 +88,6 @@ class AsyncClient:
         id: str | None = None,
         **options: Unpack[RunOptions],
     ) -> Any:
-        """Start the run, attach to it, resume it or fetch its stored result, whichever applies."""
         return await self._drive(self._commands.run(actor, input, id, **options))
 
     async def start(
@@ -95,11 +98,9 @@ class AsyncClient:
         id: str | None = None,
         **options: Unpack[RunOptions],
     ) -> str:
-        """Record a run and return its id. Without a daemon it runs once someone waits for it."""
         return await self._drive(self._commands.start(actor, input, id, **options))
 
     async def wait(self, id: str, *, timeout: float | None = None) -> Any:
-        """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
         return await self._drive(self._commands.wait(id), timeout)
 
     async def resume(
@@ -111,13 +112,11 @@ class AsyncClient:
         max_cost_usd: float | None = None,
         max_wall_clock: float | timedelta | None = None,
     ) -> Any:
-        """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
         budget = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
         operation = self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
         return await self._drive(operation)
 
     async def send(self, id: str, message: object, *, key: str | None = None) -> None:
-        """Put a message in a run's mailbox. Sending again with the same ``key`` does nothing."""
         await self._drive(self._commands.send(id, message, key))
 
     async def approve(self, id: str, *, step: str | None = None) -> None:
@@ -139,7 +138,6 @@ class AsyncClient:
         step: str | None = None,
         seq: int | None = None,
     ) -> None:
-        """Say what became of a call that is in doubt."""
         await self._drive(self._commands.resolve(id, done, retry, fail, step, seq))
 
     async def fork(
@@ -150,12 +148,10 @@ class AsyncClient:
         new_id: str | None = None,
         target: Actor[Any] | str | None = None,
     ) -> ForkReport:
-        """Record a new run whose history is that of ``id`` up to the event ``at``."""
         made = await event_loops.to_the_end(lambda: self._client._fork(id, at, new_id, target))
         return fork.warned(made)
 
     async def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
-        """Replay every unfinished run against the code on disk. No tool runs."""
         return await event_loops.to_the_end(lambda: self._client.check(target=target))
 
     async def backup(self, file: str | os.PathLike[str]) -> BackupReport:
@@ -169,7 +165,6 @@ class AsyncClient:
         dry_run: bool = False,
         all_users: bool = False,
     ) -> PruneReport:
-        """Delete the runs that ended that long ago, and that no other run needs."""
         return await event_loops.to_the_end(
             lambda: self._client.prune(
                 older_than=older_than, status=status, dry_run=dry_run, all_users=all_users
@@ -177,11 +172,9 @@ class AsyncClient:
         )
 
     async def stop(self) -> bool:
-        """Drain the daemon and wait until it has exited. Returns whether there was one."""
         return await event_loops.to_the_end(self._client.stop)
 
     async def reload(self) -> None:
-        """Have the daemon take up new code and configuration. It refuses a bad configuration."""
         await event_loops.to_the_end(self._client.reload)
 
     async def show(self, id: str) -> RunReport:
@@ -190,7 +183,6 @@ class AsyncClient:
     async def list(
         self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[RunFilter]
     ) -> builtins.list[RunSummary]:
-        """The runs, or the newest ``limit`` of them, oldest first."""
         return await event_loops.in_pool(
             lambda: self._client.list(limit=limit, all_users=all_users, **choice)
         )
@@ -199,7 +191,6 @@ class AsyncClient:
         return await event_loops.in_pool(lambda: self._client.log(id))
 
     async def follow(self, id: str) -> AsyncIterator[LogEntry]:
-        """The run's events, past and future, until it finishes or parks."""
         tail = Tail(self._client._reader, id, follow=True)
         try:
             while True:
@@ -235,3 +226,13 @@ class AsyncClient:
                 answer = await event_loops.result_of(self._client._ask(question), left_s)
             except TimeoutError:
                 raise TimeoutError(f"the run has not finished after {timeout_s:g} s") from None
+
+
+def _share_docstrings() -> None:
+    """Each method is documented once, on ``Client``, and ``help`` shows that text here too."""
+    for name, method in vars(AsyncClient).items():
+        if not name.startswith("_"):
+            method.__doc__ = getattr(Client, "close" if name == "aclose" else name).__doc__
+
+
+_share_docstrings()

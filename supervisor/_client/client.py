@@ -50,14 +50,28 @@ R = TypeVar("R")
 StoreName = str | os.PathLike[str] | None
 Input = Mapping[str, Any] | None
 
-_CENTURY_S = 100 * 365 * 86_400  # A lock refuses a timeout that is much longer.
+_CENTURY_S = 100 * 365 * 86_400  # A longer timeout would overflow the wait on a future.
 
 
 class Client:
-    """A handle on one store. Threads may share it. Close it, or use it in a ``with`` block."""
+    """Starts, steers and inspects the runs in one store. ``connect`` makes one, and says what its
+    arguments are.
+
+    Threads may share a client. Close it, or use it in a ``with`` block.
+
+    A method that changes a run talks to the store's supervisor: the daemon, if ``perdure serve`` is
+    up, and otherwise a process that the client starts. With no daemon, a run moves only while some
+    client waits for it. ``show``, ``list``, ``log``, ``follow``, ``checkpoints``, ``ps``,
+    ``verify``, ``check`` and ``backup`` only read, and start no supervisor.
+
+    Reports are plain dicts, with the keys that the command of the same name prints for ``--json``.
+    Any method raises ``UsageError`` for a bad argument or an unknown id, and ``StoreError`` if the
+    store or its supervisor cannot be reached.
+    """
 
     def __init__(self, store: StoreName = None, user: str | None = None) -> None:
         user = check_name("a user", user) if user else ""
+        # A "memory" store is a real one, in a folder that is deleted on closing.
         place = address.parse(store)
         self._folder = None if place else os.path.realpath(tempfile.mkdtemp(prefix="perdure-"))
         self._address = place or address.Address(f"{self._folder}/journal.db")
@@ -74,7 +88,11 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Without a daemon, runs that only this client waited for drain, and stay resumable."""
+        """Disconnect, and delete the store if it is "memory". Closing again does nothing.
+
+        With no daemon, the runs that only this client waited for first finish their steps in flight
+        and stop. They can be resumed. Calls that are still waiting raise ``UsageError``.
+        """
         with self._lock:
             self._closed = True
         if self._session:
@@ -108,7 +126,22 @@ class Client:
         id: str | None = None,
         **options: Unpack[RunOptions],
     ) -> Any:
-        """Start the run, attach to it, resume it or fetch its stored result, whichever applies."""
+        """Start a run of ``actor``, wait for it, and return its result.
+
+        ``actor`` is a function marked with ``@actor``, or a string such as "app.py:name" or
+        "package.module:name". ``input`` maps the actor's parameters to their values.
+
+        ``id`` names the run, and is made up if not given. If the run exists, this attaches to it,
+        resumes it or returns its stored result, so the call is safe to repeat after a crash. The
+        same id with another actor or input is a ``UsageError``.
+
+        The options are ``queue``, the name of one of the daemon's queues; ``max_memory``, in bytes
+        or such as "512MB"; and ``deadline``, in seconds or a timedelta from the run's first start.
+        A run that passes either limit fails.
+
+        Raises ``RunFailed`` if the actor raised, ``RunCancelled`` if the run was cancelled, and
+        ``RunParked`` if it needs a person before it can go on.
+        """
         return self._drive(self._commands.run(actor, input, id, **options))
 
     def start(
@@ -119,11 +152,19 @@ class Client:
         id: str | None = None,
         **options: Unpack[RunOptions],
     ) -> str:
-        """Record a run and return its id. Without a daemon it runs once someone waits for it."""
+        """Record a run durably, and return its id without waiting.
+
+        The arguments are those of ``run``. A daemon begins the run as soon as it has room. With no
+        daemon, it begins when a client waits for it, as with ``wait``.
+        """
         return self._drive(self._commands.start(actor, input, id, **options))
 
     def wait(self, id: str, *, timeout: float | None = None) -> Any:
-        """The run's result. After ``timeout`` seconds this raises ``TimeoutError``."""
+        """Wait for the run ``id``, and return its result as plain data, not in its declared type.
+
+        Raises ``RunFailed``, ``RunCancelled`` or ``RunParked`` as ``run`` does. After ``timeout``
+        seconds it raises ``TimeoutError``, which does not cancel the run.
+        """
         return self._drive(self._commands.wait(id), timeout_s=timeout)
 
     def resume(
@@ -135,23 +176,49 @@ class Client:
         max_cost_usd: float | None = None,
         max_wall_clock: float | timedelta | None = None,
     ) -> Any:
-        """Let a parked or interrupted run go on, under new caps if given, and wait for its result."""
+        """Let a parked or interrupted run go on, and then wait for it as ``wait`` does.
+
+        ``target`` says where the actor's code is now, if it has moved; it takes what ``run`` takes
+        for ``actor``. ``max_tokens``, ``max_cost_usd`` and ``max_wall_clock`` (seconds or a
+        timedelta) replace those limits of the run's budget. Each is a total, and includes what has
+        been spent.
+        """
         budget = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
         return self._drive(
             self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
         )
 
     def approve(self, id: str, *, step: str | None = None) -> None:
+        """Allow the call for whose approval the run ``id`` is parked. This does not wait for the
+        run.
+
+        If several calls await approval, ``step`` picks one of those that ``show`` lists under
+        "approvals". Raises ``UsageError`` if none does.
+        """
         self._drive(self._commands.approve(id, True, None, step))
 
     def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
+        """Refuse the call for whose approval the run ``id`` is parked, so that it is never made.
+
+        ``reason`` is what the actor or its model is told. ``step`` and the errors are as in
+        ``approve``.
+        """
         self._drive(self._commands.approve(id, False, reason, step))
 
     def send(self, id: str, message: object, *, key: str | None = None) -> None:
-        """Put a message in a run's mailbox. Sending again with the same ``key`` does nothing."""
+        """Put ``message`` durably in the mailbox of the run ``id``, for ``ctx.receive``.
+
+        Sending again with the same ``key`` does nothing, which makes a retry safe. Raises
+        ``UsageError`` if the run has finished or its mailbox is full.
+        """
         self._drive(self._commands.send(id, message, key))
 
     def cancel(self, id: str) -> None:
+        """Cancel the run ``id`` and its descendants. Cancelling again does nothing.
+
+        It returns once the request is durable. A running run first lets the calls that it began
+        settle. Raises ``UsageError`` if the run has already completed or failed.
+        """
         self._drive(self._commands.cancel(id))
 
     def resolve(
@@ -164,8 +231,16 @@ class Client:
         step: str | None = None,
         seq: int | None = None,
     ) -> None:
-        """Say what became of a call that is in doubt. With the ``seq`` that ``show`` gave for it,
-        the answer is refused if it comes too late, and is never taken for a later try."""
+        """Say what became of a call in doubt: one that may or may not have taken effect.
+
+        Give exactly one of three answers. ``done`` is the call's result, if it took effect.
+        ``retry=True`` makes the call again. ``fail`` is the message of a ``ToolError`` to raise in
+        the actor. This does not wait for the run.
+
+        ``show`` lists such calls under "in_doubt". If there are several, ``step`` picks one. With
+        the ``seq`` that ``show`` gave, an answer that comes too late is refused, and is never taken
+        for a later try. Raises ``UsageError`` if no such call is in doubt.
+        """
         self._drive(self._commands.resolve(id, done, retry, fail, step, seq))
 
     def fork(
@@ -176,7 +251,16 @@ class Client:
         new_id: str | None = None,
         target: Actor[Any] | str | None = None,
     ) -> ForkReport:
-        """Record a new run whose history is that of ``id`` up to the event ``at``."""
+        """Record a new run with the history of the run ``id``, up to and including the event
+        ``at``.
+
+        ``at`` is a "seq" from ``log`` or ``checkpoints``. ``new_id`` names the fork, and ``target``
+        gives it other code. The fork then begins as a run from ``start`` does.
+
+        Returns the fork's "id"; "repeats", the at-most-once calls and messages that it may make
+        again; and "shared_children", the children whose messages will go to the source and not to
+        the fork. If there are any such children, it also gives a ``UserWarning``.
+        """
         return fork.warned(self._fork(id, at, new_id, target))
 
     def _fork(
@@ -185,10 +269,23 @@ class Client:
         return self._drive(fork.fork(self._commands, self._reader, id, at, new_id, target))
 
     def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
-        """Replay every unfinished run against the code on disk. No tool runs."""
+        """Replay every unfinished run against the code on disk, to see whether it would go on.
+
+        No tool runs, and nothing is written. A client with no ``user`` checks the runs of every
+        user. With a ``target``, only the runs of that actor are checked, against that code.
+
+        Returns "ok", the number of "runs", and "problems". Each problem has the run's "id", "user",
+        "actor" and "target", a "step", a "detail", and a "reason": "diverged", "failed" or
+        "blocked".
+        """
         return check.check(self._reader, target)
 
     def backup(self, file: str | os.PathLike[str]) -> BackupReport:
+        """Copy the whole store to the new SQLite file ``file``. The store may be in use.
+
+        Returns the "file", and how many "bytes", "runs" and "events" it holds. Raises
+        ``UsageError`` if the file exists, and ``StoreError`` if it cannot be written.
+        """
         return backup.backup(self._reader, file)
 
     def prune(
@@ -199,42 +296,96 @@ class Client:
         dry_run: bool = False,
         all_users: bool = False,
     ) -> PruneReport:
-        """Delete the runs that ended that long ago, and that no other run needs."""
+        """Delete the finished runs that ended more than ``older_than`` (seconds or a timedelta)
+        ago.
+
+        ``status`` limits this to one or more of "completed", "failed" and "cancelled".
+        ``all_users`` extends it to every user's runs. With ``dry_run``, nothing is deleted. A run
+        that another still needs is kept.
+
+        Returns "dry_run", the runs "removed", their number of "events", and the runs "kept". Each
+        run has an "id", a "user" and a "status", and one that was kept says "why".
+        """
         return self._drive(prune.prune(self._reader, older_than, status, dry_run, all_users))
 
     def stop(self) -> bool:
-        """Drain the daemon and wait until it has exited. Returns whether there was one."""
+        """Have the store's daemon finish its steps in flight, and wait until it has exited.
+
+        Its runs can be resumed. Returns whether there was a daemon.
+        """
         return stop_reload.stop(self._address)
 
     def reload(self) -> None:
-        """Have the daemon take up new code and configuration. It refuses a bad configuration."""
+        """Have the store's daemon take up new code and configuration.
+
+        Raises ``UsageError`` if there is no daemon, or if it refuses the configuration.
+        """
         stop_reload.reload(self._address)
 
     def show(self, id: str) -> RunReport:
+        """Say where the run ``id`` is, and why.
+
+        The result has the keys of a row of ``list``, and more. "why" explains the status in a
+        sentence, and "next" gives the commands that go on. "in_doubt" and "approvals" list the
+        calls that need a person. Others are "input", "traceback", "budget", "children", "crashes"
+        and "output", which is what the run printed.
+        """
         return self._reader.show(id)
 
     def list(
         self, *, limit: int | None = None, all_users: bool = False, **choice: Unpack[RunFilter]
     ) -> builtins.list[RunSummary]:
-        """The runs, or the newest ``limit`` of them, oldest first."""
+        """The runs, or the newest ``limit`` of them, oldest first.
+
+        ``all_users`` includes every user's runs. The filters are ``status``, one or several;
+        ``actor``, a name; and ``since`` and ``older_than``, in seconds or a timedelta, which keep
+        the runs that were created within, or before, that time.
+
+        Each row has "id", "user", "actor", "status", "reason", "attempt", "pid", "host", "result",
+        "error", "usage", "parent", "queue", "created" and "updated". The status is "queued",
+        "running", "waiting", "parked", "completed", "failed" or "cancelled".
+        """
         where = filter_of(self._reader.clock(), **choice)
         newest = self._reader.runs(all_users=all_users, limit=limit, where=where)
         return [*itertools.islice(newest, limit)][::-1]
 
     def log(self, id: str) -> builtins.list[LogEntry]:
+        """The events that the run ``id`` has recorded so far, oldest first.
+
+        Each has its number "seq", and "time", "kind", "step", "name", "value" and "info".
+        """
         return [shapes.event(event) for event in self._reader.events(id)]
 
     def follow(self, id: str) -> Iterator[LogEntry]:
-        """The run's events, past and future, until it finishes or parks."""
+        """Iterate over the events of the run ``id``, past and future, until it finishes or parks.
+
+        They are as in ``log``. This only watches: with no daemon, it does not make the run move.
+        """
         return (shapes.event(event) for event in self._reader.events(id, follow=True))
 
     def checkpoints(self, id: str) -> builtins.list[CheckpointEntry]:
+        """The checkpoints of the run ``id``: one for each pass of ``ctx.iterate``, and each agent
+        turn.
+
+        Each has a "seq", which ``fork`` takes, and "time", "step", "iteration", "done", "state" and
+        "usage".
+        """
         return [shapes.checkpoint(event) for event in self._reader.events(id, kind="checkpoint")]
 
     def ps(self) -> builtins.list[ProcessEntry]:
+        """The store's processes on this host, or an empty list if no supervisor is up.
+
+        Each has a "pid", the id of its "run" or None, and a "role": "supervisor", "journal",
+        "spawner", "actor" or "child".
+        """
         return self._reader.ps()
 
     def verify(self) -> VerifyReport:
+        """Check the database's files, and the log of every user's every run.
+
+        Returns "ok", the numbers of "runs" and "events" that were read, and "problems", a list of
+        sentences. Damage is reported there, and not raised.
+        """
         return self._reader.verify()
 
     # A subclass that replaces the next three methods needs no supervisor process, lock or socket.
@@ -258,6 +409,7 @@ class Client:
             future.cancel()
 
     def _ask(self, question: p.Question, on_notice: OnNotice | None = None) -> Future[p.Answer]:
+        """Send one message without waiting. The first one starts a supervisor, if none is up."""
         if targets.loading:
             raise UsageError(
                 "a run was started while the app was being imported; "

@@ -1,4 +1,8 @@
-"""A spawner of one's own, in which to replay runs without a supervisor or a journal."""
+"""Replays runs for ``check``, in a spawner that the client starts, with no supervisor or journal.
+
+This process answers the replay's reads from the store. The first event that the replay tries to
+write is its verdict, and its process is then killed, so nothing is recorded and no tool runs.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ class Unchecked(Exception):
 
 
 class Replayer:
-    """It imports the app when first asked, and again only if the source changes meanwhile."""
+    """Replays runs of one app. It imports the app once, and again if the source changes."""
 
     def __init__(self, app: App) -> None:
         self._app = app
@@ -51,11 +55,11 @@ class Replayer:
         return str(answer.actor)
 
     def replay(self, run: Run, read: Callable[[Request], Reply]) -> Event:
-        """The verdict. ``read`` answers what the process would ask of the journal."""
+        """The first event that a replay would write. ``read`` stands in for the journal."""
         with contextlib.ExitStack() as held:
             with contextlib.ExitStack() as theirs:
                 lifeline, writer = os.pipe()
-                held.callback(os.close, writer)  # Which kills the process and its group.
+                held.callback(os.close, writer)  # Closing it kills the process group.
                 theirs.callback(os.close, lifeline)
                 output, printer = os.pipe()
                 held.callback(os.close, output)
@@ -64,7 +68,7 @@ class Replayer:
             ours, far = socket.socketpair()
             journal = held.enter_context(contextlib.closing(Channel[Request](ours, Request)))
             control.post(m.Replay(run), [far.detach()])
-            return _attend(control, journal, output, read)
+            return _await_verdict(control, journal, output, read)
 
     def _request(
         self, message: m.ToSpawner, fds: list[int], held: contextlib.ExitStack
@@ -75,7 +79,7 @@ class Replayer:
             asker = held.enter_context(contextlib.closing(Channel[m.FromActor](ours, m.FromActor)))
             spawner.post(message, [far.detach(), *map(os.dup, fds)])
             with contextlib.suppress(Closed, TimeoutError):
-                spawner.pull()  # Word of earlier exits, which would otherwise pile up.
+                spawner.pull()  # Discard reports of earlier exits, or they would pile up.
                 if not isinstance(answer := asker.receive(_ANSWER_S), m.Outdated):
                     return asker, answer
             self.close()
@@ -110,7 +114,7 @@ class Replayer:
         return spawner
 
 
-def _attend(
+def _await_verdict(
     control: Channel[Any], journal: Channel[Request], output: int, read: Callable[[Request], Reply]
 ) -> Event:
     # The process may have to import the app. It has done so when it first asks for the log.

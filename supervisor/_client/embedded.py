@@ -1,7 +1,7 @@
 """The host's side of an embedded supervisor.
 
 The supervisor is a subprocess in a session of its own, so the host's signal handlers, other
-children and event loop are none of its business.
+children and event loop are untouched.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from supervisor import tree
 from supervisor._client.async_client import AsyncClient
 from supervisor._client.client import StoreName
 from supervisor._client.session import Session
-from supervisor._config import settings as _config
+from supervisor._config.settings import Config, from_python
 from supervisor._control import launch
 from supervisor._control.connect import Dialer, open_log
 from supervisor._control.exits import describe_exit, end_child
@@ -41,12 +41,12 @@ def settings(
     schedules: Mapping[str, tree.Schedule] | None,
     max_actors: int | None,
     file: str | None,
-) -> _config.Config:
+) -> Config:
     """Check everything, and return what was given in Python. A reload reads the file again."""
-    whole = _config.from_python(
+    whole = from_python(
         tree=root, queues=queues, schedules=schedules, max_actors=max_actors, config=file
     )
-    return _config.Config(
+    return Config(
         max_actors=max_actors,
         queues={name: whole.queues[name] for name in queues or ()},
         schedules={name: whole.schedules[name] for name in schedules or ()},
@@ -56,7 +56,7 @@ def settings(
 
 @contextlib.asynccontextmanager
 async def embed(
-    store: StoreName, user: str | None, given: _config.Config, file: str | None
+    store: StoreName, user: str | None, given: Config, file: str | None
 ) -> AsyncIterator[AsyncClient]:
     client = AsyncClient(store, user)
     inner = client._client
@@ -65,11 +65,12 @@ async def embed(
     session = inner._session = Session(dialer)
     try:
         async with trio.open_nursery() as nursery:
-            await nursery.start(_Host(terms, dialer).keep)
+            await nursery.start(_Restarter(terms, dialer).run)
             try:
                 yield client
             finally:
-                with trio.CancelScope(shield=True):  # Or its waits would start another supervisor.
+                # Close the client first, or its waits would start another supervisor.
+                with trio.CancelScope(shield=True):
                     await trio.to_thread.run_sync(session.close)
                 nursery.cancel_scope.cancel()
     except BaseExceptionGroup as group:
@@ -81,10 +82,12 @@ async def embed(
     finally:
         with trio.CancelScope(shield=True):
             await client.aclose()
-    raise error  # The nursery is a detail, and the host's own ``except`` clauses must work.
+    raise error  # Out of the nursery's group, so that the host's own ``except`` clauses match it.
 
 
-class _Host:
+class _Restarter:
+    """Starts the embedded supervisor, and starts it again if it dies."""
+
     def __init__(self, terms: EmbedOptions, dialer: Dialer) -> None:
         self._terms = terms
         self._dialer = dialer
@@ -92,23 +95,25 @@ class _Host:
         self._environment = passwords.environment() or dict(os.environ)
         self._started = False
 
-    async def keep(self, task_status: trio.TaskStatus[None]) -> None:
+    async def run(self, task_status: trio.TaskStatus[None]) -> None:
         """Runs until cancelled, or until the supervisor is told to stop."""
         self._address.prepare()
         self._dialer.hosting, deaths = True, 0
         while deaths < limits.DEATHS:
             await trio.sleep(backoff_s(deaths))
             began = trio.current_time()
-            process, tether = self._launch()
+            process, link = self._launch()
             try:
-                farewell = await self._listen(tether, task_status)
+                last_report = await self._listen(link, task_status)
             finally:
                 process.terminate()
                 code = await end_child(process, _STOPPING_S)
-                tether.close()
-            if farewell is not None:
-                if farewell.error or not self._started:
-                    raise PerdureError(farewell.error or "the supervisor was stopped as it started")
+                link.close()
+            if last_report is not None:
+                if last_report.error or not self._started:
+                    raise PerdureError(
+                        last_report.error or "the supervisor was stopped as it started"
+                    )
                 self._dialer.hosting = False
                 return
             deaths = 1 if trio.current_time() - began > _STEADY_S else deaths + 1
@@ -117,17 +122,17 @@ class _Host:
             f"see {self._address.file('supervisor.log')}"
         )
 
-    async def _listen(self, tether: Link[Report], status: trio.TaskStatus[None]) -> Report | None:
-        """Returns at the process's end, with its farewell unless it crashed."""
-        tether.post(self._terms)
-        farewell = None
-        async for report in tether:
+    async def _listen(self, link: Link[Report], status: trio.TaskStatus[None]) -> Report | None:
+        """Wait for the process to end. Returns its reason for exiting, or None if it crashed."""
+        link.post(self._terms)
+        last_report = None
+        async for report in link:
             if not report.ready:
-                farewell = report
+                last_report = report
             elif not self._started:
                 self._started = True
                 status.started()
-        return farewell
+        return last_report
 
     def _launch(self) -> tuple[subprocess.Popen[bytes], Link[Report]]:
         ours, theirs = socket.socketpair()

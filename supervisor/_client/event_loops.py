@@ -22,7 +22,7 @@ def _in_trio() -> bool:
 
 
 async def result_of(future: Future[T], timeout_s: float | None = None) -> T:
-    """It takes no thread. Being cancelled, or timing out, cancels the future."""
+    """Wait for a future without a thread. Being cancelled, or timing out, cancels the future."""
     try:
         await (_wait_in_trio if _in_trio() else _wait_in_asyncio)(future, timeout_s)
         return future.result(0)
@@ -58,7 +58,7 @@ def _when_done(future: Future[T], wake: Callable[[], object]) -> None:
 
 
 async def in_pool(function: Callable[[], T]) -> T:
-    """For a short read, in one of the loop's limited threads."""
+    """Call a short function in the event loop's pool of threads."""
     if _in_trio():
         import trio
 
@@ -69,7 +69,7 @@ async def in_pool(function: Callable[[], T]) -> T:
 
 
 async def to_the_end(function: Callable[[], T]) -> T:
-    """For work that must be done even if the caller is cancelled, or already has been."""
+    """Call a function in a thread of its own, which goes on even if the caller is cancelled."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -79,7 +79,7 @@ async def to_the_end(function: Callable[[], T]) -> T:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=work, name="perdure errand", daemon=True).start()
+    threading.Thread(target=work, name="perdure call", daemon=True).start()
     return await result_of(future)
 
 

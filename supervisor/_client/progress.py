@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class ProgressDisplay:
+    """A context manager that is called with each notice of the run that is being waited for."""
+
     def __init__(self) -> None:
         self._live: Live | None = None
         self._running: dict[str, str] = {}

@@ -1,6 +1,9 @@
 """One connection to the supervisor, shared by any number of threads and tasks.
 
-A thread reads the answers. If the supervisor dies, it reaches or starts another and asks again.
+Callers put a message in ``_pending`` and get a future. One thread owns the connection: it reads the
+answers and completes the futures. If the supervisor dies, the thread reaches or starts another and
+sends everything that is pending again. Each message has a number of its own, and is marked when it
+is resent, so that the journal does not apply it twice.
 """
 
 from __future__ import annotations
@@ -27,7 +30,7 @@ from supervisor._control.connect import Dialer
 
 OnNotice = Callable[[Notice], None]
 
-_STEADY_S = 0.5
+_STEADY_S = 0.5  # A connection that lasts this long resets the count of losses.
 _QUICK_LOSSES = 50
 
 
@@ -40,15 +43,15 @@ class _Pending(NamedTuple):
 class Session:
     def __init__(self, dialer: Dialer) -> None:
         self.daemon = False  # Whether the supervisor that last answered is one.
-        self.app: App | None = None  # The latest that this client named.
+        self.app: App | None = None  # The last that was named; a new supervisor imports it early.
         self._dialer = dialer
         self._ops = itertools.count(int.from_bytes(os.urandom(8)) >> 2)
         self._lock = threading.Lock()
         self._pending: dict[int, _Pending] = {}
         self._channel: Channel[p.ToClient] | None = None
         self._closed = False
-        self._bell = os.pipe()
-        os.set_blocking(self._bell[1], False)
+        self._wakeup = os.pipe()  # Writing to it wakes the thread.
+        os.set_blocking(self._wakeup[1], False)
         self._thread = threading.Thread(target=self._run, name="perdure client", daemon=True)
         self._thread.start()
 
@@ -79,7 +82,7 @@ class Session:
             self._post(ask)
         _fail(abandoned, UsageError("this client was closed"))
         self._thread.join()
-        for fd in self._bell:
+        for fd in self._wakeup:
             os.close(fd)
         if leaving.done() and leaving.result().last:
             self._dialer.reap()
@@ -95,19 +98,19 @@ class Session:
             ask.resent = True
         if not self._channel or self._channel.unsent:
             with contextlib.suppress(BlockingIOError):
-                os.write(self._bell[1], b"!")
+                os.write(self._wakeup[1], b"!")
 
     def _run(self) -> None:
         losses = 0
         while not self._closed:
             if not self._pending:
-                os.read(self._bell[0], 4096)
+                os.read(self._wakeup[0], 4096)
                 continue
             time.sleep(backoff_s(losses) / 4)
             try:
                 if losses > _QUICK_LOSSES:
                     raise StoreError("the supervisor keeps dying; see supervisor.log by the store")
-                losses = 1 if self._converse() > _STEADY_S else losses + 1
+                losses = 1 if self._serve_connection() > _STEADY_S else losses + 1
             except Exception as error:
                 losses = 0
                 with self._lock:
@@ -115,8 +118,8 @@ class Session:
                 if not self._closed:
                     _fail(failed, error)
 
-    def _converse(self) -> float:
-        """Returns how long the connection lasted."""
+    def _serve_connection(self) -> float:
+        """Connect, and read answers until the connection ends. Returns how long it lasted."""
         channel, welcome = self._dialer.dial(lambda: not self._closed, self.app)
         began, self.daemon = time.monotonic(), welcome.daemon
         with self._lock:
@@ -125,7 +128,7 @@ class Session:
                 self._post(pending.ask)
         try:
             with contextlib.suppress(Closed):
-                while self._listen(channel):
+                while self._receive(channel):
                     pass
         finally:
             with self._lock:
@@ -133,13 +136,17 @@ class Session:
                 channel.close()
         return time.monotonic() - began
 
-    def _listen(self, channel: Channel[p.ToClient]) -> bool:
-        """False when the supervisor has seen this client off, and stays."""
+    def _receive(self, channel: Channel[p.ToClient]) -> bool:
+        """Handle what arrives next.
+
+        Returns False once a supervisor that stays up has answered ``Leave``. One that is exiting
+        ends the connection itself.
+        """
         poll = select.poll()
-        poll.register(self._bell[0], select.POLLIN)
+        poll.register(self._wakeup[0], select.POLLIN)
         poll.register(channel, select.POLLIN | (select.POLLOUT if channel.unsent else 0))
-        if not channel.buffered and self._bell[0] in dict(poll.poll()):
-            os.read(self._bell[0], 4096)
+        if not channel.buffered and self._wakeup[0] in dict(poll.poll()):
+            os.read(self._wakeup[0], 4096)
         with self._lock:
             channel.flush()
         for message in channel.pull():

@@ -1,4 +1,4 @@
-"""Who may ask: a page of this server, by a loopback name, that holds the token."""
+"""Refuses a request unless it names a loopback host, comes from this page, and holds the token."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _HEADERS = {
 
 
 class Guard:
-    """The token is no cookie, since a browser would send that to every port of the host."""
+    """ASGI middleware. The token is not a cookie, which a browser would send to every local port."""
 
     def __init__(self, app: ASGIApp, port: int, token: str) -> None:
         self._app = app

@@ -10,7 +10,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from hypercorn.asyncio import serve as run_hypercorn
+import hypercorn.asyncio
 from hypercorn.config import Config
 
 from actors._common.errors import UsageError
@@ -34,4 +34,4 @@ def serve(address: Address, user: str | None, port: int, announce: Callable[[str
     with contextlib.closing(Actions(address)) as actions:
         app: Any = Guard(routes.build(address, user, actions), port, token)
         announce(f"http://127.0.0.1:{port}/#token={token}")
-        asyncio.run(run_hypercorn(app, config, mode="asgi"))
+        asyncio.run(hypercorn.asyncio.serve(app, config, mode="asgi"))

@@ -1,4 +1,4 @@
-"""What a user may say to choose among runs."""
+"""Checks the arguments of ``list``, and turns them into the store's ``Filter``."""
 
 from __future__ import annotations
 

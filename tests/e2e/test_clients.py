@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from actors import UsageError
+from supervisor import api
 from tests.support.project import in_background
 from tests.support.sandbox import until
 
@@ -131,3 +132,11 @@ def test_scripts_keep_their_own_environment_and_outlive_each_other(sandbox):
     until(lambda: not sandbox.processes())
     files = [path for path in sandbox.folder.rglob("*") if path.is_file()]
     assert [path for path in files if unread.encode() in path.read_bytes()] == []
+
+
+def test_api_run_gives_the_run_its_id_user_and_options(sandbox):
+    target = f"{sandbox.app(SLOW)}:lottery"
+    sandbox.open("gate")
+    drawn = api.run(target, id="once", store=sandbox.store, user="ann", queue="draws")
+    shown = sandbox.show("once", user="ann")
+    assert (shown["result"], shown["queue"]) == (drawn, "draws")

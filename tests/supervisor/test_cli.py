@@ -13,6 +13,7 @@ import stat
 import pytest
 
 from actors import UsageError
+from actors._release import VERSION
 from tests.support.project import in_background, own_project, project, shared_project
 from tests.support.sandbox import alive, until
 
@@ -367,3 +368,7 @@ def test_the_memory_store_leaves_nothing_behind(own_project):
 def test_a_sqlite_url_names_the_same_store_as_its_path(project):
     project.run("count")
     assert project.json("list", "--store", f"sqlite://{project.store}") == project.api.list() != []
+
+
+def test_version_prints_the_release_and_needs_no_command(sandbox):
+    assert sandbox.cli("--version").stdout == f"perdure {VERSION}\n"

@@ -2,12 +2,19 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from actors import UsageError
-from supervisor.api import connect
+from actors._journal.stores.address import Address
+from actors._journal.stores.store import Filter
+from supervisor._views.liveness import Liveness
+from supervisor._views.reader import Reader
+from supervisor.api import Client, connect
+from tests.support.project import in_background
+from tests.support.sandbox import until
 
 APP = """
 @actor
@@ -16,6 +23,15 @@ async def good(ctx: Context) -> None: ...
 @actor
 async def bad(ctx: Context) -> None:
     raise ValueError
+
+@tool
+def pause() -> None:
+    note("paused")
+    hold("gate")
+
+@actor
+async def slow(ctx: Context) -> None:
+    await ctx.call(pause)
 """
 TAB = """
 eval "$(perdure completion bash)"
@@ -57,3 +73,37 @@ def test_runs_are_filtered_and_completed(sandbox):
     assert tab("perdure re") == ["resume", "research", "resolve", "reload"]
     assert tab("perdure show go") == ["good-1", "good-2"]
     assert tab("perdure list --status pa") == ["parked"]
+
+
+def test_an_orphan_is_listed_counted_and_shown_as_queued(sandbox):
+    class AllDead(Liveness):
+        def attempt_is_alive(self, store, run):
+            return False
+
+    def seen_by(reader):
+        queued = [run["id"] for run in reader.runs(where=Filter(("queued",)))]
+        running = [run["id"] for run in reader.runs(where=Filter(("running",)))]
+        counts = {status: count for status, count in reader.counts(None).items() if count}
+        return reader.show("slow")["status"], queued, running, counts
+
+    address = Address(sandbox.store)
+    with connect(store=sandbox.store) as client:
+        call = in_background(client.run, f"{sandbox.app(APP)}:slow", id="slow")
+        until(sandbox.ledger)
+        alive, dead = seen_by(Reader(address, "")), seen_by(Reader(address, "", liveness=AllDead()))
+        sandbox.open("gate")
+        call.result(timeout=60)
+    assert alive == ("running", [], ["slow"], {"running": 1})
+    assert dead == ("queued", ["slow"], [], {"queued": 1})
+
+
+def test_list_and_prune_count_ages_on_the_readers_clock(sandbox):
+    class Tomorrow(Client):
+        def _make_reader(self, address, user):
+            return Reader(address, user, clock=lambda: time.time() + 86_400)
+
+    with Tomorrow(sandbox.store) as client:
+        client.start(f"{sandbox.app(APP)}:good", id="good")
+        client.cancel("good")
+        assert client.list(since=3600) == []
+        assert [run["id"] for run in client.prune(older_than=3600)["removed"]] == ["good"]
