@@ -23,6 +23,7 @@ from chaos._common.environment import overriding
 from chaos._common.processes import OwnedProcess, OwnedProcesses, open_tree, wait_until
 from chaos._crash_test.record import ROOT, PlannedKill, RunRecord, Unfinished, Visit
 from chaos._trial.driver import in_thread
+from supervisor._views.results import RunReport
 from supervisor.api import Client, connect
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class Runner:
             live = [client.show(x["id"]) for x in rows if x["status"] not in FINISHED]
             for run in live:
                 if run["status"] == "parked" and not self._answer(client, record, run, answers):
-                    return Unfinished(run["reason"], run["id"], run["detail"] or "")
+                    return Unfinished(run["reason"] or "", run["id"], run["detail"] or "")
             if live and live == before and (stop := self._asleep(live)):
                 return stop
             before = live
@@ -132,7 +133,7 @@ class Runner:
             if waiter.done():
                 waiter = in_thread(lambda: client.wait(ROOT))
 
-    def _asleep(self, live: list[dict[str, Any]]) -> Unfinished | None:
+    def _asleep(self, live: list[RunReport]) -> Unfinished | None:
         if any(run["status"] != "waiting" for run in live):
             return None
         alarms = [datetime.fromisoformat(x["wake_at"]).timestamp() for x in live if x["wake_at"]]
@@ -146,7 +147,7 @@ class Runner:
         self,
         client: Client,
         record: RunRecord,
-        run: dict[str, Any],
+        run: RunReport,
         answers: Counter[tuple[str, str]],
     ) -> bool:
         """Approve or resolve a parked run. False if it needs anything else, or parks too often."""

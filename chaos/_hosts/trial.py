@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from unittest.mock import patch
 
 import msgspec
@@ -27,6 +27,7 @@ from chaos._trial.driver import Driver, in_thread
 from chaos._trial.logs import read_logs
 from chaos._trial.trial import Progress, TrialSettings, watch
 from chaos._workloads.model import Model, pointed_at
+from supervisor._views.results import OpenCall
 from supervisor.api import Client, connect
 
 if TYPE_CHECKING:
@@ -122,12 +123,12 @@ def _stop_hosts(hosts: list[TrialHost], history: TrialHistory) -> None:
     history.leftovers = [describe(member) for host in hosts for member in host.tree.members()]
 
 
-def _doubts(reader: Client, hosts: list[TrialHost], id: str) -> list[dict[str, Any]]:
+def _doubts(reader: Client, hosts: list[TrialHost], id: str) -> list[OpenCall]:
     """An actor that was frozen past its lease may yet have its effect, so wait until it is dead.
 
     Nothing is waited for after a partition: that host must have killed its actors by itself.
     """
-    doubts: list[dict[str, Any]] = _patiently(lambda: reader.show(id))["in_doubt"]
+    doubts: list[OpenCall] = _patiently(lambda: reader.show(id))["in_doubt"]
     log = _patiently(lambda: reader.log(id))
     pids = {x["info"]["process"]["pid"] for x in log if x["kind"] == "attempt_started"}
     old = [(host.tree, x) for host in hosts for x in host.frozen if x.pid in pids]

@@ -18,6 +18,7 @@ from chaos._workloads import catalog, hazards
 from chaos._workloads.multi_run import CLIENT
 from chaos._workloads.probe import Letter, Probe
 from chaos._workloads.tools import GUARANTEES
+from supervisor._views.results import OpenCall
 from supervisor.api import Client
 
 T = TypeVar("T")
@@ -40,7 +41,7 @@ class Driver:
         jobs: Iterator[TrialJob],
         wanted: int,
         started: float,
-        doubts: Callable[[str], list[dict[str, Any]]] | None = None,
+        doubts: Callable[[str], list[OpenCall]] | None = None,
     ) -> None:
         self._started = started
         self.runs: list[TrialRun] = []
@@ -72,7 +73,7 @@ class Driver:
     def _client(self) -> Client:
         return random.choice(self._clients)
 
-    def _shown_doubts(self, id: str) -> list[dict[str, Any]]:
+    def _shown_doubts(self, id: str) -> list[OpenCall]:
         with self.reading:
             return list(self._client.show(id)["in_doubt"])
 
@@ -165,5 +166,5 @@ def in_thread(task: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _key_of(doubt: dict[str, Any]) -> str:
+def _key_of(doubt: OpenCall) -> str:
     return str(doubt["arguments"]["call"]["key"])

@@ -7,7 +7,7 @@ import os
 import random
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from chaos._faults.machine import Machine
 from chaos._trial.driver import Driver
 from supervisor.api import Client
 
-Row = dict[str, Any]  # Of ``perdure ps``.
+Row = Mapping[str, Any]  # Of ``perdure ps``.
 
 _LOCK_TIMEOUT_S = 20.0
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import sqlite3
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def read_logs(history: TrialHistory, store: Path | str, began: float, end: float
     """The trial `began` at that wall time, and `end` is how long it has lasted."""
     clock = Clock(began, history.faults)
 
-    def event(row: dict[str, Any]) -> LoggedEvent:
+    def event(row: Mapping[str, Any]) -> LoggedEvent:
         time = clock.since_start(datetime.fromisoformat(row["time"]).timestamp(), end)
         return LoggedEvent(**{**row, "time": time})
 
