@@ -19,7 +19,7 @@ from chaos._common.processes import OwnedProcess, OwnedProcesses, wait_until
 from chaos._faults.proxy import Proxy
 from chaos._trial.live import Row
 from supervisor._client.session import Session
-from supervisor._control.connect import Dialer, survey
+from supervisor._control.connect import Connector, survey
 from supervisor.api import Client
 
 _START_S = 60.0
@@ -35,9 +35,9 @@ class _DaemonOnlyClient(Client):
     def __init__(self, store: str) -> None:
         super().__init__(store)
         self.address = self._address
-        dialer = Dialer(self._address, temporary=False)
-        dialer.hosting = True
-        self._session = Session(dialer)
+        connector = Connector(self._address, temporary=False)
+        connector.hosting = True
+        self._session = Session(connector)
 
 
 class TrialHost:

@@ -26,7 +26,7 @@ from supervisor._client.commands import MISSING, Commands, Operation
 from supervisor._client.session import OnNotice, Session
 from supervisor._control import protocol as p
 from supervisor._control import stop_reload
-from supervisor._control.connect import Dialer
+from supervisor._control.connect import Connector
 from supervisor._views import shapes
 from supervisor._views.filters import RunFilter, filter_of
 from supervisor._views.reader import Reader
@@ -419,7 +419,7 @@ class Client:
             if self._closed:
                 raise UsageError("this client is closed")
             if self._session is None:
-                self._session = Session(Dialer(self._address, temporary=bool(self._folder)))
+                self._session = Session(Connector(self._address, temporary=bool(self._folder)))
         if on_notice and isinstance(question, p.Wait):
             question = replace(question, watch=True)
         return self._session.ask(question, on_notice)

@@ -26,7 +26,7 @@ from supervisor._client.client import StoreName
 from supervisor._client.session import Session
 from supervisor._config.settings import Config, from_python
 from supervisor._control import launch
-from supervisor._control.connect import Dialer, open_log
+from supervisor._control.connect import Connector, open_log
 from supervisor._control.exits import describe_exit, end_child
 from supervisor._control.protocol import Report
 from supervisor._main.embedded import EmbedOptions
@@ -61,11 +61,11 @@ async def embed(
     client = AsyncClient(store, user)
     inner = client._client
     terms = EmbedOptions(os.getpid(), inner._address.path, bool(inner._folder), given, file)
-    dialer = Dialer(inner._address, temporary=terms.temporary)
-    session = inner._session = Session(dialer)
+    connector = Connector(inner._address, temporary=terms.temporary)
+    session = inner._session = Session(connector)
     try:
         async with trio.open_nursery() as nursery:
-            await nursery.start(_Restarter(terms, dialer).run)
+            await nursery.start(_Restarter(terms, connector).run)
             try:
                 yield client
             finally:
@@ -88,9 +88,9 @@ async def embed(
 class _Restarter:
     """Starts the embedded supervisor, and starts it again if it dies."""
 
-    def __init__(self, terms: EmbedOptions, dialer: Dialer) -> None:
+    def __init__(self, terms: EmbedOptions, connector: Connector) -> None:
         self._terms = terms
-        self._dialer = dialer
+        self._connector = connector
         self._address = Address(terms.store)
         self._environment = passwords.environment() or dict(os.environ)
         self._started = False
@@ -98,7 +98,7 @@ class _Restarter:
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         """Runs until cancelled, or until the supervisor is told to stop."""
         self._address.prepare()
-        self._dialer.hosting, deaths = True, 0
+        self._connector.hosting, deaths = True, 0
         while deaths < limits.DEATHS:
             await trio.sleep(backoff_s(deaths))
             began = trio.current_time()
@@ -114,7 +114,7 @@ class _Restarter:
                     raise PerdureError(
                         last_report.error or "the supervisor was stopped as it started"
                     )
-                self._dialer.hosting = False
+                self._connector.hosting = False
                 return
             deaths = 1 if trio.current_time() - began > _STEADY_S else deaths + 1
         raise StoreError(

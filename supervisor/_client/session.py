@@ -26,7 +26,7 @@ from actors._journal.core.events import App
 from actors._protocol.messages import Notice
 from actors._wire.channel import Channel, Closed
 from supervisor._control import protocol as p
-from supervisor._control.connect import Dialer
+from supervisor._control.connect import Connector
 
 OnNotice = Callable[[Notice], None]
 
@@ -41,10 +41,10 @@ class _Pending(NamedTuple):
 
 
 class Session:
-    def __init__(self, dialer: Dialer) -> None:
+    def __init__(self, connector: Connector) -> None:
         self.daemon = False  # Whether the supervisor that last answered is one.
         self.app: App | None = None  # The last that was named; a new supervisor imports it early.
-        self._dialer = dialer
+        self._connector = connector
         self._ops = itertools.count(int.from_bytes(os.urandom(8)) >> 2)
         self._lock = threading.Lock()
         self._pending: dict[int, _Pending] = {}
@@ -85,7 +85,7 @@ class Session:
         for fd in self._wakeup:
             os.close(fd)
         if leaving.done() and leaving.result().last:
-            self._dialer.reap()
+            self._connector.reap()
 
     def _withdraw(self, op: int) -> None:
         with self._lock:
@@ -120,7 +120,7 @@ class Session:
 
     def _serve_connection(self) -> float:
         """Connect, and read answers until the connection ends. Returns how long it lasted."""
-        channel, welcome = self._dialer.dial(lambda: not self._closed, self.app)
+        channel, welcome = self._connector.connect(lambda: not self._closed, self.app)
         began, self.daemon = time.monotonic(), welcome.daemon
         with self._lock:
             self._channel = channel

@@ -62,14 +62,14 @@ def survey(address: Address, timeout_s: float) -> Answer | None:
     return None
 
 
-class Dialer:
+class Connector:
     def __init__(self, address: Address, *, temporary: bool) -> None:
         self.hosting = False  # This process has embedded a supervisor, and restarts it itself.
         self._address = address
         self._temporary = temporary
         self._reaper: threading.Thread | None = None
 
-    def dial(
+    def connect(
         self, wanted: Callable[[], bool], app: App | None = None
     ) -> tuple[Channel[ToClient], Welcome]:
         self._address.prepare()
