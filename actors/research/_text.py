@@ -1,10 +1,13 @@
 """From bytes in any encoding to text that is safe to print."""
 
+import codecs
 import re
 
 from actors.research._values import SourceError
 
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_SURE = 0.25  # Of the detector's confidence. Its wrong guesses at Western text stay near 0.1.
+_AS_WINDOWS_1252 = "perdure.windows-1252"
 _BINARY = re.compile("[\x00-\x08\x0e-\x19]")
 _LINE_END = re.compile("\r\n?|[\x0b\x0c\x85\u2028\u2029]")
 _COLOUR = re.compile("\x1b\\[[0-9;]*m")
@@ -13,6 +16,16 @@ _ACTIVE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069"
     "\ud800-\udfff\ufeff\ufffe\uffff\U000e0000-\U000e007f]"
 )
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Bytes that do not fit a text's encoding were most often pasted in from this one."""
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
 
 
 def inert(text: str) -> str:
@@ -33,16 +46,11 @@ def decode(data: bytes, charset: str | None = None) -> str:
     """The text of a file or a page. `charset` is the encoding that a server named for it."""
     import chardet  # Here, so that a run that only replays does not load it.
 
-    named, eras = _candidates(charset), chardet.EncodingEra
-    found = chardet.detect(
-        data,
-        # With the old Mac and DOS encodings to choose from, it misreads short Western texts.
-        encoding_era=eras.ALL if named else eras.MODERN_WEB | eras.LEGACY_ISO,
-        include_encodings=named,
-        max_bytes=len(data) + 1,
-        no_match_encoding="utf-8",
-    )
-    text = data.decode(found["encoding"] or "utf-8", "replace")
+    named = _candidates(charset)
+    found = chardet.detect(data, include_encodings=named, no_match_encoding="utf-8")
+    # A weak guess garbles most short Western texts, and those are right when read as UTF-8.
+    trusted = (named or found["confidence"] >= _SURE) and found["encoding"] != "ascii"
+    text = data.decode((trusted and found["encoding"]) or "utf-8", _AS_WINDOWS_1252)
     # chardet's own test for binary data is too strict: it refuses a note that begins with "ID3".
     start = text[:4096]
     if len(_BINARY.findall(start)) > max(1, len(start) // 50):

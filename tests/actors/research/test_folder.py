@@ -26,10 +26,11 @@ async def names(topic, folder):
         NOTE.encode("utf-16-le"),
         NOTE.encode("utf-32"),
         NOTE.encode("cp1252"),
+        NOTE[:12].encode("cp1252") + NOTE[12:].encode(),
         NOTE.replace("\n", "\r\n").encode() + b"\x1a",
         NOTE.replace("\n", "\r").encode(),
     ],
-    ids="bom utf16 utf16be utf16-unmarked utf32 cp1252 dos mac".split(),  # noqa: SIM905
+    ids="bom utf16 utf16be utf16-unmarked utf32 cp1252 mixed dos mac".split(),  # noqa: SIM905
 )
 async def test_file_reads_the_same_however_it_was_saved(tmp_path, data):
     (tmp_path / "note.md").write_bytes(data)
@@ -41,12 +42,20 @@ async def test_file_reads_the_same_however_it_was_saved(tmp_path, data):
 
 @pytest.mark.parametrize(
     "data",
-    [NOTE[:12].encode("cp1252") + NOTE[12:].encode(), b"ID3 tags at the harbour", b"harbour\x07"],
-    ids=["two encodings", "begins like an MP3", "a control character"],
+    [b"ID3 tags at the harbour", b"harbour\x07"],
+    ids=["begins like an MP3", "a control character"],
 )
 async def test_odd_text_file_still_opens(tmp_path, data):
     (tmp_path / "note.txt").write_bytes(data)
     assert await names("harbour", tmp_path) == ["note.txt"]
+
+
+@pytest.mark.parametrize(
+    "line", ["Add ½ cup of crème.", "El niño pagó 3 €.", "Ærø på øen", "£5 ± 1°"]
+)
+async def test_one_line_saved_on_windows_is_not_taken_for_another_script(tmp_path, line):
+    (tmp_path / "note.txt").write_bytes(line.encode("cp1252"))
+    assert (await fetch_page("note.txt", source=str(tmp_path))).text == line
 
 
 @pytest.mark.parametrize("name", ["note.md", "note.txt"])
