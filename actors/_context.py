@@ -69,7 +69,8 @@ class Context:
 
         The tool gets a copy of the arguments. If it raises, this raises ``ToolError``.
         """
-        return await tool_call.ToolCall(tool, args, kwargs).run(self._line, self._line.next_key())
+        line = self._line
+        return await tool_call.ToolCall(line.as_tool(tool), args, kwargs).run(line, line.next_key())
 
     @overload
     async def map(
@@ -89,8 +90,9 @@ class Context:
         """
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise UsageError(f"ctx.map's limit must be a whole number from 1, not {limit!r}")
-        calls = [tool_call.ToolCall(tool, (item,), {}) for item in items]
         line = self._line
+        tool = line.as_tool(tool)
+        calls = [tool_call.ToolCall(tool, (item,), {}) for item in items]
         return await tool_call.map_calls(line, line.next_key(), calls, limit or limits.MAP_WIDTH)
 
     async def gather(self, *branches: Callable[[Context], Awaitable[T]]) -> list[T]:

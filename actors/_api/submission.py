@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, TypedDict
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 from actors import _values as values
 from actors._api import targets
 from actors._common import codec
+from actors._common.chance import random_hex
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
 from actors._common.units import caps_of, parse_size
@@ -81,8 +81,8 @@ def submission(user: str, id: str, actor: Identity, input: Input, options: RunOp
         id=check_name("a run's id", id),
         actor=actor.name,
         code=actor.code,
-        seed=os.urandom(16).hex(),
-        nonce=os.urandom(16).hex(),
+        seed=random_hex(32),
+        nonce=random_hex(32),
         needs=actor.needs,
         queue=queue or "",
         max_memory=int(limits.get("max_memory", 0)),

@@ -10,6 +10,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from contextvars import ContextVar
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,9 @@ loading = False
 """True while a spawner imports an app, which must not start runs then."""
 
 _loaded: tuple[App, ModuleType] | None = None
+
+home_of: ContextVar[Callable[[Actor[Any]], ModuleType]] = ContextVar("home_of")
+"""In a simulation: a loaded module that holds the actor, which then need not be importable."""
 
 warm_ups: list[Callable[[], object]] = []
 """What a spawner calls after the import, so that its children share the work."""
@@ -44,6 +48,10 @@ def parse_target(target: str, cwd: str | None = None) -> Code:
 
 def locate(actor: Actor[Any]) -> tuple[str, Code]:
     """An actor's identity, and what another process needs to import it."""
+    if find_home := home_of.get(None):
+        home = find_home(actor)
+        name = _attribute(actor, home) or ""
+        return actor._name or name, Code(App("", (), "", home.__name__), name)
     if _loaded and (attribute := _attribute(actor, _loaded[1])):
         return actor._name or attribute, Code(_loaded[0], attribute)  # So it shares the spawner.
     module = sys.modules.get(actor.__module__)
@@ -67,7 +75,9 @@ def locate(actor: Actor[Any]) -> tuple[str, Code]:
 
 def spelling(actor: Actor[Any]) -> str:
     """As module:name, for another attempt of this run to find it by; "" if it has none."""
-    for module in (_loaded and _loaded[1], sys.modules.get(actor.__module__)):
+    find_home = home_of.get(None)
+    first = find_home(actor) if find_home else _loaded and _loaded[1]
+    for module in (first, sys.modules.get(actor.__module__)):
         if module and (attribute := _attribute(actor, module)):
             return f"{module.__name__}:{attribute}"
     return ""
@@ -91,7 +101,7 @@ def load(app: App) -> ModuleType:
     loading = True
     try:
         by_name = app.module and (not app.file or _importable(app.module))
-        _loaded = app, importlib.import_module(app.module) if by_name else _load_file(app.file)
+        _loaded = app, importlib.import_module(app.module) if by_name else load_file(app.file)
         return _loaded[1]
     finally:
         loading = False
@@ -104,7 +114,7 @@ def _importable(module: str) -> bool:
         return False
 
 
-def _load_file(file: str) -> ModuleType:
+def load_file(file: str) -> ModuleType:
     """As a script is loaded, unless it has a relative import and so must be in its package."""
     root = os.path.dirname(file)
     for _ in range(levels := _relative_levels(file)):

@@ -15,6 +15,10 @@ class StoreError(PerdureError):
     """The store cannot be opened, or its supervisor cannot be reached."""
 
 
+class StoreDamaged(StoreError):
+    """The store's file is corrupt."""
+
+
 class DeliveryError(PerdureError):
     """The other run is unknown, finished or full, or ended without replying."""
 

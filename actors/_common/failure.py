@@ -12,6 +12,8 @@ from actors._common.text import storable
 
 _MACHINERY = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep + "_",
+    f"{os.sep}chaos{os.sep}_simulation{os.sep}",
+    f"{os.sep}threading.py",
     f"{os.sep}trio{os.sep}_",
     f"{os.sep}outcome{os.sep}_",
     f"{os.sep}importlib{os.sep}",
@@ -61,6 +63,15 @@ def _frames(error: BaseException) -> str:
 def here() -> str:
     """The user's lines that led to this call."""
     return _format(traceback.extract_stack())
+
+
+def awaiting(coroutine: object) -> str:
+    """The user's lines at which a suspended coroutine waits."""
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        frames.append((frame, frame.f_lineno))
+        coroutine = getattr(coroutine, "cr_await", None)
+    return _format(traceback.StackSummary.extract(frames))
 
 
 def _format(frames: traceback.StackSummary) -> str:

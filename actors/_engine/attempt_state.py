@@ -2,42 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-from typing import NoReturn, Protocol
+from typing import NoReturn
 
 import trio
 
 from actors._common import limits
 from actors._common.clock import Clock
-from actors._common.failure import Failure
+from actors._common.failure import Failure, awaiting, here
 from actors._common.text import storable
 from actors._engine.branches import Branch, Branches
 from actors._engine.budget import Budgets
 from actors._engine.ending import Ending, Why
 from actors._engine.history import History
+from actors._engine.host import Host
 from actors._engine.recorder import Recorder
 from actors._engine.waits import Waits
 from actors._journal.core import details
 from actors._journal.core.events import ParkReason, Run
 from actors._journal.core.replies import Refusal
 from actors._journal.process.client import JournalClient
-from actors._protocol.messages import Deadline, Notice, NoticeKind
+from actors._protocol.messages import Notice, NoticeKind
 
 _REVERT = "Revert the change, or put it behind ctx.patched."
-
-
-class Host(Protocol):
-    """What an attempt needs of whoever runs it: a real process and its supervisor, or a test."""
-
-    watched: bool  # Somebody wants to hear of its progress.
-    crowded: bool  # Other runs wait for its place.
-
-    def tell(self, message: Notice | Deadline) -> None:
-        """Pass a message to the supervisor."""
-
-    def die(self, why: str) -> None:
-        """End the attempt at once, as a crash would."""
 
 
 class AttemptState:
@@ -63,12 +52,18 @@ class AttemptState:
         self.raised = False  # Whether a step has raised an exception in the actor.
         self.diverged_at = ""  # The first step found to differ from the log.
 
+    @functools.cached_property
+    def thread_places(self) -> trio.CapacityLimiter:
+        return trio.CapacityLimiter(limits.TOOL_THREADS)
+
     def park(self, reason: ParkReason, detail: str) -> None:
         self.ending.begin(Why.PARK, details.Parked(reason, storable(detail)).event())
 
     async def diverge(self, branch: Branch, key: str, how: str) -> NoReturn:
         self.diverged_at = self.diverged_at or key
-        self.park("diverged", f"{how}. {_REVERT}")
+        # A branch that is a lambda, or part of a map, has no line of its own.
+        where = here() or next(filter(None, (awaiting(b.body) for b in branch.lineage())), "")
+        self.park("diverged", f"{how}. {_REVERT}\n{where}".rstrip())
         await self.branches.freeze(branch)
 
     def fail(self, failure: Failure) -> None:

@@ -50,6 +50,7 @@ class Branch:
         self.racing: bool = contends or bool(parent and parent.racing)  # So it can be stopped.
         self.children: Sequence[Branch] = ()
         self.task: trio.lowlevel.Task | None = None
+        self.body: Awaitable[Any] | None = None  # Kept only to say where its code stands.
         self.scope = trio.CancelScope()  # Around its whole body.
         self.work: trio.CancelScope | None = None  # Around a racing branch's step in progress.
         self.step = ""  # The latest step whose outcome it waited for.
@@ -302,7 +303,8 @@ class Branches(trio.abc.Instrument):
         with branch.scope:
             try:
                 await self._block(branch)
-                branch.value = await body(branch)
+                branch.body = body(branch)
+                branch.value = await branch.body
             except BaseException as error:  # Whoever joins the branch decides what it means.
                 branch.error = error
         self.busy -= 1

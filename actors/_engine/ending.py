@@ -69,6 +69,10 @@ class Ending:
         self._patience = trio.CancelScope()
         self._protected, self._repeatable = _Flight(), _Flight()
 
+    @property
+    def in_flight(self) -> bool:
+        return bool(self._protected.count or self._repeatable.count)
+
     def begin(self, why: Why, last: Last = None) -> None:
         if not self.why:
             self._began_at = trio.current_time()

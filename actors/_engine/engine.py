@@ -28,10 +28,11 @@ import trio
 from actors._common import limits
 from actors._common.clock import Clock, system_clock
 from actors._common.failure import describe
-from actors._engine.attempt_state import AttemptState, Host
+from actors._engine.attempt_state import AttemptState
 from actors._engine.branches import Branch
 from actors._engine.ending import Last, Why
 from actors._engine.history import History
+from actors._engine.host import Host
 from actors._engine.line import Line
 from actors._journal.core.commands import Suspend
 from actors._journal.core.events import Event, Run
@@ -64,6 +65,11 @@ class Engine:
     def diverged_at(self) -> str:
         """The first step that was found to differ from the log, or ""."""
         return self._state.diverged_at
+
+    @property
+    def busy(self) -> bool:
+        """Whether any tool, hook or model call is under way."""
+        return self._state.ending.in_flight
 
     async def play(self, body: Callable[[Line], Awaitable[bytes]]) -> Last:
         """Run ``body``, which returns the run's encoded result, until the attempt ends."""

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 import outcome
 import trio
 
-from actors._engine.threads import in_thread
-
 if TYPE_CHECKING:
     import asyncio
+
+    from actors._engine.host import Host
 
 loop_idents: set[int] = set()  # Of the thread that runs asyncio tools, once there is one.
 _tool_tasks: set[asyncio.Task[Any]] = set()  # Those that a step is waiting for.
@@ -26,6 +26,7 @@ _tool_tasks: set[asyncio.Task[Any]] = set()  # Those that a step is waiting for.
 async def invoke(
     call: functools.partial[Any],
     late: object,
+    host: Host,
     *,
     on_asyncio: bool,
     abandon: bool,
@@ -34,19 +35,19 @@ async def invoke(
 ) -> Any:
     """The function's result, or ``late`` if it gave way to cancellation after ``timeout_s``.
 
-    A sync function gets a thread. The timeout does not abandon it: only the death of the process
-    stops a thread.
+    The host gives a sync function a thread. The timeout does not abandon it: only the death of
+    the process stops a thread.
     """
     deadline = timeout_s if timeout_s == math.inf else trio.current_time() + timeout_s
     if is_async(call.func):
         result = call()
     else:
-        result = await in_thread(call, abandon=abandon, alone=alone)
+        result = await host.run_sync(call, abandon=abandon, alone=alone)
         # A plain decorator may have hidden an async function.
         if type(result) is not CoroutineType:
             return result
     if on_asyncio:
-        result = _on_asyncio(result)
+        result = host.run_on_asyncio(result)
     if timeout_s == math.inf:
         return await result
     with trio.move_on_at(deadline):
@@ -81,7 +82,7 @@ def has_stray_tasks() -> bool:
     return not asyncio.all_tasks(_loop()) <= _tool_tasks
 
 
-async def _on_asyncio(coroutine: Awaitable[Any]) -> Any:
+async def on_asyncio_loop(coroutine: Awaitable[Any]) -> Any:
     loop, token, finished = _loop(), trio.lowlevel.current_trio_token(), trio.Event()
     tasks: list[asyncio.Task[outcome.Maybe[Any]]] = []
 

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import trio
 
 from actors._api.submission import began_in_format_1
-from actors._api.tool import current_key
+from actors._api.tool import Tool, current_key
 from actors._common.errors import UsageError
 from actors._common.failure import Failure
 from actors._engine import parallel
@@ -77,6 +77,9 @@ class Line:
     def nursery(self) -> trio.Nursery:
         """For tasks that last as long as the attempt."""
         return self._state.nursery
+
+    def as_tool(self, given: Any) -> Any:
+        return given if type(given) is Tool else self._state.host.as_tool(given)
 
     def now(self) -> float:
         """The wall clock, for a step's work to read."""

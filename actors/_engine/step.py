@@ -32,6 +32,7 @@ from actors._engine.attempt_state import AttemptState
 from actors._engine.branches import Branch, Stopped, is_cleaning_up
 from actors._engine.ending import Why
 from actors._engine.history import Diverged
+from actors._engine.host import Host
 from actors._engine.polling import Poller
 from actors._engine.waits import Wait
 from actors._journal.core import commands as c
@@ -70,6 +71,10 @@ class Step:
     def stopped(self) -> bool:
         """Whether its branch has lost a race."""
         return self._branch.stopped
+
+    @property
+    def host(self) -> Host:
+        return self._state.host
 
     @property
     def nonce(self) -> str:
@@ -164,7 +169,7 @@ class Step:
         if approved and branch.racing:
             await self._yield_to_overdue_rivals()
         if needs_thread and not self.alone:  # The wait comes before the intent and any timeout.
-            async with threads.place():
+            async with self.thread_place():
                 return await self.perform(action, intent=intent)
         while True:  # An intent is refused only by a cancel, and then nothing is open again.
             if not state.branches.is_open(branch):
@@ -302,6 +307,10 @@ class Step:
         await state.branches.freeze(self._branch)
 
     # For use inside an action.
+
+    def thread_place(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """Hold one of the attempt's limited threads."""
+        return threads.place(self._state.thread_places)
 
     def note(self, event: Event) -> None:
         """Record an event of this step without waiting for it."""

@@ -6,14 +6,11 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import functools
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import trio
-
-from actors._common import limits
 
 _BRIEF_S = 0.025  # Long enough for a quick tool on a busy machine.
 _idle: list[_Worker] = []
@@ -64,22 +61,17 @@ class _Worker:
                 job.wake()
 
 
-@functools.cache
-def _places() -> trio.CapacityLimiter:
-    return trio.CapacityLimiter(limits.TOOL_THREADS)
-
-
 @contextlib.asynccontextmanager
-async def place() -> AsyncIterator[None]:
+async def place(places: trio.CapacityLimiter) -> AsyncIterator[None]:
     """A branch that has siblings holds one of these while it uses a thread."""
     try:
-        _places().acquire_nowait()  # Without yielding, so that calls start in the branches' order.
+        places.acquire_nowait()  # Without yielding, so that calls start in the branches' order.
     except trio.WouldBlock:
-        await _places().acquire()
+        await places.acquire()
     try:
         yield
     finally:
-        _places().release()
+        places.release()
 
 
 async def in_thread(call: Callable[[], Any], *, abandon: bool, alone: bool) -> Any:

@@ -32,7 +32,6 @@ from actors._common import codec, crash_points, limits
 from actors._common.errors import OutcomeUnknown, UsageError
 from actors._common.failure import Failure, describe, sole
 from actors._common.text import storable
-from actors._engine import leftovers, threads
 from actors._engine.arguments import Arguments
 from actors._engine.call_state import CallState
 from actors._engine.invoke import invoke, is_async
@@ -187,10 +186,10 @@ class ToolCall:
         """What the function returned or raised; neither if it gave way at its timeout."""
         token, self._executing = current_key.set(self._idempotency_key), True
         try:
-            args, kwargs = self._arguments.fresh()
-            call = functools.partial(function, *args, **kwargs)
+            host, (args, kwargs) = self._step.host, self._arguments.fresh()
+            call = functools.partial(host.stand_in(function), *args, **kwargs)
             return await invoke(
-                call, _NOTHING, on_asyncio=self._settings.asyncio, abandon=abandon,
+                call, _NOTHING, host, on_asyncio=self._settings.asyncio, abandon=abandon,
                 alone=self._step.alone, timeout_s=timeout_s,
             ), None  # fmt: skip
         except BaseException as error:
@@ -242,10 +241,9 @@ class ToolCall:
 
     async def _settle(self) -> Event | None:
         """The outcome of the last try, or None if it had no effect. It parks if nobody can tell."""
-        if self._tried_here and self._settings.reconcile and leftovers.any_running():
-            await (
-                self._step.restart()
-            )  # The try may still have its effect after the hook has looked.
+        if self._tried_here and self._settings.reconcile and self._step.host.has_leftovers():
+            # The try may still have its effect after the hook has looked.
+            await self._step.restart()
         try:
             return await self._step.settle(self._find_out)
         except _InDoubt as doubt:
@@ -263,7 +261,7 @@ class ToolCall:
             raise _InDoubt(f"It ended in {self._state.failure}" if self._state.failure else "")
         verdict: Any = _NOTHING
         error: BaseException | None = TimeoutError("it did not answer in time")
-        async with threads.place():
+        async with self._step.thread_place():
             with trio.move_on_after(self._settings.timeout or limits.RECONCILE_S):
                 verdict, error = await self._capture(self._settings.reconcile, abandon=True)
         if error is not None:

@@ -99,7 +99,7 @@ class Crowd(Message, frozen=True):
 
 
 class Notify(Message, frozen=True):
-    news: list[str] | None  # None: some may have been lost.
+    topics: list[str] | None  # None: some may have been lost.
 
 
 class NeedPipe(Message, frozen=True):

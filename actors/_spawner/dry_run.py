@@ -13,6 +13,7 @@ import trio
 
 from actors._engine.engine import Engine
 from actors._engine.history import History
+from actors._engine.host import Host
 from actors._journal.core.commands import Append
 from actors._journal.core.events import Event, Run
 from actors._journal.core.replies import FromJournal
@@ -22,16 +23,12 @@ from actors._wire.channel import Channel
 from actors._wire.link import Link
 
 
-class NoHost:
-    """The host of an attempt that has no supervisor."""
-
-    watched = crowded = False
-
-    def tell(self, message: object) -> None:
-        """Nobody listens."""
-
-    def die(self, why: str) -> None:
-        raise RuntimeError(why)
+async def verdict_of(module: ModuleType | Event, engine: Engine) -> Event:
+    """The event that would end a dry engine's attempt."""
+    last = await play(module, engine)
+    verdict = last if isinstance(last, Event) else Event("run_resumed")
+    verdict.step = engine.diverged_at
+    return verdict
 
 
 async def replay(
@@ -45,10 +42,7 @@ async def replay(
     async with trio.open_nursery() as nursery:
         nursery.start_soon(journal.serve, Link(Channel(pipe, FromJournal)))
         history = History(await journal.read(run.number))
-        engine = Engine(run, history, journal, NoHost(), nursery, dry=True)
-        last = await play(module, engine)
-        verdict = last if isinstance(last, Event) else Event("run_resumed")
-        verdict.step = engine.diverged_at
+        verdict = await verdict_of(module, Engine(run, history, journal, Host(), nursery, dry=True))
         if wind_up:
             wind_up()
         await journal.ask(Append(run.number, run.attempt, verdict))

@@ -20,11 +20,11 @@ from actors._common import crash_points
 from actors._context import Context
 from actors._engine.engine import Engine
 from actors._engine.history import History
+from actors._engine.host import Host
 from actors._journal.core import commands as c
 from actors._journal.core import replies
 from actors._journal.core.events import App, Code, Event, Run
 from actors._journal.process.client import JournalClient
-from actors._spawner.dry_run import NoHost
 from actors._spawner.entry import play
 from actors._wire.channel import Channel
 from actors._wire.link import Link
@@ -70,7 +70,7 @@ async def _play() -> None:
     async with trio.open_nursery() as nursery:
         nursery.start_soon(agree)
         nursery.start_soon(journal.serve, Link(Channel(ours, replies.FromJournal)))
-        engine = Engine(run, History(await journal.read(0)), journal, NoHost(), nursery)
+        engine = Engine(run, History(await journal.read(0)), journal, Host(), nursery)
         await play(sys.modules[__name__], engine)
         nursery.cancel_scope.cancel()
     far.close()

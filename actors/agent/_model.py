@@ -45,7 +45,22 @@ def _client() -> anthropic.AsyncAnthropic:
     return anthropic.AsyncAnthropic(max_retries=0, timeout=httpx2.Timeout(600, connect=10))
 
 
-async def call(request: dict[str, Any], on_text: Callable[[str], None]) -> dict[str, Any] | Trouble:
+@functools.lru_cache(maxsize=1)
+def _client_on(transport: httpx2.AsyncBaseTransport) -> anthropic.AsyncAnthropic:
+    """For a simulation: it takes no address, key or proxy from the environment."""
+    http = httpx2.AsyncClient(transport=transport, trust_env=False)
+    client = anthropic.AsyncAnthropic(
+        api_key="simulated", base_url="http://127.0.0.1", http_client=http, max_retries=0
+    )
+    client._platform = "Linux"  # Or it asks in a thread, whose timing no seed repeats.
+    return client
+
+
+async def call(
+    request: dict[str, Any],
+    on_text: Callable[[str], None],
+    transport: httpx2.AsyncBaseTransport | None = None,
+) -> dict[str, Any] | Trouble:
     body = dict(request)
     betas = body.pop("betas", None)
     headers = {"anthropic-beta": ",".join(betas)} if betas else None
@@ -53,7 +68,7 @@ async def call(request: dict[str, Any], on_text: Callable[[str], None]) -> dict[
     try:
         with trio.fail_after(_CALL_S):
             # As `extra_body`, since the SDK would otherwise walk the whole history on every turn.
-            async with _client().messages.stream(
+            async with (_client_on(transport) if transport else _client()).messages.stream(
                 model=body["model"], max_tokens=body["max_tokens"], messages=[],
                 extra_body=body, extra_headers=headers,
             ) as stream:  # fmt: skip

@@ -49,7 +49,9 @@ async def call_model(step: Step, request: ModelRequest) -> Event | None:
             step.reach("actor.before_tool")
         step.report("started", model)
         on_text = functools.partial(step.report, "text") if step.name == TURN else lambda _: None
-        answer = await _model.call(request.body | {"max_tokens": granted}, on_text)
+        answer = await _model.call(
+            request.body | {"max_tokens": granted}, on_text, step.host.model_transport
+        )
         if crash_points.ARMED:
             step.reach("actor.after_tool")
         if isinstance(answer, _model.Trouble):

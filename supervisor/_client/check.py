@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 _UNFINISHED = Filter(statuses=("queued", "running", "waiting", "parked"))
 
 
-def check(reader: Reader, target: Target | None) -> CheckReport:
+def check(
+    reader: Reader, target: Target | None, replayer_of: Callable[[App], Replayer] = Replayer
+) -> CheckReport:
     if targets.loading:
         raise UsageError(
             'check was called during an import; put it under if __name__ == "__main__":'
@@ -42,13 +44,13 @@ def check(reader: Reader, target: Target | None) -> CheckReport:
             by_app.setdefault(run.code.app, []).append(run)
         problems: list[CheckProblem] = []
         for app, theirs in by_app.items():
-            with contextlib.closing(Replayer(app)) as replayer:
+            with contextlib.closing(replayer_of(app)) as replayer:
                 problems += _problems(reader, replayer, theirs)
     else:
         code = (
             targets.parse_target(target) if isinstance(target, str) else identify(target, None).code
         )
-        with contextlib.closing(Replayer(code.app)) as replayer:
+        with contextlib.closing(replayer_of(code.app)) as replayer:
             runs = [replace(run, code=code) for run in _of_actor(replayer, code.attribute, runs)]
             problems = list(_problems(reader, replayer, runs))
     return {"ok": not problems, "runs": len(runs), "problems": problems}

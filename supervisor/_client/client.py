@@ -76,7 +76,7 @@ class Client:
         self._folder = None if place else os.path.realpath(tempfile.mkdtemp(prefix="perdure-"))
         self._address = place or address.Address(f"{self._folder}/journal.db")
         self._reader = self._make_reader(self._address, user)
-        self._commands = Commands(self._address, user, self._new_id)
+        self._commands = Commands(self._address, user)
         self._lock = threading.Lock()
         self._session: Session | None = None
         self._closed = False
@@ -388,15 +388,11 @@ class Client:
         """
         return self._reader.verify()
 
-    # A subclass that replaces the next three methods needs no supervisor process, lock or socket.
+    # A subclass that replaces the next two methods needs no supervisor process, lock or socket.
     # Only `stop` and `reload` go round them, since they concern a daemon and must start none.
 
     def _make_reader(self, address: address.Address, user: str) -> Reader:
         return Reader(address, user)
-
-    def _new_id(self, prefix: str, digits: int) -> str:
-        """The id of a run, or of a fork, that was given none."""
-        return f"{prefix}-{os.urandom(digits // 2).hex()}"
 
     def _exchange(
         self, question: p.Question, on_notice: OnNotice | None, timeout_s: float | None

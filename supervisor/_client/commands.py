@@ -16,6 +16,7 @@ from actors import _values as values
 from actors._api import targets
 from actors._api.submission import Identity, RunOptions, encode_input, identify, submission
 from actors._common import codec
+from actors._common.chance import random_hex
 from actors._common.errors import UsageError
 from actors._common.text import check_name, storable
 from actors._common.units import caps_of
@@ -51,10 +52,9 @@ def _run_of(answer: p.Answer) -> Run:
 
 
 class Commands:
-    """Makes the operations on the runs of one user. ``new_id`` is ``Client._new_id``."""
+    """Makes the operations on the runs of one user."""
 
-    def __init__(self, address: Address, user: str, new_id: Callable[[str, int], str]) -> None:
-        self.new_id = new_id
+    def __init__(self, address: Address, user: str) -> None:
         self._address = address
         self._user = user
 
@@ -70,7 +70,7 @@ class Commands:
             check_name("a run's id", id)
         encoded = encode_input(input)
         actor = yield from self._identify(target, encoded.data, id)
-        id = id or self.new_id(actor.name[:100], 12)
+        id = id or f"{actor.name[:100]}-{random_hex(12)}"
         submit = submission(self._user, id, actor, encoded, options)
         if hold:
             yield p.Hold(self._user, id)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from typing import TYPE_CHECKING
 
+from actors._common.chance import random_hex
 from actors._common.text import check_name
 from actors._journal.core import commands as c
 from supervisor._client.commands import Commands, Operation, ask
@@ -27,8 +27,8 @@ def fork(
     repeated = repeats.effects(reader, id, at)
     shared = repeats.shared_children(reader, id, at)
     name, code = yield from commands.new_code(target)
-    new_id = new_id or commands.new_id(f"{id[:200]}-fork", 8)
-    yield from ask(c.Fork(reader.user, id, at, new_id, os.urandom(16).hex(), code, name))
+    new_id = new_id or f"{id[:200]}-fork-{random_hex(8)}"
+    yield from ask(c.Fork(reader.user, id, at, new_id, random_hex(32), code, name))
     return {"id": new_id, "repeats": repeated, "shared_children": shared}
 
 

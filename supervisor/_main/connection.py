@@ -7,18 +7,15 @@ import os
 import socket
 from typing import TYPE_CHECKING
 
-import msgspec
 import trio
 
 from actors._common import linux
-from actors._journal.core.commands import Get, Prune
 from actors._journal.core.rules import Refused
 from actors._protocol.messages import Notice
 from actors._wire.channel import Channel
 from actors._wire.link import Link
 from supervisor._control import protocol as p
-from supervisor._runs.services import Unloadable
-from supervisor._runs.waiters import Waiter
+from supervisor._runs.answers import answer
 
 if TYPE_CHECKING:
     from supervisor._main.supervisor import Supervisor
@@ -95,26 +92,12 @@ class Connection:
 
     async def _attend(self, ask: p.Ask, scope: trio.CancelScope) -> None:
         with scope:
-            try:
-                self.link.post(await self._answer(ask))
-            except Refused as refusal:
-                self.link.post(p.Answer(ask.op, (refusal.code, str(refusal))))
-            except Unloadable as error:
-                self.link.post(p.Answer(ask.op, ("unloadable", str(error))))
+            self.link.post(await self._answer(ask))
         self._open.pop(ask.op, None)
 
     async def _answer(self, ask: p.Ask) -> p.Answer:
         supervisor, question = self._supervisor, ask.question
         match question:
-            case p.Wait():
-                return await self._wait(ask.op, question)
-            case p.Identify():
-                own = self._scheduler.environment
-                environment = question.environment if own is None else own
-                found = await supervisor.spawners.describe(
-                    question.code, question.input, environment
-                )
-                return p.Answer(ask.op, text=found.actor, needs=found.needs)
             case p.Survey():
                 trouble = supervisor.journal.trouble
                 return p.Answer(ask.op, text=trouble, processes=supervisor.processes())
@@ -126,23 +109,16 @@ class Connection:
                 supervisor.drain("asked by a client")
                 return p.Answer(ask.op, process=linux.identify(os.getpid()))
             case p.Reload():
-                await supervisor.reload()
+                try:
+                    await supervisor.reload()
+                except Refused as refusal:
+                    return p.Answer(ask.op, (refusal.code, str(refusal)))
                 return p.Answer(ask.op)
             case p.Hello() | p.Hold() | p.Forget():
                 return p.Answer(ask.op)
-            case Get():
-                run = await supervisor.journal.ask(question, ask.op, ask.resent)
-                return p.Answer(ask.op, run=run.run, end=run.end)
-            case Prune():
-                pruned = await supervisor.journal.ask(question, ask.op, ask.resent)
-                return p.Answer(ask.op, text=msgspec.json.encode(pruned.batch).decode())
-        return p.Answer(
-            ask.op, run=(await supervisor.journal.ask(question, ask.op, ask.resent)).run
-        )
-
-    async def _wait(self, op: int, question: p.Wait) -> p.Answer:
-        self._let_go((question.user, question.id))
-        notify = functools.partial(self.notify, op) if question.watch else None
-        waiter = Waiter(question.environment, notify)
-        change = await self._scheduler.wait(question.user, question.id, waiter)
-        return p.Answer(op, run=change.run, end=change.end) if change else p.Answer(op)
+            case p.Wait():
+                self._let_go((question.user, question.id))
+        return await answer(
+            supervisor.services, self._scheduler, question, ask.op,
+            resent=ask.resent, on_notice=functools.partial(self.notify, ask.op),
+        )  # fmt: skip

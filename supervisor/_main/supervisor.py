@@ -74,8 +74,8 @@ class Supervisor:
             self.journal = JournalProcess(options.store, self._on_change, self._on_health)
             self.spawners = Spawners(nursery, early)
             launcher = ForkingLauncher(options.store, self.journal, self.spawners, shared)
-            self._services = Services(options.store, self.journal, launcher, shared)
-            self.scheduler = Scheduler(self._services, nursery, options.max_actors)
+            self.services = Services(options.store, self.journal, launcher, shared)
+            self.scheduler = Scheduler(self.services, nursery, options.max_actors)
             nursery.start_soon(self.journal.keep, journal)
             lease = (
                 Lease(self.journal, self.scheduler, lease_s(), bool(self._daemon_options))
@@ -143,7 +143,7 @@ class Supervisor:
 
         daemon = self._daemon = Daemon(
             daemon_options,
-            self._services,
+            self.services,
             self.scheduler,
             self._nursery,
             lambda why: self._fail(1, why),
@@ -190,7 +190,7 @@ class Supervisor:
         return self._closing.is_set()
 
     def _patience_s(self) -> float:
-        return 0 if self._fatal else self._services.drain_s + _AFTER_DRAIN_S
+        return 0 if self._fatal else self.services.drain_s + _AFTER_DRAIN_S
 
     def _deserted(self) -> bool:
         return not any(connection.attached for connection in self._connections)

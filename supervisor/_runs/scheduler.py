@@ -24,7 +24,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import resource
 from collections.abc import Callable
 from typing import Literal
@@ -37,7 +36,6 @@ from actors._journal.core import replies
 from actors._journal.core.events import Run
 from actors._journal.core.rules import Refused
 from actors._protocol import messages as m
-from supervisor._control.log import log
 from supervisor._control.protocol import Environment
 from supervisor._runs import due
 from supervisor._runs.attempt import Attempt, ClaimTerms, release
@@ -51,9 +49,7 @@ OnEvent = Callable[[Run, Literal["started", "died", "ended"]], None]
 _MAX_ACTORS = 512
 _FDS_PER_ACTOR = 7  # Four for its life, and three more while it starts.
 _FDS_SPARE = 64
-# So many attempts may be starting or replaying at once. A slow one counts only for a while.
-_PACE = 4 * (os.cpu_count() or 1)
-_WARM_S = 1.0
+_WARM_S = 1.0  # An attempt that is slow to start or replay counts against the pace only this long.
 _SOONEST_S = 0.001  # A run that is due and cannot start must not make the loop spin.
 _OUTBID_S = 0.1  # Before a run is tried again whose queue other hosts have filled.
 
@@ -134,7 +130,7 @@ class Scheduler:
         """Returns when the next run falls due."""
         recent = trio.current_time() - _WARM_S
         self._warming = {attempt: at for attempt, at in self._warming.items() if at > recent}
-        room = min(self._slots - self._live, _PACE - len(self._warming))
+        room = min(self._slots - self._live, self._services.pace - len(self._warming))
         self._backlog = room <= 0
         question = due.question(
             0 if self.draining or self.fenced else room,
@@ -201,7 +197,7 @@ class Scheduler:
                 how.died and run.deaths and (run.status == "queued" or run.reason == "crash_loop")
             )
             if died:
-                log("actor_died", run=run.id, attempt=how.attempt, cause=how.cause)
+                self._services.log("actor_died", run=run.id, attempt=how.attempt, cause=how.cause)
             if run.deadline_at:
                 self._deadlines.set()
             if died and (on_event := self._gates.pop(run.queue, None)):

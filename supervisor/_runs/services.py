@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
@@ -19,6 +20,7 @@ from actors._common.process_id import ProcessId
 from actors._journal.core.events import Code, Run
 from actors._journal.process.client import JournalClient
 from actors._protocol import messages as m
+from supervisor._control.log import log
 from supervisor._control.protocol import Environment
 
 
@@ -90,6 +92,8 @@ class Services:
     clock: Clock = system_clock
     # The wall clock may be set, or the machine suspended, so a long wait looks at it this often.
     clock_check_s: float = 1.0
+    pace: int = 4 * (os.cpu_count() or 1)  # So many attempts may be starting or replaying at once.
+    log: Callable[..., None] = log
 
     def started(self, process: ProcessId) -> bool:
         """Whether this host started the process."""

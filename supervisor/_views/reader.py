@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from actors._common.backoff import backoff_s
 from actors._common.clock import Clock, system_clock
-from actors._common.errors import StoreError, UsageError
+from actors._common.errors import StoreDamaged, StoreError, UsageError
 from actors._common.text import check_name
 from actors._journal.core import verify
 from actors._journal.core.events import Event, Kind, Run, Status
@@ -219,9 +219,7 @@ class Reader:
             with self.reading() as store:
                 report["problems"] += store.integrity()
             self._verify_runs(report)
-        except StoreError as error:
-            if "damaged" not in str(error):
-                raise
+        except StoreDamaged as error:
             report["problems"].append(str(error))
         report["ok"] = not report["problems"]
         return report

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from actors._common.errors import StoreError
+from actors._common.errors import StoreDamaged, StoreError
 from actors._journal.core.events import FORMAT
 from actors._journal.stores import migrated_mark, upgrade
 from actors._journal.stores.errors import DiskFull, Inaccessible, ReadOnly, Unavailable
@@ -213,7 +213,7 @@ def _translated() -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         if type(error) is not sqlite3.DatabaseError:
             raise
-        raise StoreError(f"the store is damaged: {error}; restore it from a backup") from error
+        raise StoreDamaged(f"the store is damaged: {error}; restore it from a backup") from error
 
 
 def check_file(path: str) -> bool:

@@ -16,6 +16,7 @@ from actors._common import codec
 from actors._engine.abandon import Tasks
 from actors._engine.engine import Engine
 from actors._engine.history import History
+from actors._engine.host import Host
 from actors._journal.core.events import Run
 from actors._journal.core.replies import Stored
 from tests.support.journal import CODE
@@ -23,10 +24,8 @@ from tests.support.journal import CODE
 RUN = Run(user="", id="run", actor="main", code=CODE, seed="seed", nonce="nonce", attempt=1)
 
 
-class World:
+class World(Host):
     """Stands in for the journal and the supervisor, and keeps the tools' effects."""
-
-    watched = crowded = False
 
     def __init__(self, log, seed):
         self.log = list(log)

@@ -46,7 +46,7 @@ RESENT_MESSAGE_IS_NEW = Bug(
     "None",
 )
 REPLAY_SKIPS_RESULTS = Bug(
-    "actors._spawner.actor_process",
+    "actors._spawner.supervised",
     "history = History(events)",
     "history = History([x for x in events if x.kind != 'step_completed'])",
 )

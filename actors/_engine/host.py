@@ -1,0 +1,42 @@
+"""What an attempt needs of whoever runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from actors._engine import invoke, leftovers, threads
+from actors._protocol.messages import Deadline, Notice
+
+
+class Host:
+    """As it stands, a process with no supervisor. A supervised attempt and a simulation extend it."""
+
+    watched = False  # Somebody wants to hear of its progress.
+    crowded = False  # Other runs wait for its place.
+    model_transport: Any = None  # An httpx transport that answers in place of the model's API.
+
+    def tell(self, message: Notice | Deadline) -> None:
+        """Pass a message to the supervisor."""
+
+    def die(self, why: str) -> None:
+        """End the attempt at once, as a crash would."""
+        raise RuntimeError(why)
+
+    def as_tool(self, given: Any) -> Any:
+        """What to make of something that is no tool, and was given as one."""
+        return given
+
+    def stand_in(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What runs when the function of a tool, or its hook, is due to."""
+        return function
+
+    def run_sync(self, call: Callable[[], Any], *, abandon: bool, alone: bool) -> Awaitable[Any]:
+        return threads.in_thread(call, abandon=abandon, alone=alone)
+
+    def run_on_asyncio(self, coroutine: Awaitable[Any]) -> Awaitable[Any]:
+        return invoke.on_asyncio_loop(coroutine)
+
+    def has_leftovers(self) -> bool:
+        """Whether a try that has ended may have left work running."""
+        return leftovers.any_running()
