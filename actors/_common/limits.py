@@ -1,4 +1,4 @@
-"""Every limit. The table in docs/reference.md lists the same."""
+"""The limits that users can meet. docs/reference.md describes them."""
 
 MIB = 1 << 20
 
@@ -26,7 +26,7 @@ RECONCILE_S = 60.0  # For a tool with no timeout of its own.
 STUCK_REPLAY_S = 10.0
 TIMEOUT_GRACE_S = 0.25
 DRAIN_S = 30.0
-UNRESPONSIVE_S = 5.0
-SETTLE_S = 600.0
+UNRESPONSIVE_S = 5.0  # For a cancelled actor to answer, before it is killed.
+SETTLE_S = 600.0  # For its calls in flight to end, once it has answered.
 LEASE_S = 10.0
 LEAST_LEASE_S = 3.0

@@ -45,7 +45,9 @@ class AttemptState:
         self.nursery, self.clock = nursery, clock
         self.pid, self.token = os.getpid(), trio.lowlevel.current_trio_token()
         self.recorder = Recorder(run, journal, self._on_refusal)
-        self.branches = Branches(history, nursery, self._on_live, self.on_stuck, self._expects_news)
+        self.branches = Branches(
+            history, nursery, self._on_live, self.on_stuck, self._expects_outcome
+        )
         self.ending = Ending(self.branches)
         self.waits = Waits(clock)
         self.budgets = Budgets(run, self.recorder, self.ending, nursery)
@@ -116,7 +118,7 @@ class AttemptState:
             size, checkpoint = self.history.size, self.history.checkpoint
             self.host.tell(Notice("replayed", str(size), str(checkpoint or "")))
 
-    def _expects_news(self) -> bool:
+    def _expects_outcome(self) -> bool:
         """Whether an outcome is on its way that takes no work: a reply, or a timer that is due."""
         due = (self.waits.next_at() or math.inf) <= self.clock()
         return due or bool(self.recorder.journal.pending)

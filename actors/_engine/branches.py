@@ -10,10 +10,11 @@ Branches in the ready queue go first: those that are starting, that have joined 
 that are unwinding. After them, outcomes are handed over in journal order. So the order in which the
 user's code runs depends on the log alone.
 
-**Three phases.** An attempt first *replays*: no new work starts until the code has come back to every
-recorded step, so changed code is caught before it has any effect. It is then *live*, and first
-*catches up*: timers that fell due and news that came while there was no process are recorded and
-handed over. Only then do new calls start, so a race that was lost meanwhile makes no call.
+**Three phases.** First an attempt *replays*: no new work starts until the code has come back to every
+step in the log, so changed code is caught before it has any effect. From then on it is *live*. Second,
+it *catches up*: timers that fell due, and messages and ends of runs that came while there was no
+process, are recorded and handed over. Third, new calls start. So a race that was lost meanwhile makes
+no call.
 
 **Losing a race.** ``stop`` cancels what a branch's current step is doing, but the branch stays blocked
 in that step, and none of the user's code runs. Calls settle at times that a replay cannot repeat, so
@@ -59,7 +60,7 @@ class Branch:
         self.stopped = False  # It has lost a race, and has not been told yet.
         self.unwinding = False  # It has been told.
         self.may_clean_up = True  # Whether it may take steps while it unwinds.
-        self.doomed = False  # The log says that it loses its race.
+        self.loses_in_log = False  # The log says that it loses its race.
         self.overdue = False  # It, or a branch in it, was woken while the attempt caught up.
         self.ended = False
         self.value: Any = None
@@ -112,7 +113,7 @@ class Branches(trio.abc.Instrument):
         nursery: trio.Nursery,
         on_live: Callable[[], None],
         on_stuck: Callable[[], None],
-        expects_news: Condition,
+        expects_outcome: Condition,
     ) -> None:
         self.history = history
         self.root = Branch()
@@ -125,18 +126,20 @@ class Branches(trio.abc.Instrument):
         self._nursery = nursery
         self._on_live = on_live
         self._on_stuck = on_stuck
-        self._expects_news = expects_news
+        self._expects_outcome = expects_outcome
         self._running: Branch | None = None
         self._ready: deque[Branch] = deque()
         self._waiters: dict[str, Branch] = {}  # By the step whose outcome each waits for.
         self._held: dict[Condition, dict[Branch, None]] = {}
         self._observers: dict[Condition, trio.Event] = {}
-        self._let_go = 0  # Branches that were held, and have been woken but have not run yet.
+        self._woken_not_run = (
+            0  # Branches that were held, and have been woken but have not run yet.
+        )
 
     @property
     def quiet(self) -> bool:
         """No branch is about to run."""
-        return self._running is None and not self._ready and not self._let_go
+        return self._running is None and not self._ready and not self._woken_not_run
 
     def awaits(self, step: str) -> bool:
         return step in self._waiters
@@ -198,15 +201,15 @@ class Branches(trio.abc.Instrument):
             self.live = True
             self._on_live()
             self._check_conditions()
-        if self.live:  # With one branch there is nothing that news could overtake.
-            self.caught_up = not self.root.children or (self.quiet and not self._expects_news())
+        if self.live:  # With one branch there is no race, and so no need to catch up.
+            self.caught_up = not self.root.children or (self.quiet and not self._expects_outcome())
         elif not self.busy and self.quiet:
             self._on_stuck()
 
     def _check_conditions(self) -> None:
         for condition in [each for each in self._held if each()]:
             for branch in self._held.pop(condition):
-                self._let_go += 1
+                self._woken_not_run += 1
                 self._wake(branch, outcome.Value(None))
 
     def _wake(self, branch: Branch, result: outcome.Maybe[Event | None]) -> None:
@@ -254,7 +257,7 @@ class Branches(trio.abc.Instrument):
             held = self._held.setdefault(condition, {})
             held[branch] = None
             await self._block(branch, lambda: not settling and held.pop(branch) is None)
-            self._let_go -= 1
+            self._woken_not_run -= 1
 
     def _is_live(self) -> bool:
         return self.live

@@ -29,7 +29,7 @@ class Why(enum.IntEnum):
 
 
 # How long work that may be repeated gets to finish. Protected work is always waited for.
-_PATIENCE_S = {Why.DRAIN: math.inf, Why.SUSPEND: limits.IDLE_S, Why.PARK: limits.IDLE_S}
+_GRACE_S = {Why.DRAIN: math.inf, Why.SUSPEND: limits.IDLE_S, Why.PARK: limits.IDLE_S}
 
 
 class _Flight:
@@ -66,7 +66,7 @@ class Ending:
         self._branches = branches
         self._begun = trio.Event()
         self._began_at = 0.0
-        self._patience = trio.CancelScope()
+        self._grace = trio.CancelScope()
         self._protected, self._repeatable = _Flight(), _Flight()
 
     @property
@@ -78,7 +78,7 @@ class Ending:
             self._began_at = trio.current_time()
         if why > self.why:
             self.why, self._last = why, last
-            self._patience.deadline = self._began_at + _PATIENCE_S.get(why, 0)
+            self._grace.deadline = self._began_at + _GRACE_S.get(why, 0)
         self._branches.ending = True
         self._begun.set()
 
@@ -92,7 +92,7 @@ class Ending:
     async def wait(self) -> Last:
         """Wait until the attempt may end."""
         await self._begun.wait()
-        with self._patience:
+        with self._grace:
             await self._branches.observe(lambda: self._is_safe() and not self._repeatable.count)
         await self._branches.observe(self._is_safe)
         return self._last

@@ -1,21 +1,23 @@
 """One attempt of a run: it replays the log, records new steps, and decides how the attempt ends.
 
-**Replay.** Every attempt runs the actor from the top. Each ``ctx`` call is a step with a key, which is
-its position. If ``History`` holds an outcome for that key, the step returns it and does no work.
-Otherwise the step does its work, records the outcome, and returns only once that is on disk. So the
-actor never sees a result that a crash could lose.
+**Replay.** Every attempt runs the actor from the top. Each awaited ``ctx`` call but ``patched`` is a
+step with a key, which is its position. If ``History`` holds an outcome for that key, the step
+returns it and does no work. Otherwise the step does its work, records the outcome, and returns only
+once that is on disk. So the actor never sees a result that a crash could lose.
 
 **The parts.** A ``Line`` numbers the steps of one branch, and a ``Step`` is the one way to take one.
-Those two are all that ``Context`` and the agent use. Behind them, in ``AttemptState``, ``Branches``
-decides which branch runs, ``Recorder`` talks to the journal, ``Waits`` holds timers and expected
-messages, ``Budgets`` declares limits, and ``Ending`` waits for the work in flight.
+``Context``, the agent, and the modules for calls, loops and messages are built on those two. Behind
+them, in ``AttemptState``, ``Branches`` decides which branch runs, ``Recorder`` talks to the journal,
+``Waits`` holds timers and expected messages, ``Budgets`` declares limits, and ``Ending`` waits for
+the work in flight.
 
 **Ending.** An attempt ends when the actor returns or raises, parks, is cancelled or drained, or only
 waits. ``play`` then gives the last event to its caller, which records it. The actor is not unwound,
-because its ``finally`` blocks belong to a run that may go on. A real process just exits; a test leaves
-the tasks where they are with ``abandon.Tasks``.
+because its ``finally`` blocks belong to a run that may go on. A real process just exits; a test
+leaves the tasks where they are with ``abandon.Tasks``.
 
-The engine is handed its journal client, its host, its nursery and its clock, and touches nothing else.
+The engine does no I/O of its own. It is handed a journal client, a nursery, a clock and a ``Host``,
+which stands for the process that it runs in.
 """
 
 from __future__ import annotations
@@ -89,9 +91,9 @@ class Engine:
     def drain(self) -> None:
         self._state.ending.begin(Why.DRAIN)
 
-    def notify(self, news: Collection[str] | None) -> None:
+    def notify(self, topics: Collection[str] | None) -> None:
         """Something that the run may wait for has happened; see ``Waits.notify``."""
-        self._state.waits.notify(news)
+        self._state.waits.notify(topics)
 
     def close(self) -> None:
         """Stop scheduling, before the attempt's tasks are abandoned in a process that goes on."""

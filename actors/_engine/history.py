@@ -2,7 +2,7 @@
 
 A step's key is its position: "2" is the actor's second step, "2.1.3" the third in branch 1 of that, and
 "2.i5.1" the first in iteration 5. The log is read newest first, so that a loop's last checkpoint can
-hide all that the loop did before it. What is left is sorted in two:
+hide all that the loop did before it. What is left falls into two groups:
 
 - *Recorded* steps have an outcome. The outcomes wait in a queue, in journal order, and ``Branches``
   pops each when the code has come back to its step. New outcomes join the same queue, so live code and

@@ -118,7 +118,7 @@ class Line:
         key = f"{self.prefix}{self.position + 1}"
         if self._branch.racing:
             check_may_step(self._state, self._branch, key)
-        # A step that is already recorded cannot be interrupted halfway.
+        # A cancel scope can only do harm to a step that has yet to be recorded.
         if (
             key not in self._state.history.recorded
             and trio.current_effective_deadline() != math.inf
@@ -143,8 +143,10 @@ class Line:
     def went_on_without(self, key: str) -> bool:
         """Whether earlier code passed this point without taking the step ``key``."""
         # A loser may simply have been stopped before its step was recorded.
-        doomed = any(branch.doomed and not branch.unwinding for branch in self._branch.lineage())
-        return not doomed and self._state.history.goes_beyond(key)
+        loses = any(
+            branch.loses_in_log and not branch.unwinding for branch in self._branch.lineage()
+        )
+        return not loses and self._state.history.goes_beyond(key)
 
     def check_owner(self) -> None:
         """Refuse a use from a tool, from another task, or from outside the current iteration."""

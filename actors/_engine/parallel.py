@@ -60,7 +60,7 @@ class Race:
         contenders = [functools.partial(self._contend, index) for index in range(len(self._bodies))]
         children = state.branches.start_children(parent, contenders, self._on_end, race=True)
         for index, child in enumerate(children):
-            child.doomed = self._winner not in (None, index)
+            child.loses_in_log = self._winner not in (None, index)
         try:
             await _uninterrupted(state, parent, state.branches.wait_children)
             if not self._cleanup:

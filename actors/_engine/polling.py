@@ -9,7 +9,7 @@ from actors._journal.core.replies import Outcome, Refusal
 
 
 class Poller:
-    """Asks the journal for a step's outcome, and again whenever there may be news."""
+    """Asks the journal for a step's outcome, and again whenever it may have come."""
 
     def __init__(self, state: AttemptState, what: c.Expect, child: c.Submit | None) -> None:
         self._state, self._what, self._child = state, what, child

@@ -83,7 +83,7 @@ class Step:
 
     @property
     def ref(self) -> c.StepRef:
-        """How commands name it."""
+        """Its run, attempt, key, name and digest, for a command to the journal."""
         run = self._state.run
         return c.StepRef(run.number, run.attempt, self.key, self.name, self.digest)
 
@@ -171,7 +171,7 @@ class Step:
         if needs_thread and not self.alone:  # The wait comes before the intent and any timeout.
             async with self.thread_place():
                 return await self.perform(action, intent=intent)
-        while True:  # An intent is refused only by a cancel, and then nothing is open again.
+        while True:  # Only a cancel refuses an intent, and `wait_open` then blocks for good.
             if not state.branches.is_open(branch):
                 await state.branches.wait_open(branch)
             with state.ending.flight(protected=intent is not None):
@@ -208,7 +208,7 @@ class Step:
                 return None
             if reply.code == "budget":
                 state.park("budget", reply.message)
-            elif reply.code == "busy":  # Calls of other runs may hold it, and they send no news.
+            elif reply.code == "busy":  # Calls of other runs may hold it, and notify nobody.
                 await trio.sleep(_BUSY_S)
 
     async def settle(self, action: Callable[[], Awaitable[T]]) -> T:
@@ -285,7 +285,8 @@ class Step:
 
     async def park(self, reason: ParkReason, detail: str, event: Event | None = None) -> NoReturn:
         """Record ``event``, and park the run. The next attempt calls the step's work again."""
-        if reason != "in_doubt":  # An overdue timer may yet end its race, but a doubt must be told.
+        # An overdue timer may yet end this branch's race. A call in doubt parks the run even then.
+        if reason != "in_doubt":
             await self._state.branches.wait_caught_up(self._branch)
             if self.stopped:
                 raise Stopped

@@ -6,9 +6,9 @@ same place. In order of precedence:
 
 1. A try of an at-most-once call has begun and has no outcome, so it may have had its effect. A person's
    answer or the ``reconcile`` hook says which, and with neither the run parks as ``in_doubt``.
-2. The tries are used up, or a person denied the call, so it fails.
+2. The tries are used up, a person denied the call, or its result could not be stored, so it fails.
 3. It needs an approval, so the run parks.
-4. It is tried. An at-most-once try records its intent first. An idempotent one records nothing until
+4. It is tried. An at-most-once try records its intent first. An idempotent try records nothing until
    it ends, which halves its cost, unless the tool asks for its idempotency key.
 
 A timeout cancels an async tool. Nothing can cancel a thread, so the supervisor is also told of the
@@ -52,7 +52,7 @@ class _InDoubt(Exception):
 
 
 class ToolCall:
-    """A tool with its arguments fixed. ``digest`` replaces that of the arguments."""
+    """A tool with its arguments fixed. If given, ``digest`` overrides that of the arguments."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ class Wait(NamedTuple):
 
 
 class Waits:
-    """The steps of an attempt that wait for a deadline or for news."""
+    """The steps of an attempt that wait for a deadline or for another run."""
 
     def __init__(self, clock: Clock) -> None:
         self.polling: set[str] = set()  # Steps whose question is on its way to the journal.
@@ -50,14 +50,14 @@ class Waits:
     def expects(self) -> list[Expect]:
         return [wait.expect for wait in self._waits.values() if wait.expect]
 
-    def notify(self, news: Collection[str] | None) -> None:
-        """``news`` holds "" for a message, a step for its reply, an id for that run's end. With
+    def notify(self, topics: Collection[str] | None) -> None:
+        """``topics`` has "" for a message, a step for its reply, an id for that run's end. With
         None, anything may have happened."""
         for step, wait in list(self._waits.items()):
             if (
                 wait.expect
                 and wait.poll
-                and (news is None or step in news or wait.expect.id in news)
+                and (topics is None or step in topics or wait.expect.id in topics)
             ):
                 wait.poll()
         self.wake()

@@ -82,7 +82,7 @@ def warm_up(names: dict[str, Any], runs: int) -> None:
     for _ in range(runs):
         trio.run(_play)
     crash_points.ARMED = armed
-    for each in list(names.values()):  # Reading these works them out, and keeps the answer.
+    for each in list(names.values()):  # Fill their cached properties before any fork.
         if type(each) in (Tool, Actor):
             getattr(each, "_flaw" if type(each) is Tool else "_hints")
     gc.collect(1)

@@ -1,11 +1,11 @@
 """One attempt of a run, seen from the supervisor.
 
-The order is what keeps a run to one live process (P5):
+The order is what keeps a run to one live process (P5 in docs/guarantees.md):
 
 1. **Launch.** The process exists first, and does nothing yet.
 2. **Claim.** The journal records the attempt with that process's identity. So whoever finds the run
    claimed, after any crash, knows what to kill. A claim is refused while an earlier one is held.
-3. **Watch.** The process is started, and runs until it exits or ``ExitLadder`` says to kill it.
+3. **Watch.** The process is told to begin, and runs until it exits or ``ExitLadder`` says to kill it.
 4. **Sweep.** Whatever it started is killed too.
 5. **Release.** The journal records how it ended, and only now may the run be claimed again.
 
@@ -33,7 +33,7 @@ from supervisor._control.protocol import Environment
 from supervisor._runs.exit_ladder import DRAIN, ExitLadder
 from supervisor._runs.services import Absent, LaunchedProcess, Services, Unloadable
 
-_LAST_WORD_S = 0.002
+_LATE_MESSAGE_S = 0.002
 
 
 class ClaimTerms(NamedTuple):
@@ -87,8 +87,8 @@ class Attempt:
         self._crowded = crowded
         self._post(m.Crowd(crowded))
 
-    def notify(self, news: list[str] | None) -> None:
-        self._post(m.Notify(news))
+    def notify(self, topics: list[str] | None) -> None:
+        self._post(m.Notify(topics))
 
     async def live(self, environment: Environment, on_claim: Callable[[], None]) -> Release | None:
         """Launch, claim and watch. Returns None if the run was never claimed."""
@@ -168,7 +168,7 @@ class Attempt:
             with trio.CancelScope(deadline=ladder.kill_at()) as self._alarm:
                 await process.wait_exit()
                 return
-            await trio.sleep(_LAST_WORD_S)  # Word that a deadline is off may be on its way.
+            await trio.sleep(_LATE_MESSAGE_S)  # Word that a deadline is off may be on its way.
         at_timeout = ladder.killing(trio.current_time())
         process.kill()
         await process.wait_exit()

@@ -109,15 +109,15 @@ class JournalProcess(JournalClient):
         self.link.post(Request(0, Adopt()), [theirs.detach()])
         return ours.detach()
 
-    def _on_report(self, news: Changed | Health) -> None:
-        if isinstance(news, Changed):
-            self._on_change(news)
+    def _on_report(self, report: Changed | Health) -> None:
+        if isinstance(report, Changed):
+            self._on_change(report)
         else:
-            self.trouble = news.trouble and f"the journal cannot write: {news.trouble}"
-            self._disk_full = news.disk_full
-            self._unusable = self._unusable or news.fatal
-            if not (news.trouble or self._open):
+            self.trouble = report.trouble and f"the journal cannot write: {report.trouble}"
+            self._disk_full = report.disk_full
+            self._unusable = self._unusable or report.fatal
+            if not (report.trouble or self._open):
                 self._open = True
                 self._files = Names([self._store, Address(self._store).file("supervisor.lock")])
             self._changes.unpark_all()
-            self._on_health(news)
+            self._on_health(report)

@@ -82,7 +82,7 @@ class Lease:
             self._scheduler.fence()
 
     async def _poll(self) -> None:
-        """Notifications only make things sooner. This alone would be enough."""
+        """Polling alone is correct. Notifications from other hosts only cut the delay."""
         for count in itertools.count():
             expiry = (await self._journal.ask(Reap())).next_at or math.inf
             await self._scheduler.catch_up(notify_all=count % _NOTIFY_EVERY == 0)

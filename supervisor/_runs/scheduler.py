@@ -8,7 +8,7 @@ A wake too many costs one query; a wake too few would strand a run, so when in d
 **Room** is the least of three things: free slots, the limits of the run's queue, and the pace. The pace
 bounds how many attempts start or replay at once, so that after a restart some runs get going soon,
 rather than all of them late. When every slot is taken the host is *crowded*, and actors that only wait
-are told to suspend at once.
+suspend early.
 
 **Who is wanted.** A daemon runs everything. An on-demand supervisor runs only what a client waits for,
 with that client's environment, and drains an attempt when the last such client leaves. A supervision
@@ -49,9 +49,11 @@ OnEvent = Callable[[Run, Literal["started", "died", "ended"]], None]
 _MAX_ACTORS = 512
 _FDS_PER_ACTOR = 7  # Four for its life, and three more while it starts.
 _FDS_SPARE = 64
-_WARM_S = 1.0  # An attempt that is slow to start or replay counts against the pace only this long.
+_STARTING_S = (
+    1.0  # An attempt that is slow to start or replay counts against the pace only this long.
+)
 _SOONEST_S = 0.001  # A run that is due and cannot start must not make the loop spin.
-_OUTBID_S = 0.1  # Before a run is tried again whose queue other hosts have filled.
+_QUEUE_FULL_S = 0.1  # Before a run is tried again whose queue other hosts have filled.
 
 
 class Scheduler:
@@ -68,7 +70,7 @@ class Scheduler:
         self._listeners: dict[str, OnEvent] = {}
         self._slots = _slots(max_actors)
         self._live = 0
-        self._warming: dict[Attempt, float] = {}
+        self._starting: dict[Attempt, float] = {}
         self._backlog = False  # More may be due than there was room for.
         self._crowded = False
         self._wake = trio.Event()
@@ -101,8 +103,8 @@ class Scheduler:
             self._wake = trio.Event()
             times = [await self._start_due(), self._queues.next_at()]
             now = self._services.clock()
-            if self._backlog and self._warming:
-                times.append(now + _WARM_S / 2)
+            if self._backlog and self._starting:
+                times.append(now + _STARTING_S / 2)
             soonest = min(
                 (max(at, now + _SOONEST_S) for at in times if at is not None), default=None
             )
@@ -128,9 +130,9 @@ class Scheduler:
 
     async def _start_due(self) -> float | None:
         """Returns when the next run falls due."""
-        recent = trio.current_time() - _WARM_S
-        self._warming = {attempt: at for attempt, at in self._warming.items() if at > recent}
-        room = min(self._slots - self._live, self._services.pace - len(self._warming))
+        recent = trio.current_time() - _STARTING_S
+        self._starting = {attempt: at for attempt, at in self._starting.items() if at > recent}
+        room = min(self._slots - self._live, self._services.pace - len(self._starting))
         self._backlog = room <= 0
         question = due.question(
             0 if self.draining or self.fenced else room,
@@ -166,7 +168,7 @@ class Scheduler:
         attempt = Attempt(run, self._services, self._on_notice, terms)
         attempt.crowd(self._crowded)
         self.attempts[run.number] = attempt
-        self._warming[attempt] = trio.current_time()
+        self._starting[attempt] = trio.current_time()
         self._live += 1
         self._queues.enter(run)
         self._review(attempt)
@@ -186,13 +188,13 @@ class Scheduler:
             self._queues.claimed(entered, None)
         self._live -= 1
         self._queues.leave(entered)
-        self._warming.pop(attempt, None)
+        self._starting.pop(attempt, None)
         if self._backlog or self._crowded or entered.queue:
             self.wake()
         if how is not None:
             urgent = self.draining or attempt.awaited
             run = await release(self._services, attempt.run, how, urgent=urgent)
-            # Its exit may have been seen before the news that it had ended, suspended or parked.
+            # Its exit may have been seen before the notification that it ended, suspended or parked.
             died = (
                 how.died and run.deaths and (run.status == "queued" or run.reason == "crash_loop")
             )
@@ -205,7 +207,7 @@ class Scheduler:
             elif died and run.status == "queued":
                 await trio.sleep(backoff_s(run.deaths))
         elif self._services.shared and entered.queue:
-            await trio.sleep(_OUTBID_S)
+            await trio.sleep(_QUEUE_FULL_S)
         del self.attempts[entered.number]
         attempt.over.set()
         self._changes.unpark_all()
@@ -217,17 +219,17 @@ class Scheduler:
         if on_event := self._gates.get(entered.queue):
             on_event(attempt.run, "started")
         if not entered.attempt:
-            self._warmed(attempt)
+            self._on_started(attempt)
         if self._queues.period_s(entered):
             self.wake()
 
     def _on_notice(self, attempt: Attempt, notice: m.Notice) -> None:
         if notice.kind == "replayed":
-            self._warmed(attempt)
+            self._on_started(attempt)
         self.waiters.show(attempt.run, notice)
 
-    def _warmed(self, attempt: Attempt) -> None:
-        if self._warming.pop(attempt, None) and self._backlog:
+    def _on_started(self, attempt: Attempt) -> None:
+        if self._starting.pop(attempt, None) and self._backlog:
             self.wake()
 
     def _set_crowded(self, crowded: bool) -> None:
@@ -264,7 +266,7 @@ class Scheduler:
                 self._nursery.start_soon(self._look_again, wanted.user, wanted.id)
 
     async def catch_up(self, notify_all: bool = False) -> None:
-        """A journal may have died between a commit and the news of it, or missed another host's."""
+        """A journal may have died between a commit and its notification, or missed another host's."""
         if notify_all:
             self._deadlines.set()
             for attempt in self.attempts.values():
@@ -274,9 +276,7 @@ class Scheduler:
             unheld.pop(run.number, None)
             self.on_change(replies.Changed(run))
         for attempt in unheld.values():
-            if (
-                attempt.process
-            ):  # Another host took it over while this machine slept, clock and all.
+            if attempt.process:  # This machine was suspended, lease timer too, and lost the run.
                 attempt.fence()
         for user, id in list(self.waiters.by_name):
             await self._look_again(user, id)

@@ -44,12 +44,12 @@ class Spawner:
         self.retired = False
         self.life = trio.CancelScope()
         self.exits: dict[int, int] = {}
-        self.news = trio.lowlevel.ParkingLot()
+        self.changed = trio.lowlevel.ParkingLot()
 
     async def exit_code(self, pid: int) -> int | None:
         with trio.move_on_after(0.5):
             while self.link and pid not in self.exits:
-                await self.news.park()
+                await self.changed.park()
         return self.exits.pop(pid, None)
 
     async def live(self, early: launch.SpawnerProcess | None) -> str:
@@ -70,7 +70,7 @@ class Spawner:
                 await self._listen(link)
             finally:
                 self.link = self.pid = None
-                self.news.unpark_all()
+                self.changed.unpark_all()
                 code = await end_child(process)
         return describe_exit(code)
 
@@ -82,7 +82,7 @@ class Spawner:
                     self.exits[message.pid] = message.code
                     if len(self.exits) > 10_000:
                         del self.exits[next(iter(self.exits))]
-                    self.news.unpark_all()
+                    self.changed.unpark_all()
                 elif isinstance(message, m.Restarting):
                     importing.deadline = trio.current_time() + limits.IMPORT_S
                     if message.leftover:

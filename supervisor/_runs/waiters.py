@@ -65,7 +65,7 @@ class Waiters:
 
     def settle(self, run: Run, change: Changed) -> None:
         """``change`` is of the run, or of a parked one that blocks it."""
-        if change.run.status == "parked" or change.end:  # News of an end may come without it.
+        if change.run.status == "parked" or change.end:  # An end may be notified without it.
             for waiter in self.of(run):
                 waiter.answer = change
                 waiter.answered.set()

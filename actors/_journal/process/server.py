@@ -12,11 +12,11 @@ supervisor's pipe closes. It is a plain selector loop, because trio would halve 
 
 Group commit
 ------------
-Each pass of the loop reads all that the pipes hold, applies it in one transaction
+Each pass of the loop reads all that the pipes hold, applies it as a batch
 (``handlers.batch``), and then replies. Requests that arrive during the sync make up the next batch.
 There is no timer: a lone request is written at once, and batches grow by themselves under load.
 
-A pass has up to four transactions. Lease renewals go first and alone, so that a run which another
+A pass makes one batch of each kind. Lease renewals go first and alone, so that a run which another
 host has locked cannot cost this host its lease. Prunes go next, so that they do not wait behind a
 write that does not fit the disk. Then come all other writes, and last the reads.
 
@@ -31,7 +31,7 @@ Invariants
 
 Resends
 -------
-This process keeps nothing that it cannot lose. If it dies, the supervisor starts another, and each
+This process holds nothing that a restart needs. If it dies, the supervisor starts another, and each
 client sends its unanswered requests again, marked ``resent``. Some of those may have been committed
 already. So a request has a number, ``op``, which is stored with the event that it writes, and the
 handler of a resent request first looks for that event and repeats the reply. Commands that store no
@@ -78,10 +78,10 @@ _RETRY_S = 0.1  # Between tries while the store cannot be written.
 _APART_S = 0.3  # The longest that one pass spends giving senders separate transactions.
 _OPEN_S = 60.0  # How long to wait for the previous journal to let go of the store.
 _LOOK_S = 0.25  # Between looks at the store's files.
-_FAREWELL_S = 3.0  # How long to go on sending before the process ends.
+_FINAL_FLUSH_S = 3.0  # How long to go on sending before the process ends.
 _BACKLOG = 20_000
 _NOTICE_ROUNDS = 5
-_WELL = Health()
+_HEALTHY = Health()
 
 
 class JournalServer:
@@ -97,7 +97,7 @@ class JournalServer:
         self._reads: Work = []
         self._renewals: Work = []
         self._prunes: Work = []
-        self._health = _WELL
+        self._health = _HEALTHY
         self._shared = store if isinstance(store, SharedStore) else None
         self._listener: tuple[int, int] | None = None
 
@@ -169,7 +169,7 @@ class JournalServer:
 
     def _work(self) -> None:
         """Apply all that is waiting. What the store cannot take now stays for the next pass."""
-        health = _WELL
+        health = _HEALTHY
         if self._renewals:
             self._renewals, health = self._write(self._renewals)
         if self._prunes:
@@ -196,7 +196,7 @@ class JournalServer:
         for peer, request in self._prunes:
             self._post(peer, cannot_prune(health.trouble, disk_full=True).reply(request.op))
         self._prunes = []
-        return _WELL
+        return _HEALTHY
 
     def _write(self, work: Work) -> tuple[Work, Health]:
         """Returns what must be tried again, and why."""
@@ -210,7 +210,7 @@ class JournalServer:
                 return work, _health_after(error)
             # One run's large value may be all that does not fit, and must not hold up the rest.
             return self._write_apart(work, peers)
-        return [], _WELL
+        return [], _HEALTHY
 
     def _write_apart(self, work: Work, peers: list[Peer]) -> tuple[Work, Health]:
         """Give each sender a transaction of its own.
@@ -218,7 +218,7 @@ class JournalServer:
         It stops in time for the host's lease to be renewed. Senders that were not reached go first
         in the next pass.
         """
-        deadline, health = time.monotonic() + _APART_S, _WELL
+        deadline, health = time.monotonic() + _APART_S, _HEALTHY
         untried: Work = []
         failed: Work = []
         for peer in peers:
@@ -251,7 +251,7 @@ class JournalServer:
 
 def _health_after(error: Unavailable) -> Health:
     if isinstance(error, Contended):
-        return _WELL
+        return _HEALTHY
     return Health(str(error), disk_full=isinstance(error, DiskFull))
 
 
@@ -321,7 +321,7 @@ def _give_up(supervisor: Peer, change: Displaced, outcome: str) -> None:
 
 def _finish_sending(supervisor: Peer) -> None:
     """The message that says why the journal ends may be queued behind a large reply."""
-    deadline = time.monotonic() + _FAREWELL_S
+    deadline = time.monotonic() + _FINAL_FLUSH_S
     while supervisor.unsent and time.monotonic() < deadline:
         time.sleep(0.001)
         supervisor.flush()
