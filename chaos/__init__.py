@@ -18,10 +18,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from chaos._crash_test.report import CrashReport
     from chaos._crash_test.run import crash_test
+    from chaos._simulation.simulation import Simulation
 
-__all__ = ["CrashReport", "crash_test"]
+__all__ = ["CrashReport", "Simulation", "crash_test"]
 
-_HOMES = {"crash_test": "chaos._crash_test.run", "CrashReport": "chaos._crash_test.report"}
+_HOMES = {
+    "Simulation": "chaos._simulation.simulation",
+    "crash_test": "chaos._crash_test.run",
+    "CrashReport": "chaos._crash_test.report",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -50,13 +50,13 @@ def locate(actor: Actor[Any]) -> tuple[str, Code]:
     """An actor's identity, and what another process needs to import it."""
     if find_home := home_of.get(None):
         home = find_home(actor)
-        name = _attribute(actor, home) or ""
+        name = attribute_of(actor, home) or ""
         return actor._name or name, Code(App("", (), "", home.__name__), name)
-    if _loaded and (attribute := _attribute(actor, _loaded[1])):
+    if _loaded and (attribute := attribute_of(actor, _loaded[1])):
         return actor._name or attribute, Code(_loaded[0], attribute)  # So it shares the spawner.
     module = sys.modules.get(actor.__module__)
-    attribute = _attribute(actor, module)
-    if attribute is None and (attribute := _attribute(actor, sys.modules["__main__"])):
+    attribute = attribute_of(actor, module)
+    if attribute is None and (attribute := attribute_of(actor, sys.modules["__main__"])):
         module = sys.modules["__main__"]
     file = getattr(module, "__file__", None)
     if module is None or attribute is None or not file or not os.path.isfile(file):
@@ -78,12 +78,12 @@ def spelling(actor: Actor[Any]) -> str:
     find_home = home_of.get(None)
     first = find_home(actor) if find_home else _loaded and _loaded[1]
     for module in (first, sys.modules.get(actor.__module__)):
-        if module and (attribute := _attribute(actor, module)):
+        if module and (attribute := attribute_of(actor, module)):
             return f"{module.__name__}:{attribute}"
     return ""
 
 
-def _attribute(actor: Actor[Any], module: ModuleType | None) -> str | None:
+def attribute_of(actor: Actor[Any], module: ModuleType | None) -> str | None:
     names = getattr(module, "__dict__", {})
     own = getattr(actor, "__name__", "")
     if names.get(own) is actor:
@@ -163,7 +163,7 @@ def find(module: ModuleType, attribute: str) -> tuple[str, Actor[Any]]:
 
     found = getattr(module, attribute, None)
     if isinstance(found, Actor):
-        return found._name or _attribute(found, module) or attribute, found
+        return found._name or attribute_of(found, module) or attribute, found
     where = getattr(module, "__file__", module.__name__)
     if found is not None:
         raise UsageError(f"{attribute} in {where} is not an actor; mark it with @actor")

@@ -62,7 +62,12 @@ class Tasks:
                 if abort is None or abort(_never_raised) is trio.lowlevel.Abort.SUCCEEDED:
                     break
             sent = yield request
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(coroutine))
+        keep_for_ever(coroutine)
+
+
+def keep_for_ever(coroutine: object) -> None:
+    """Not even the interpreter's exit collects it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(coroutine))
 
 
 def _never_raised() -> Any:

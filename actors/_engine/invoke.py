@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
@@ -90,7 +91,11 @@ async def on_asyncio_loop(coroutine: Awaitable[Any]) -> Any:
         tasks.append(loop.create_task(outcome.acapture(lambda: coroutine)))
         _tool_tasks.add(tasks[0])
         tasks[0].add_done_callback(_tool_tasks.discard)
-        tasks[0].add_done_callback(lambda _: token.run_sync_soon(finished.set))
+        tasks[0].add_done_callback(tell)
+
+    def tell(_: object) -> None:
+        with contextlib.suppress(trio.RunFinishedError):
+            token.run_sync_soon(finished.set)
 
     loop.call_soon_threadsafe(begin, context=contextvars.copy_context())
     try:

@@ -61,6 +61,9 @@ class MockAnthropic:
         if self._server is not None:
             self._server.stop()
             self._thread.join()
+        self._raise_script_error()
+
+    def _raise_script_error(self) -> None:
         if self._script_error is not None:
             raise self._script_error
 

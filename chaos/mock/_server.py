@@ -14,6 +14,7 @@ from chaos.mock._reply import error_body, stream_events
 from chaos.mock._script import Fault, Json, Reply, Request
 
 POLL_S = 0.02
+_JSON = {"content-type": "application/json"}
 _PAGE = b"<!doctype html><html><body><h1>Please sign in to this network</h1></body></html>"
 
 
@@ -71,10 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         delivery = self.server.decide(self.path, headers, raw)
         request, fault = delivery.request, delivery.fault
         self._wait(request, delivery.reply.hold)
-        if fault and fault.kind == "html":
-            self._send(fault.status, _PAGE, "text/html")
-        elif fault and fault.kind == "error":
-            self._send_error(fault)
+        if fault and fault.kind in ("error", "html"):
+            self._send(*refusal(fault))
         elif request.body.get("stream"):
             self._stream(delivery)
         else:
@@ -100,24 +99,18 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
 
-    def _send(self, status: int, body: bytes, type: str, extra: Json | None = None) -> None:
-        headers = {"content-type": type, "content-length": str(len(body)), **(extra or {})}
-        self._begin(status, headers)
+    def _send(self, status: int, headers: dict[str, str], body: bytes) -> None:
+        self._begin(status, headers | {"content-length": str(len(body))})
         self.wfile.write(body)
-
-    def _send_error(self, fault: Fault) -> None:
-        body = json.dumps(error_body(fault.status, fault.message, fault.error_code)).encode()
-        extra = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
-        self._send(fault.status, body, "application/json", extra)
 
     def _send_whole(self, delivery: Delivery) -> None:
         request, fault = delivery.request, delivery.fault
         self._wait(request, delivery.reply.pause)
         if fault is None:
             request.completed = True
-            self._send(200, json.dumps(delivery.message).encode(), "application/json")
+            self._send(200, _JSON, json.dumps(delivery.message).encode())
         elif fault.kind == "error_event":
-            self._send_error(fault)
+            self._send(*refusal(fault))
         else:
             self._break(request, fault)
 
@@ -143,7 +136,20 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = True
 
 
+def refusal(fault: Fault) -> tuple[int, dict[str, str], bytes]:
+    """The status, headers and body that answer in place of a reply."""
+    if fault.kind == "html":
+        return fault.status, {"content-type": "text/html"}, _PAGE
+    body = json.dumps(error_body(fault.status, fault.message, fault.error_code)).encode()
+    extra = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
+    return fault.status, _JSON | extra, body
+
+
+def event_stream(events: list[Json]) -> bytes:
+    return "".join(f"event: {x['type']}\ndata: {json.dumps(x)}\n\n" for x in events).encode()
+
+
 def _chunk(events: list[Json]) -> bytes:
     """Events as an HTTP chunk. The empty chunk ends the body."""
-    data = "".join(f"event: {x['type']}\ndata: {json.dumps(x)}\n\n" for x in events).encode()
+    data = event_stream(events)
     return b"%x\r\n%s\r\n" % (len(data), data)

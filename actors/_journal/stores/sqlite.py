@@ -66,14 +66,15 @@ CREATE TABLE outputs (run INTEGER PRIMARY KEY, data BLOB NOT NULL);
 
 
 class SqliteStore(Store):
-    def __init__(self, path: str, *, write: bool, as_is: bool = False) -> None:
+    def __init__(self, path: str, *, write: bool, as_is: bool = False, synced: bool = True) -> None:
         """A writer must hold the store's journal lock. It upgrades an older store and refuses one
-        that has been migrated, unless it is to take the store ``as_is``."""
+        that has been migrated, unless it is to take the store ``as_is``. A store that is not ``synced``
+        must exist already, and may lose commits if the machine stops."""
         super().__init__(path)
         self._sole_writer = write
         self._shrunk = False
         with _translated():
-            if write:
+            if write and synced:
                 _prepare(path)
             quoted = path.replace("%", "%25").replace("?", "%3f").replace("#", "%23")
             self._db = sqlite3.connect(
@@ -84,6 +85,8 @@ class SqliteStore(Store):
             )
             try:
                 self._configure(write)
+                if not synced:
+                    self._one("PRAGMA synchronous = OFF")
                 if write and not as_is:
                     self._take_up()
             except BaseException:
@@ -98,6 +101,13 @@ class SqliteStore(Store):
             store = cls(path, write=True)
             store._one("PRAGMA journal_mode = MEMORY")
         return store
+
+    @classmethod
+    def scratch(cls, path: str) -> SqliteStore:
+        """A new store that need not outlive its process, and so never waits for the disk."""
+        with _translated():
+            _lay_out(path)
+        return cls(path, write=True, synced=False)
 
     def _configure(self, write: bool) -> None:
         (application,) = self._one("PRAGMA application_id")

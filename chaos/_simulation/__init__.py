@@ -1,0 +1,1 @@
+"""``Simulation``: the real engine, journal rules and scheduler in one process, on virtual time."""

@@ -1,0 +1,63 @@
+"""Where a simulation finds actors: in the modules that this process has loaded."""
+
+from __future__ import annotations
+
+import importlib
+import itertools
+import os
+import sys
+from types import ModuleType
+from typing import Any
+
+from actors._api import targets
+from actors._api.actor import Actor
+from actors._common.failure import describe
+from actors._journal.core.events import App
+from supervisor._runs.services import Unloadable
+
+_numbers = itertools.count(1)
+
+
+class Apps:
+    """An actor is looked up anew for each attempt, so rebinding its name is a deploy."""
+
+    def __init__(self) -> None:
+        self._made: dict[Actor[Any], ModuleType] = {}
+        self._files: dict[str, ModuleType] = {}
+
+    def home_of(self, actor: Actor[Any]) -> ModuleType:
+        """The module that binds an actor. One that none binds, as in a test, is given its own."""
+        module = sys.modules.get(actor.__module__)
+        if actor not in self._made and module and targets.attribute_of(actor, module):
+            return module
+        if actor not in self._made:
+            home = self._made[actor] = ModuleType(f"_simulated_{next(_numbers)}")
+            setattr(home, getattr(actor, "__name__", "actor"), actor)
+            sys.modules[home.__name__] = home  # Where a child's handle finds its result's type.
+        return self._made[actor]
+
+    def load(self, app: App) -> ModuleType:
+        try:
+            return importlib.import_module(app.module) if app.module else self._load_file(app.file)
+        except Exception as error:
+            failure = describe(error)
+            raise Unloadable(
+                f"importing {app.module or app.file} raised {failure}\n{failure.traceback}"
+            ) from None
+
+    def _load_file(self, file: str) -> ModuleType:
+        """The module that the test has imported, if it has, since its tools may have stand-ins."""
+        if file not in self._files:
+            loaded = (m for m in list(sys.modules.values()) if vars(m).get("__file__") == file)
+            if (module := next(loaded, None)) is None:
+                sys.path.insert(0, folder := os.path.dirname(file))
+                try:
+                    module = targets.load_file(file)
+                finally:
+                    sys.path.remove(folder)
+            self._files[file] = module
+        return self._files[file]
+
+    def close(self) -> None:
+        for home in self._made.values():
+            sys.modules.pop(home.__name__, None)

@@ -1,0 +1,230 @@
+"""``Simulation``: a client whose supervisor, journal and actors are all in this process."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+import functools
+import random
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import trio
+
+from actors._api import targets
+from actors._common import chance
+from actors._common.errors import UsageError
+from actors._context import to_seconds
+from actors._journal.core.events import Run
+from actors._journal.stores.address import Address
+from actors._journal.stores.sqlite import SqliteStore
+from actors._journal.stores.store import Store
+from chaos._simulation.apps import Apps
+from chaos._simulation.attempt import Setup
+from chaos._simulation.journal import Journal
+from chaos._simulation.loop import Loop
+from chaos._simulation.replayer import TaskReplayer
+from chaos._simulation.stand_ins import StandIns
+from chaos._simulation.world import Stuck, World
+from chaos.mock import Fault, MockAnthropic
+from supervisor._client import check
+from supervisor._client.client import Client
+from supervisor._config import settings
+from supervisor._control import protocol as p
+from supervisor._views.liveness import Liveness
+from supervisor._views.reader import Reader
+
+if TYPE_CHECKING:
+    from actors._api.actor import Actor
+    from chaos.mock._script import Script
+    from supervisor._client.commands import Operation
+    from supervisor._client.session import OnNotice
+    from supervisor._runs.answers import RunQuestion
+    from supervisor._views.results import CheckReport
+    from supervisor.tree import Queue
+
+T = TypeVar("T")
+
+_START = dt.datetime(2030, 1, 1, tzinfo=dt.UTC)
+_NO_MODEL = Fault.error(400, "this Simulation has no model; give it a script as model=[...]")
+_EXPLAINED = 5
+
+
+class Simulation(Client):
+    """Runs actors in this process on a virtual clock, for tests. It has the methods of ``Client``.
+
+    Use it in a ``with`` block. It acts as a daemon whose time passes only inside ``run``, ``wait``,
+    ``resume``, ``follow`` and ``advance``, and there as fast as it can. Every other method returns
+    once the runs have done all that takes no time. Timeouts are in virtual seconds. A wait for a run
+    that can never move raises ``UsageError``, which says what the run waits for.
+
+    Actors may be defined anywhere, also inside a test. ``breakpoint()``, ``mock.patch`` and coverage
+    work in actors and tools.
+
+    Args:
+        tools: Maps a tool, or a ``reconcile`` hook, to the function that runs in its place. The tool
+            keeps its options and declared types. A tool that is not listed really runs.
+        model: What the model answers: a script as ``chaos.mock.MockAnthropic`` takes it, or such a
+            mock, whose ``requests`` you can then read. No request leaves the process.
+        seed: Fixes run ids, ``ctx.random``, ``ctx.uuid`` and the order of parallel work.
+        replay_every_step: Replay the run from the top after each recorded step. Code that breaks
+            the rules of replay then parks as ``diverged`` at once, and the error names its line.
+        queues: Named queues, as for ``supervisor.api.embed``.
+        max_actors: How many runs may be live at once.
+    """
+
+    def __init__(
+        self,
+        tools: Mapping[Any, Callable[..., Any]] | None = None,
+        model: Script | MockAnthropic | None = None,
+        seed: int = 0,
+        replay_every_step: bool = False,
+        *,
+        queues: Mapping[str, Queue] | None = None,
+        max_actors: int | None = None,
+    ) -> None:
+        if isinstance(model, str):
+            raise UsageError(f"model takes a list of replies, such as [{model!r}]")
+        setup = Setup(StandIns(tools), functools.cache(self._model_transport), replay_every_step)
+        config = settings.from_python(queues=queues, max_actors=max_actors)
+        script = (lambda _: _NO_MODEL) if model is None else model
+        self._mock = script if isinstance(script, MockAnthropic) else MockAnthropic(script)
+        self._apps, self._chance = Apps(), random.Random(seed)
+        self._next_call = trio.lowlevel.ParkingLot()
+        with self._as_simulated():
+            self._loop = Loop(seed, _START.timestamp())
+        super().__init__("memory")
+        self._address.prepare()
+
+        async def begin() -> World:
+            journal = self._make_journal(SqliteStore.scratch(self._address.path))
+            return World(self._loop.nursery, self._loop.clock, journal, self._apps, setup, config)
+
+        self._world = self._loop.call(begin)
+
+    @property
+    def now(self) -> dt.datetime:
+        """The virtual time in UTC, as ``ctx.now`` would give it. It starts at 2030-01-01."""
+        return dt.datetime.fromtimestamp(self._loop.clock.current_time(), dt.UTC)
+
+    def advance(self, span: float | dt.timedelta) -> None:
+        """Let some seconds or a ``timedelta`` pass, and with them all that runs do in that time."""
+        until = self._loop.clock.current_time() + to_seconds("advance", span)
+        self._call(lambda: self._world.pass_time(until=until))
+
+    def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
+        """Replay every unfinished run against the code as it is now. See ``Client.check``."""
+        replayer_of = functools.partial(TaskReplayer, self._loop, self._world, self._apps)
+        with self._as_simulated():
+            return check.check(self._reader, target, replayer_of)
+
+    def reload(self) -> None:
+        """Have live runs finish their steps in flight, and go on in a new attempt."""
+        self._call(self._world.reload)
+
+    def stop(self) -> bool:
+        """As ``reload``, since the next call would start the daemon again. Returns True."""
+        self.reload()
+        return True
+
+    def close(self) -> None:
+        """Abandon the runs, as a kill would, and raise what the model's script raised, if it did."""
+        if self._closed:
+            return
+
+        async def end() -> None:
+            self._world.kill_supervisor(down_s=0)
+            self._world.journal.store.close()
+
+        try:
+            self._loop.stop(end)
+        finally:
+            self._apps.close()
+            super().close()
+        self._mock._raise_script_error()
+
+    # What it replaces of a client.
+
+    def _make_reader(self, address: Address, user: str) -> Reader:
+        clock = self._loop.clock.current_time
+        return Reader(address, user, clock=clock, sleep=self._await_news, liveness=_AlwaysUp())
+
+    def _make_journal(self, store: Store) -> Journal:
+        return Journal(store)
+
+    def _drive(
+        self,
+        operation: Operation[T],
+        on_notice: OnNotice | None = None,
+        timeout_s: float | None = None,
+    ) -> T:
+        with self._as_simulated():
+            return super()._drive(operation, on_notice, timeout_s)
+
+    def _exchange(
+        self, question: p.Question, on_notice: OnNotice | None, timeout_s: float | None
+    ) -> p.Answer:
+        try:
+            return self._call(lambda: self._world.ask(cast("RunQuestion", question), timeout_s))
+        except Stuck as stuck:
+            raise self._explained(stuck, getattr(question, "id", "")) from None
+
+    def _await_news(self, pause_s: float) -> None:
+        """For ``follow``: pass time until anything more has been recorded."""
+        journal, seen = self._world.journal, self._world.journal.writes
+        try:
+            self._call(lambda: self._world.pass_time(lambda: journal.writes != seen))
+        except Stuck as stuck:
+            raise self._explained(stuck, "") from None
+
+    def _explained(self, stuck: Stuck, id: str) -> UsageError:
+        ids = [run["id"] for run in self.list(status=("queued", "running", "waiting", "parked"))]
+        ids.sort(key=lambda each: each != id)
+        lines = [f"\n  {each}: {self.show(each)['why']}" for each in ids[:_EXPLAINED]]
+        subject = f"run {id!r}" if id else "the run"
+        return UsageError(f"{subject} will not finish: {stuck}.{''.join(lines)}")
+
+    def _call(self, job: Callable[[], Awaitable[T]]) -> T:
+        async def run() -> T:
+            self._world.interrupted = False
+            self._next_call.unpark_all()
+            return await job()
+
+        if self._closed:
+            raise UsageError("this simulation is closed")
+        try:
+            return self._loop.call(run)
+        except BaseException as error:  # Such as Ctrl-C, or a test's time limit.
+            self._world.interrupted = not isinstance(error, Exception)
+            raise
+
+    @contextlib.contextmanager
+    def _as_simulated(self) -> Iterator[None]:
+        home = targets.home_of.set(self._apps.home_of)
+        source = chance.source.set(self._chance.randbytes)
+        try:
+            yield
+        finally:
+            chance.source.reset(source)
+            targets.home_of.reset(home)
+
+    def _model_transport(self) -> Any:
+        from chaos.mock._transport import Transport  # Only an agent needs the HTTP library.
+
+        async def wait_set(event: threading.Event) -> None:
+            while not event.is_set():  # A test sets it between two calls.
+                await self._next_call.park()
+
+        return Transport(self._mock, wait_set)
+
+
+class _AlwaysUp(Liveness):
+    def daemon_is_up(self, address: Address, store: Store) -> bool:
+        return True
+
+    def attempt_is_alive(self, store: Store, run: Run) -> bool:
+        return True
+
+    def survey(self, address: Address, timeout_s: float) -> None:
+        return None
