@@ -11,6 +11,7 @@ from actors import UsageError
 from actors._common import passwords
 from actors._common.units import format_duration, parse_duration
 from chaos._common.plan import FAULTS
+from chaos._crash_test.record import ROLES
 from chaos._report import page
 from chaos._trial.trial import TrialSettings
 from chaos._workloads.catalog import WORKLOADS
@@ -19,7 +20,7 @@ _RUNS = len(WORKLOADS)
 _KILLS = 30
 _FAULT_COUNT = 80
 _MAX_HOSTS = 32
-_OWN_ONLY = ("input", "from_run", "user")
+_OWN_ONLY = ("input", "send", "roles", "from_run", "user")
 _BUILT_IN_ONLY = ("runs", "faults", "workloads", "report", "check", "hosts")
 _HOSTS_ONLY = ("fault_count", "restart")
 _RANDOM_ONLY = ("runs", "kills", "duration", "faults", "hosts")
@@ -137,6 +138,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--restart", metavar="COMMAND", help="a shell command that restarts the server of --store")
     add = parser.add_argument_group("with a TARGET, whose tools will really run").add_argument
     add("--input", metavar="JSON", help="the actor's input, or @FILE")
+    add("--send", action="append", metavar="JSON", help="a message for it, or @FILE; repeatable")
+    add(
+        "--roles",
+        type=_some(ROLES),
+        metavar="A,B",
+        help=f"kill {', '.join(ROLES)} (default: actor)",
+    )
     add("--from-run", metavar="ID", help="serve this finished run's model replies from a mock")
     add("--user", help="whose run it is")
     return parser

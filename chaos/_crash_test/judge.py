@@ -50,7 +50,7 @@ _CHILD_VARIES = (
 )
 _UNFINISHED = {
     "failed": "Make it complete under `perdure run` first.",
-    "waiting": "Test it with an input that needs no outside message and no long sleep.",
+    "waiting": "Give it the messages that it waits for, with --send, and an input with no long sleep.",
     "silent": "If a step really takes this long, give crash_test a larger timeout_s.",
     "budget": "Raise the budget: it also counts the calls that a crash cut off.",
     "in_doubt": "The tool ends in an unknown outcome on every try; see why it does.",
@@ -228,7 +228,10 @@ def _difference(
     mine, theirs = _steps(record, run), _steps(baseline, run)
     races = tuple(f"{x.step}." for x in theirs.values() if x.name == "ctx.race")
     ends = [x.logs[run][-1] for x in (record, baseline)]
-    both_ended = all(x.kind in ("run_completed", "run_failed") for x in ends)
+    both_ended = all(
+        end.kind in ("run_completed", "run_failed") or (each.idle and run == ROOT)
+        for each, end in zip((record, baseline), ends, strict=True)
+    )
     for place, event in mine.items():
         if (usual := theirs.get(place)) is None:
             if both_ended and not event.step.startswith(races):
@@ -281,6 +284,8 @@ def _value(event: Event) -> Any:
 
 
 def _show(event: Event) -> str:
+    if event.kind == "run_suspended":
+        return "a wait for more messages"
     if event.kind.endswith("_failed"):
         failed = Failed.of(event)
         return one_line(f"{failed.type}: {failed.message}", 80)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import random
+from collections.abc import Sequence
 
 from chaos._common.crash_points import racy
 from chaos._crash_test.record import PlannedKill, RunRecord
@@ -10,19 +12,28 @@ from chaos._crash_test.record import PlannedKill, RunRecord
 _LONG_CALL_S = 0.1  # A shorter call is hard to hit in its middle.
 
 
-def possible_kills(baseline: RunRecord, seed: int) -> list[PlannedKill]:
-    """Every place to kill an actor's process, the most telling first.
+def possible_kills(baseline: RunRecord, seed: int, roles: Sequence[str]) -> list[PlannedKill]:
+    """Every possible kill. The roles take turns, so that a few kills reach them all."""
+    turns = itertools.zip_longest(*(_kills_of(role, baseline, seed) for role in roles))
+    return [kill for turn in turns for kill in turn if kill]
+
+
+def _kills_of(role: str, baseline: RunRecord, seed: int) -> list[PlannedKill]:
+    """Every place to kill the process in one role, the most telling first.
 
     A kill at the last point has all of the code replayed. One just after a call, before its
     result is recorded, shows what that call costs.
     """
-    sites = [x.site for x in baseline.visits if x.site.role == "actor"]
+    # The supervisor's own points all come before an attempt, so it also dies as each call ends.
+    also = "actor.after_tool" if role == "supervisor" else None
+    sites = [x.site for x in baseline.visits if x.site.role == role or x.site.point == also]
 
     def rank(kill: PlannedKill) -> tuple[bool, bool, float]:
         order = random.Random(f"{seed} {kill}").random()  # Whatever order parallel steps took.
         return kill.site != sites[-1], kill.site.point != "actor.after_tool", order
 
-    return sorted([*map(PlannedKill, sites), *_inside_calls(baseline)], key=rank)
+    inside = _inside_calls(baseline) if role == "actor" else []
+    return sorted([*(PlannedKill(role, site) for site in sites), *inside], key=rank)
 
 
 def _inside_calls(baseline: RunRecord) -> list[PlannedKill]:
@@ -36,7 +47,11 @@ def _inside_calls(baseline: RunRecord) -> list[PlannedKill]:
         for x in baseline.visits
         if x.site.point == "actor.before_tool"
     }
-    return [PlannedKill(site, took / 2) for site, took in lengths.items() if took >= _LONG_CALL_S]
+    return [
+        PlannedKill("actor", site, took / 2)
+        for site, took in lengths.items()
+        if took >= _LONG_CALL_S
+    ]
 
 
 def missed(planned: list[PlannedKill], records: list[RunRecord]) -> list[PlannedKill]:

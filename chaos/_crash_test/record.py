@@ -6,24 +6,28 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from actors._journal.core.details import Received
 from actors._journal.core.events import OUTCOMES, Event
 from chaos._common.crash_points import CrashSite
 
 ROOT = "chaos"  # The id of every run of the actor. Each is made under a user of its own.
+ROLES = ("actor", "journal", "supervisor")  # The processes that have crash points.
 
 OutcomeKey = tuple[str, str, int]  # A run, a step, and which of that step's outcomes.
 
 
 @dataclass(frozen=True)
 class PlannedKill:
-    """Kill the process that reaches `site`: there, or `delay_s` after it has gone on."""
+    """Kill the process in `role` when `site` is reached, or `delay_s` after that."""
 
+    role: str
     site: CrashSite
     delay_s: float = 0.0
 
     def __str__(self) -> str:
         of = "" if self.site.run == ROOT else f" of run {self.site.run!r}"
-        return f"{'soon after' if self.delay_s else 'at'} {self.site}{of}"
+        whom = "" if self.role == "actor" else f"of the {self.role} "
+        return f"{whom}{'soon after' if self.delay_s else 'at'} {self.site}{of}"
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class RunRecord:
     landed: list[PlannedKill] = field(default_factory=list)
     logs: dict[str, list[Event]] = field(default_factory=dict)
     stop: Unfinished | None = None
+    idle: bool = False  # It took every message and waits for more, which counts as its end.
 
     def passes(self, point: str, run: str, step: str) -> list[Visit]:
         wanted = (point, run, step)
@@ -70,6 +75,10 @@ class RunRecord:
 
     def events(self, run: str, step: str, *kinds: str) -> list[Event]:
         return [x for x in self.logs.get(run, ()) if x.step == step and x.kind in kinds]
+
+    def received(self) -> int:
+        """How many messages the actor under test took from its mailbox."""
+        return sum(bool(Received.of(x).mail) for x in self.logs.get(ROOT, ()) if x.kind in OUTCOMES)
 
     @cached_property
     def outcomes(self) -> dict[OutcomeKey, Event]:

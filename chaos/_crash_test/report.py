@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from actors._common.text import inert
@@ -73,6 +73,9 @@ class CrashReport:
         missed: The crash points that a sweep planned and never reached.
         kept: After a failure, the path of the store, which is left for you to inspect.
         command: After a failure, the shell command that repeats the test.
+        killed: How many of the kills hit each role that was asked for, such as "journal".
+        sent: How many messages each run was sent.
+        received: How many messages the undisturbed run took.
     """
 
     target: str
@@ -84,6 +87,9 @@ class CrashReport:
     missed: tuple[str, ...] = ()
     kept: str | None = None
     command: str | None = None
+    killed: dict[str, int] = field(default_factory=dict, hash=False)
+    sent: int = 0
+    received: int = 0
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
@@ -94,7 +100,11 @@ class CrashReport:
         return f"<{self.verdict}: {worst[0] if worst else self._figures()}>"
 
     def __str__(self) -> str:
-        lines = [f"{self.target}: {self._figures()}", ""]
+        lines = [f"{self.target}: {self._figures()}"]
+        lines.append(f"Killed: {', '.join(f'{role} {n}' for role, n in self.killed.items())}")
+        if self.sent:
+            lines.append(f"Messages: {self.sent} sent, {self.received} received")
+        lines.append("")
         for kind, heading in _HEADINGS.items():
             found = sorted((x for x in self.findings if x.kind == kind), key=lambda x: not x.fatal)
             if found:

@@ -14,18 +14,19 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from actors import PerdureError, UsageError
+from actors import _values as values
 from actors._api.submission import encode_input, identify
 from actors._common import codec
 from actors._common.text import inert
 from chaos._common.progress import open_progress
 from chaos._crash_test import plan
 from chaos._crash_test.judge import judge, verdict
-from chaos._crash_test.record import PlannedKill
+from chaos._crash_test.record import ROLES, PlannedKill
 from chaos._crash_test.report import CrashReport
 from chaos._crash_test.runner import Runner, open_runner
 from chaos._workloads.model import pointed_at
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 _KILLS = 10
 _TIMEOUT_S = 300.0
+_DEFAULT_ROLES = ("actor",)
 _EXIT_CODES = {"pass": 0, "fail": 1, "unknown": 3}
 _BAD_USAGE = 2
 
@@ -52,8 +54,11 @@ class _Test:
     store: str | os.PathLike[str] | None
     user: str | None
     timeout_s: float = _TIMEOUT_S
+    messages: Sequence[object] = ()
+    roles: Sequence[str] = _DEFAULT_ROLES
     duration_s: float | None = None
     input_file: str | None = None  # As @FILE, to keep the command short.
+    message_files: Sequence[str | None] = ()  # The same, for each message.
 
 
 def crash_test(
@@ -67,6 +72,8 @@ def crash_test(
     store: str | os.PathLike[str] | None = None,
     user: str | None = None,
     timeout_s: float = _TIMEOUT_S,
+    messages: Sequence[object] = (),
+    roles: Sequence[str] = _DEFAULT_ROLES,
 ) -> CrashReport:
     """Run an actor once undisturbed and once more for each kill. Its tools really run.
 
@@ -83,6 +90,9 @@ def crash_test(
         store: The store that holds `from_run`. It is only read.
         user: The user that `from_run` belongs to.
         timeout_s: Give up on a run in which no step begins or ends for this long.
+        messages: Put in each run's mailbox, in this order, before it begins. An actor that takes
+            them all and waits for more is tested up to that wait.
+        roles: Which processes to kill, of "actor", "journal" and "supervisor".
 
     Returns:
         A `CrashReport`, so that a test can be ``assert crash_test(my_actor, {"n": 3})``.
@@ -90,20 +100,22 @@ def crash_test(
     Raises:
         UsageError: For a bad target, input or option.
     """
-    test = _Test(target, input, sweep, kills, _seed(seed), from_run, store, user, timeout_s)
+    test = _Test(
+        target, input, sweep, kills, _seed(seed), from_run, store, user, timeout_s, messages, roles
+    )
     if not (report := _run(test)):
         print(report, file=sys.stderr)
     return report
 
 
 def main(options: argparse.Namespace) -> int:
-    raw = options.input
+    raw, sends = options.input, options.send or ()
     try:
         test = _Test(
             options.target, None if raw is None else read_json("--input", raw), options.sweep,
             options.kills, _seed(options.seed), options.from_run, options.store, options.user,
-            duration_s=options.duration,
-            input_file=raw if raw and raw.startswith("@") and raw != "@-" else None,
+            messages=[read_json("--send", x) for x in sends], roles=options.roles or _DEFAULT_ROLES,
+            duration_s=options.duration, input_file=_file(raw), message_files=[*map(_file, sends)],
         )  # fmt: skip
         report = _run(test)
     except PerdureError as error:
@@ -111,6 +123,11 @@ def main(options: argparse.Namespace) -> int:
         return _BAD_USAGE
     print(json.dumps(asdict(report)) if options.json else report)
     return _EXIT_CODES[report.verdict]
+
+
+def _file(argument: str | None) -> str | None:
+    """The argument, if it names a file that can be read again."""
+    return argument if argument and argument.startswith("@") and argument != "@-" else None
 
 
 def _seed(seed: int | None) -> int:
@@ -129,6 +146,11 @@ def _check(test: _Test) -> None:
             "a store or a user only says where to find the run of --from-run; "
             "the test itself uses a temporary store"
         )
+    if not isinstance(test.messages, list | tuple):
+        raise UsageError(f"messages must be a list, not {type(test.messages).__name__}")
+    listed = isinstance(test.roles, list | tuple) and test.roles
+    if not listed or any(role not in ROLES for role in test.roles):
+        raise UsageError(f"roles must list some of {', '.join(ROLES)}, not {test.roles!r}")
     encode_input(test.input)
 
 
@@ -142,15 +164,19 @@ def _run(test: _Test) -> CrashReport:
         store = os.path.join(folder, "journal.db")
         with (
             _model(test) as input,
-            open_runner(store, test.target, input, test.timeout_s) as runner,
+            open_runner(store, test.target, input, test.messages, test.timeout_s) as runner,
         ):
             planned = _run_all(runner, test)
         records = runner.records
         findings = judge(records)
-        kills = sum(len(x.landed) for x in records)
+        hit = [kill.role for record in records for kill in record.landed]
         missed = tuple(map(str, plan.missed(planned, records))) if test.sweep else ()
-        outcome = verdict(findings, kills, bool(missed))
-        report = CrashReport(name, outcome, tuple(findings), len(records), kills, test.seed, missed)
+        outcome = verdict(findings, len(hit), bool(missed))
+        report = CrashReport(
+            name, outcome, tuple(findings), len(records), len(hit), test.seed, missed,
+            killed={role: hit.count(role) for role in test.roles},
+            sent=len(test.messages), received=records[0].received(),
+        )  # fmt: skip
         if keep := outcome == "fail":
             return replace(report, kept=store, command=_command(test, name, len(records) - 1))
         return report
@@ -182,7 +208,8 @@ def _model(test: _Test) -> Iterator[Mapping[str, Any] | None]:
 def _run_all(runner: Runner, test: _Test) -> list[PlannedKill]:
     """Make the baseline run, and then one for each kill. Returns every possible kill."""
     baseline = runner.run_once()
-    planned = [] if baseline.stop else plan.possible_kills(baseline, test.seed)
+    roles = list(dict.fromkeys(test.roles))
+    planned = [] if baseline.stop else plan.possible_kills(baseline, test.seed, roles)
     wanted = len(planned) if test.sweep else test.kills
     if wanted is None and test.duration_s is None:
         wanted = min(_KILLS, len(planned))
@@ -207,14 +234,21 @@ def _spell(target: Actor[Any] | str) -> str:
 def _command(test: _Test, name: str, tried: int) -> str:
     input = test.input_file
     if input is None and test.input is not None:
-        input = json.dumps(codec.jsonable(codec.decode(encode_input(test.input).data)))
+        input = _as_json(encode_input(test.input).data)
     flags = {
         "--input": input,
         "--from-run": test.from_run,
         "--store": test.store and os.fspath(test.store),
         "--user": test.user,
+        "--roles": None if tuple(test.roles) == _DEFAULT_ROLES else ",".join(test.roles),
         "--seed": test.seed,
         "--kills": None if test.sweep else tried,
     }
     words = [str(x) for flag in flags.items() if flag[1] is not None for x in flag]
+    for message, file in itertools.zip_longest(test.messages, test.message_files):
+        words.append(f"--send={file or _as_json(values.dump(message))}")
     return shlex.join(["python", "-m", "chaos", name, *words, *["--sweep"] * test.sweep])
+
+
+def _as_json(data: bytes) -> str:
+    return json.dumps(codec.jsonable(codec.decode(data)))

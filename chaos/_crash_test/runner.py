@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from actors import UsageError
 from actors._common import codec
 from actors._journal.core.commands import Submit
+from actors._journal.core.details import Suspended
 from actors._journal.core.events import FINISHED
 from chaos._common.crash_points import CrashSite, VisitCounter, open_points
 from chaos._common.environment import overriding
@@ -41,6 +42,7 @@ class Killer:
     def __init__(self, tree: OwnedProcesses) -> None:
         self._tree = tree
         self._lock = threading.Lock()
+        self._pids: dict[str, int] = {}  # Of the latest visitor in each role.
         self.begin(RunRecord(""), ())
 
     def begin(self, record: RunRecord, planned: Sequence[PlannedKill]) -> None:
@@ -52,7 +54,8 @@ class Killer:
         with self._lock:
             sites, record = [self._number(site) for site in sites], self._record
             kill = next((self._planned.pop(x) for x in sites if x in self._planned), None)
-            victim = self._tree.member(pid) if kill else None
+            self._pids |= {site.role: pid for site in sites}
+            victim = self._tree.member(self._pids[kill.role]) if kill else None
             killed = False
             if kill and victim and kill.delay_s:
                 timer = threading.Timer(kill.delay_s, self._kill_later, [record, kill, victim])
@@ -77,11 +80,12 @@ class Runner:
         killer: Killer,
         target: Actor[Any] | str,
         input: Mapping[str, Any] | None,
+        messages: Sequence[object],
         timeout_s: float,
     ) -> None:
         self.records: list[RunRecord] = []  # The first is of the undisturbed run.
         self._store, self._killer, self._timeout_s = store, killer, timeout_s
-        self._target, self._input = target, input
+        self._target, self._input, self._messages = target, input, messages
         self._seed = os.urandom(16).hex()
         self._client: Client | None = None
 
@@ -97,15 +101,34 @@ class Runner:
             )
         finally:
             _close(previous)  # Only now, so that the supervisor and the imported app stay.
+        # The run begins only when it is waited for. It then finds every message in its mailbox, so
+        # the step that takes each does not depend on how long a recovery takes.
+        for message in self._messages:
+            client.send(ROOT, message)
         self.records.append(record)
         record.stop = self._wait_for_end(client, record)
         self._killer.begin(RunRecord(""), ())
         self._read_logs(client, record)
-        self._clear(client)
+        if self._is_idle(record):
+            record.stop, record.idle = None, True
+        else:
+            self._clear(client)
         return record
 
     def close(self) -> None:
         _close(self._client)
+
+    def _is_idle(self, record: RunRecord) -> bool:
+        """Whether it waits for more messages than the test has, as the undisturbed run did."""
+        baseline, last = self.records[0], record.logs[ROOT][-1]
+        return (
+            bool(self._messages)
+            and (record is baseline or baseline.idle)
+            and record.stop is not None
+            and record.stop.reason == "waiting"
+            and last.kind == "run_suspended"
+            and Suspended.of(last).mail
+        )
 
     def _wait_for_end(self, client: Client, record: RunRecord) -> Unfinished | None:
         """None if the run completed. It polls every descendant, since one may park unnoticed."""
@@ -115,6 +138,7 @@ class Runner:
             wait([waiter], _LOOK_S)
             rows = client.list()
             if rows[0]["status"] == "completed":
+                client.wait(ROOT)  # The journal has yet to pass the point after its last commit.
                 return None
             if rows[0]["status"] in FINISHED:
                 return Unfinished("failed", ROOT, rows[0]["error"] or "it was cancelled")
@@ -207,12 +231,16 @@ def _close(client: Client | None) -> None:
 
 @contextlib.contextmanager
 def open_runner(
-    store: str, target: Actor[Any] | str, input: Mapping[str, Any] | None, timeout_s: float
+    store: str,
+    target: Actor[Any] | str,
+    input: Mapping[str, Any] | None,
+    messages: Sequence[object],
+    timeout_s: float,
 ) -> Iterator[Runner]:
     with open_tree() as tree:
         killer = Killer(tree)
         with open_points(killer.on_visit) as armed, overriding(armed):
-            runner = Runner(store, killer, target, input, timeout_s)
+            runner = Runner(store, killer, target, input, messages, timeout_s)
             try:
                 yield runner
             except KeyboardInterrupt:

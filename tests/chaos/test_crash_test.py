@@ -1,6 +1,7 @@
 """Crashing a user's own actor, against the real system."""
 
 import json
+import re
 import shlex
 import tempfile
 from argparse import Namespace
@@ -11,9 +12,11 @@ import pytest
 from actors import Context, UsageError, actor, idempotency_key, tool
 from chaos import crash_test
 from chaos._crash_test import run
+from chaos._workloads.model import pointed_at
 from chaos.mock import MockAnthropic, thinking, tool_use
 
 APP = """
+import os
 import random
 
 @tool(idempotent=True)
@@ -46,6 +49,21 @@ async def clock(ctx: Context, label: str) -> None:
 async def careless(ctx: Context) -> float:
     await ctx.call(charge)
     return random.random()
+
+@actor
+async def till(ctx: Context) -> list:
+    taken = []
+    while (to := await ctx.receive(str, timeout=30)) != "stop":
+        taken.append(await ctx.call(mail, to))
+    return taken
+
+@actor
+async def forgetful(ctx: Context, path: str) -> None:
+    while True:
+        await ctx.receive(int)
+        if not os.path.exists(path):
+            open(path, "w").close()
+            await ctx.now()
 
 @actor
 async def broken(ctx: Context) -> None:
@@ -90,7 +108,7 @@ def scratch(sandbox, monkeypatch, tmp_path_factory):
 
 def command(target, **options):
     unset = dict.fromkeys(["input", "from_run", "store", "user", "kills", "seed", "duration"])
-    defaults = {**unset, "sweep": False, "json": False}
+    defaults = {**unset, "send": None, "roles": None, "sweep": False, "json": False}
     return run.main(Namespace(target=target, **defaults | options))
 
 
@@ -160,6 +178,49 @@ def test_an_agent_is_tested_on_recorded_replies_without_asking_the_model(sandbox
     assert sandbox.ledger() == ["5"] * 7  # The recorded run, five more, and one repeat.
 
 
+def test_messages_arrive_once_and_in_order_whichever_process_is_killed(sandbox):
+    roles = ["actor", "journal", "supervisor"]
+    messages = ["ada", "bob", "stop", "unread"]
+    report = crash_test("app.py:till", messages=messages, roles=roles, kills=6, seed=1)
+
+    assert report, str(report)
+    assert report.killed == dict.fromkeys(roles, 2)
+    assert "Killed: actor 2, journal 2, supervisor 2\nMessages: 4 sent, 3 received" in str(report)
+    assert sandbox.ledger() == ["mail ada", "mail bob"] * 7
+
+
+def test_the_supervisors_death_leaves_a_call_in_doubt_and_the_journals_does_not():
+    report = crash_test("app.py:sound", {"to": "ada"}, roles=["journal", "supervisor"], kills=4)
+
+    assert report.killed == {"journal": 2, "supervisor": 2}
+    assert {x.kind for x in report.findings} == {"repeated", "in_doubt"}
+    for finding in report.findings:
+        assert finding.times == 1
+        assert finding.crash.startswith("with a kill of the supervisor at actor.after_tool")
+
+
+def test_an_actor_that_never_ends_is_compared_up_to_its_wait_for_more(sandbox, capsys):
+    Path("one.json").write_text("1")
+    input = json.dumps({"path": str(sandbox.folder / "seen")})
+    options = {"send": ["@one.json"], "roles": ("journal",), "kills": 1, "json": True}
+    assert command("app.py:forgetful", input=input, seed=1, **options) == 1
+
+    report = json.loads(capsys.readouterr().out)
+    assert [x["what"] for x in report["findings"]] == ["step 2 of the undisturbed run was left out"]
+    assert report["command"].endswith("--roles journal --seed 1 --kills 1 --send=@one.json")
+
+
+def test_an_agent_is_told_each_message_once_in_every_run(sandbox):
+    sandbox.app(AGENT, "agent.py")
+    with MockAnthropic(lambda _: "It is 5.") as model, pointed_at(model):
+        report = crash_test("agent.py:adder", {"prompt": "2+3?"}, messages=["Hi", "Ho"], kills=2)
+
+    assert report, str(report)
+    assert report.received == 2
+    told = [re.findall("H[io]", json.dumps(x.messages)) for x in model.requests]
+    assert told == [["Hi", "Ho"]] * 4  # Three runs, of which one lost its reply.
+
+
 def test_an_actor_that_fails_undisturbed_gets_no_verdict(capsys):
     assert command("app.py:broken") == 3
     assert "failed: ValueError: always" in capsys.readouterr().out
@@ -177,10 +238,15 @@ def test_bad_usage_names_its_cause_and_runs_no_tool(sandbox, scratch, capsys):
         ("app.py:sound", {"from_run": "nobody", "store": sandbox.store}, "nobody"),
         ("app.py:sound", {"store": sandbox.store}, "--from-run"),
         ("app.py:sound", {"sweep": True, "kills": 1}, "no number of kills"),
+        ("app.py:till", {"send": ["stop"]}, "--send is not valid JSON"),
     ]:
         assert command(target, **options) == 2
         assert cause in capsys.readouterr().err.partition("error: ")[2]
     with pytest.raises(UsageError, match="not an actor"):
         crash_test(count)
+    with pytest.raises(UsageError, match="messages must be a list, not str"):
+        crash_test("app.py:till", messages="stop")
+    with pytest.raises(UsageError, match="roles must list some of actor, journal, supervisor"):
+        crash_test("app.py:till", roles=["spawner"])
     assert sandbox.ledger() == []
     assert list(scratch.iterdir()) == []
