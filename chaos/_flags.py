@@ -10,7 +10,7 @@ from pathlib import Path
 from actors import UsageError
 from actors._common import passwords
 from actors._common.units import format_duration, parse_duration
-from chaos._common.plan import FAULTS
+from chaos._common.plan import DAEMON_VICTIMS, FAULTS
 from chaos._crash_test.record import ROLES
 from chaos._report import page
 from chaos._trial.trial import TrialSettings
@@ -18,12 +18,13 @@ from chaos._workloads.catalog import WORKLOADS
 
 _RUNS = len(WORKLOADS)
 _KILLS = 30
+_DAEMON_KILLS = len(DAEMON_VICTIMS)
 _FAULT_COUNT = 80
 _MAX_HOSTS = 32
 _OWN_ONLY = ("input", "send", "roles", "from_run", "user")
-_BUILT_IN_ONLY = ("runs", "faults", "workloads", "report", "check", "hosts")
+_BUILT_IN_ONLY = ("runs", "faults", "workloads", "report", "check", "hosts", "daemon_kills")
 _HOSTS_ONLY = ("fault_count", "restart")
-_RANDOM_ONLY = ("runs", "kills", "duration", "faults", "hosts")
+_RANDOM_ONLY = ("runs", "kills", "duration", "faults", "hosts", "daemon_kills")
 
 
 def parse() -> argparse.Namespace:
@@ -39,7 +40,7 @@ def parse() -> argparse.Namespace:
     else:
         refuse(_OWN_ONLY, "needs a TARGET, such as app.py:name")
     if options.hosts:
-        refuse(("kills", "duration", "faults", "check"), "does not go with --hosts")
+        refuse(("kills", "duration", "faults", "check", "daemon_kills"), "does not go with --hosts")
         if options.hosts > _MAX_HOSTS:
             parser.error(f"--hosts takes up to {_MAX_HOSTS}, not {options.hosts}")
         if options.store is None:
@@ -61,11 +62,14 @@ def settings(options: argparse.Namespace, any_seed: int) -> TrialSettings:
     runs, kills = options.runs or _RUNS, options.kills
     if kills is None and not (options.duration or options.sweep):
         kills = _KILLS
+    narrowed = options.sweep or options.faults or options.workloads or kills == 0
+    usual = 0 if narrowed else _DAEMON_KILLS
     given = {
         "seed": None if options.sweep else seed,
         "runs": None if options.sweep else runs,
         "kills": kills,
         "duration": options.duration and format_duration(options.duration),
+        "daemon-kills": options.daemon_kills,
         "faults": options.faults and ",".join(options.faults),
         "workloads": options.workloads and ",".join(options.workloads),
     }
@@ -78,6 +82,7 @@ def settings(options: argparse.Namespace, any_seed: int) -> TrialSettings:
         faults=options.faults or FAULTS,
         workloads=options.workloads or tuple(WORKLOADS),
         duration_s=options.duration,
+        daemon_kills=usual if options.daemon_kills is None else options.daemon_kills,
     )
 
 
@@ -130,6 +135,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--runs", type=_at_least(1), metavar="N", help=f"make at least N runs (default: {_RUNS})")
     add("--faults", type=_some(FAULTS), metavar="A,B", help=f"of {', '.join(FAULTS)}")
     add("--workloads", type=_some(WORKLOADS), metavar="A,B", help=f"of {', '.join(WORKLOADS)}")
+    add(
+        "--daemon-kills",
+        type=_at_least(0),
+        metavar="N",
+        help=f"kills to deal to a daemon with a supervision tree (default: {_DAEMON_KILLS}, "
+        "or 0 with --faults or --workloads)",
+    )
     add("--report", type=page.destination, metavar="FILE.html", help="also write a page")
     add("--check", type=Path, metavar="FILE", help="judge a kept history.json, and run nothing")
     add = parser.add_argument_group("with many hosts on PostgreSQL").add_argument

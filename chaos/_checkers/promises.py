@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from chaos._checkers import tree
 from chaos._checkers.faults import (
     FaultIndex,
     doubt_matches_a_fault,
@@ -294,6 +295,7 @@ PROMISES = {
     "sound_store": "",
     "no_leftovers": "",
 }
+DAEMON_CHECKS = tuple(checker.__name__ for checker in tree.CHECKERS)
 
 
 def check(history: TrialHistory) -> list[Violation]:
@@ -337,7 +339,19 @@ def check(history: TrialHistory) -> list[Violation]:
     found += [Violation("no_collateral_death", None, text) for text in history.exits]
     found += [Violation("sound_store", None, problem) for problem in history.store_problems]
     found += [Violation("no_leftovers", None, f"still alive: {x}") for x in history.leftovers]
-    return found
+    return found + (_check_daemon(history.daemon) if history.daemon else [])
+
+
+def _check_daemon(history: TrialHistory) -> list[Violation]:
+    """Its runs are judged like any other, but the daemon is stopped while some are unfinished."""
+    excused = {x.id for x in history.runs if not tree.must_complete(x, history.calm_at)}
+    endings = (one_completion.__name__, right_result.__name__)
+    found = [x for x in check(history) if not (x.run in excused and x.check in endings)]
+    return found + [
+        Violation(checker.__name__, None, message)
+        for checker in tree.CHECKERS
+        for message in checker(history)
+    ]
 
 
 def verdict(history: TrialHistory, violations: list[Violation]) -> Verdict:
@@ -348,5 +362,7 @@ def verdict(history: TrialHistory, violations: list[Violation]) -> Verdict:
         history.landed >= max(history.faults_wanted, 1)
         and len(history.kills) >= history.kills_wanted
     )
+    if history.daemon and len(history.daemon.kills) < history.daemon.kills_wanted:
+        return "unknown"
     whole = not (history.sweep and history.sweep.missed)
     return "pass" if history.runs and landed and whole else "unknown"

@@ -24,6 +24,7 @@ NoteKind = Literal[
     "crashed",
     "outlived",
     "diverged",
+    "alive",
 ]
 HostFaultKind = Literal[
     "host_kill",
@@ -53,6 +54,7 @@ class Note(msgspec.Struct, frozen=True, omit_defaults=True):
     sooner than the time `value`. ``fired``: it had gone off by the time `value`.
     ``crashed``: the process is about to end by its own doing. ``outlived``: it found a descendant
     of an earlier attempt alive. ``diverged``: the client was told `value` when `peer` parked so.
+    ``alive``: the program named `run` is at work.
     """
 
     kind: NoteKind
@@ -177,6 +179,9 @@ class TrialHistory(msgspec.Struct):
     faults_wanted: int = 0  # Kills included.
     lease_s: float = 0.0  # Of a trial with many hosts.
     exits: list[str] = []  # Of daemons that no fault had killed.
+    daemon: TrialHistory | None = (
+        None  # Of the part that ran under a daemon, on a store of its own.
+    )
 
     @property
     def landed(self) -> int:

@@ -13,6 +13,17 @@ from chaos._common.history import Expected, HostFaultKind
 
 ROLES = ("actor", "journal", "spawner", "supervisor")
 FAULTS = ("kill", "multi", "tree", "pause", "disk", "clock", "power")
+# Roles, and children of the daemon's tree. An outage kills them all, and the daemon stays down a while.
+DAEMON_VICTIMS = (
+    "steady",
+    "follower",
+    "server",
+    "tick",
+    "journal",
+    "spawner",
+    "supervisor",
+    "outage",
+)
 
 LETHAL = ("kill", "multi", "tree", "power")
 
@@ -86,6 +97,15 @@ class HostFault:
 
 
 @dataclass(frozen=True)
+class DaemonKill:
+    """Wait until the whole tree is at work, unless `hasty`, then for `delay_s`, then kill."""
+
+    victim: str
+    hasty: bool = False
+    delay_s: float = 0.0
+
+
+@dataclass(frozen=True)
 class Goal:
     """The fault phase ends at whichever comes first."""
 
@@ -139,6 +159,15 @@ def _fault(card: str, chance: random.Random) -> PlannedFault:
     return PlannedFault(
         kind, tuple(roles), lines, delay_s, chance.uniform(0, _MAX_HOLD_S), chance.random()
     )
+
+
+def daemon_kills(seed: int) -> Iterator[DaemonKill]:
+    """Every victim comes once before any comes again. No two kills in a row are hasty."""
+    chance, hasty = random.Random(f"daemon kills {seed}"), True
+    while True:
+        for victim in chance.sample(DAEMON_VICTIMS, len(DAEMON_VICTIMS)):
+            hasty = not hasty and chance.random() < 2 * _SHARE_DURING_RECOVERY
+            yield DaemonKill(victim, hasty, chance.uniform(0, _MAX_RECOVERY_DELAY_S))
 
 
 def host_faults(seed: int, *, restarts: bool) -> Iterator[HostFault]:

@@ -26,13 +26,15 @@ def write_note(path: str, note: Note) -> None:
         os.close(descriptor)
 
 
-def read_notes(path: str, run: str | None = None) -> list[Note]:
-    """Every whole note, or those of one run.
+def read_notes(path: str, run: str | None = None, start: int = 0) -> list[Note]:
+    """Every whole note, or those of one run. `start` is a size that the file once had.
 
     SIGKILL can cut a write short where it crosses a page. Each note starts with its own newline,
     so the stump spoils no other, and every reader agrees that it never happened.
     """
-    lines = Path(path).read_bytes().split(b"\n")
+    with open(path, "rb") as file:
+        file.seek(start)
+        lines = file.read().split(b"\n")[bool(start) :]  # The first may be the end of a note.
     wanted = b"" if run is None else b'"run":' + msgspec.json.encode(run)
     return [_decoder.decode(line) for line in lines if wanted in line and line.endswith(b"}")]
 

@@ -8,25 +8,23 @@ import random
 import secrets
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
 from actors import StoreError
 from actors._common import passwords
+from chaos._common import daemon
 from chaos._common.processes import OwnedProcess, OwnedProcesses, wait_until
 from chaos._faults.proxy import Proxy
 from chaos._trial.live import Row
 from supervisor._client.session import Session
-from supervisor._control.connect import Connector, survey
+from supervisor._control.connect import Connector
 from supervisor.api import Client
 
 _START_S = 60.0
 _STOP_S = 15.0
 _POLL_S = 0.03
-_SURVEY_S = 0.5
-_ROOT = str(Path(__file__).parents[2])
 
 
 class _DaemonOnlyClient(Client):
@@ -45,7 +43,7 @@ class TrialHost:
         self.name, self.proxy = name, proxy
         self.tree = OwnedProcesses(secrets.token_hex(16))
         self.frozen: set[OwnedProcess] = set()  # Every process that has been frozen past the lease.
-        self._url, self._folder = url, folder
+        self._url, self._log = url, folder / f"{name}.log"
         self._daemon: subprocess.Popen[bytes] | None = None
         with patch.dict(os.environ, PERDURE_HOST=name):
             self.client = _DaemonOnlyClient(url)
@@ -57,23 +55,15 @@ class TrialHost:
     def start(self) -> None:
         """Returns when the daemon and its journal are up, or it has exited."""
         env = {**(passwords.environment() or os.environ), **self.tree.environment()}
-        path = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), _ROOT]))
-        with open(self._folder / f"{self.name}.log", "ab") as log:
-            self._daemon = subprocess.Popen(
-                [sys.executable, "-m", "supervisor", "serve", "--store", self._url],
-                env=env | {"PERDURE_HOST": self.name, "PYTHONPATH": path}, cwd=self._folder,
-                stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True,
-            )  # fmt: skip
+        self._daemon = daemon.serve(self._url, self._log, env | {"PERDURE_HOST": self.name})
         if not wait_until(lambda: self.exit_code is not None or self.roster(), _START_S, _POLL_S):
             raise StoreError(f"the daemon of {self.name} did not start in {_START_S:g} s")
 
     def last_words(self) -> str:
-        return (self._folder / f"{self.name}.log").read_text(errors="replace").strip()[-300:]
+        return daemon.last_words(self._log)
 
     def roster(self) -> list[Row]:
-        answer = survey(self.client.address, _SURVEY_S)
-        rows = answer.processes if answer else []
-        return [{"role": role, "pid": pid, "run": run} for role, pid, run in rows]
+        return daemon.roster(self.client.address)
 
     def kill(self) -> bool:
         """Stop everything first, so that no process sees another die."""

@@ -62,16 +62,23 @@ def summarize(history: TrialHistory) -> dict[str, Any]:
         "lapses": sum(map(faults.lapses, history.runs)),
         "duration_s": round(history.duration_s, 1),
         "faults": dict(sorted(Counter(fault.kind for fault in history.faults).items())),
-        "checks": _tally(violations),
+        "checks": _tally(violations, promises.DAEMON_CHECKS if history.daemon else ()),
         "recovery": {role: recovery.figures(x) for role, x in recovery.times(history).items()},
         "command": history.command,
         "sweep": history.sweep and msgspec.structs.asdict(history.sweep),
+        "daemon": history.daemon and _daemon_figures(history.daemon),
     }
 
 
-def _tally(violations: Sequence[promises.Violation]) -> list[dict[str, Any]]:
+def _daemon_figures(history: TrialHistory) -> dict[str, Any]:
+    ticks = sum("@" in run.id for run in history.runs)
+    kills = Counter(kill.role for kill in history.kills)
+    return {"kills": dict(sorted(kills.items())), "runs": len(history.runs) - ticks, "ticks": ticks}
+
+
+def _tally(violations: Sequence[promises.Violation], more: Sequence[str]) -> list[dict[str, Any]]:
     counts = Counter(violation.check for violation in violations)
-    promise_of = dict.fromkeys(counts, "") | promises.PROMISES
+    promise_of = dict.fromkeys(counts, "") | promises.PROMISES | dict.fromkeys(more, "")
     ordered = sorted(promise_of.items(), key=lambda item: (not item[1], item[1]))
     return [
         {"promise": promise or None, "check": check, "violations": counts[check]}
@@ -101,7 +108,12 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
             else {}
         ),
         **({"crash points": _coverage(**summary["sweep"])} if summary["sweep"] else {}),
+        **({"daemon": _daemon_facts(**summary["daemon"])} if summary.get("daemon") else {}),
     }
+
+
+def _daemon_facts(kills: dict[str, int], runs: int, ticks: int) -> str:
+    return f"{runs} runs in its tree, {ticks} ticks; kills: {_total(kills)}"
 
 
 def _coverage(planned: int, missed: list[str], skipped: list[str]) -> str:

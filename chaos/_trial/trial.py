@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -17,6 +18,7 @@ from chaos._common.history import TrialHistory
 from chaos._common.processes import describe, open_tree, wait_until
 from chaos._common.witness import LineCounter, read_notes
 from chaos._faults.machine import open_machine
+from chaos._trial.daemon import open_daemon_trial
 from chaos._trial.driver import Driver, in_thread
 from chaos._trial.live import Trial
 from chaos._trial.logs import read_logs, store_problems
@@ -53,11 +55,28 @@ class TrialSettings:
     duration_s: float | None = None
     hosts: int = 0
     fault_count: int = 0  # With `hosts`, in place of `kills`.
+    daemon_kills: int = 0  # If any, a daemon with a supervision tree runs beside the workloads.
 
 
 def run_trial(settings: TrialSettings, folder: Path, progress: Progress) -> TrialHistory:
     """The store and the witness are made in `folder`, which must be empty."""
-    started = time.monotonic()
+    started, calm = time.monotonic(), threading.Event()
+    if not settings.daemon_kills:
+        return _run_workloads(settings, folder, progress, started, calm)
+    kills = plan.daemon_kills(settings.seed)
+    with open_daemon_trial(
+        folder / "daemon", settings.env, started, kills, settings.daemon_kills, calm
+    ) as daemon:
+        history = _run_workloads(settings, folder, progress, started, calm)
+        calm.set()  # A run that failed has ended the faults without it.
+        history.daemon = daemon.result()
+    history.duration_s = time.monotonic() - started
+    return history
+
+
+def _run_workloads(
+    settings: TrialSettings, folder: Path, progress: Progress, started: float, calm: threading.Event
+) -> TrialHistory:
     store, witness = folder / "journal.db", folder / "witness.jsonl"
     witness.touch()
     model = Model()
@@ -73,6 +92,7 @@ def run_trial(settings: TrialSettings, folder: Path, progress: Progress) -> Tria
             plan.jobs(settings.seed, settings.workloads) if settings.jobs is None else settings.jobs
         )
         driver = Driver([client], str(witness), iter(jobs), settings.runs, started)
+        driver.calm = calm
         trial = Trial(folder, store, witness, tree, client, driver, machine, started)
         history = _run_with_faults(settings, trial, progress)
         wait_until(lambda: not tree.members(), _EXIT_TIMEOUT_S, poll_s=0.05)

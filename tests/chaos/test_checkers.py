@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import chaos._common.history
-from chaos._checkers import faults, promises
+from chaos._checkers import faults, promises, tree
 from chaos._common.history import (
     Coverage,
     Expected,
@@ -291,10 +291,10 @@ def test_a_saved_history_reads_back_the_same(tmp_path):
     assert load(tmp_path / "history.json") == history
 
 
-@pytest.mark.parametrize("module", [promises, faults, chaos._common.history])
+@pytest.mark.parametrize("module", [promises, faults, tree, chaos._common.history])
 def test_the_checkers_share_no_code_with_what_they_judge(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = [x.module for x in nodes if isinstance(x, ast.ImportFrom)]
     imported += [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
     ours = {name for name in imported if name.startswith(("actors", "supervisor", "chaos"))}
-    assert ours <= {"chaos._common.history", "chaos._checkers.faults"}
+    assert ours <= {"chaos._common.history", "chaos._checkers", "chaos._checkers.faults"}

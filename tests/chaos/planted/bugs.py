@@ -15,13 +15,15 @@ class Bug(NamedTuple):
         return Path(importlib.util.find_spec(self.module).origin).read_text()
 
     def env(self):
-        """The variables that plant the bug in every process that inherits them."""
-        if self.source().count(self.right) != 1:
-            raise LookupError(f"{self.module} must hold {self.right!r} once; update the bug")
-        return {
-            "PYTHONPATH": str(Path(__file__).with_name("site")),
-            "PLANTED_BUG": json.dumps(self),
-        }
+        return planting(self)
+
+
+def planting(*bugs):
+    """The variables that plant the bugs in every process that inherits them."""
+    for bug in bugs:
+        if bug.source().count(bug.right) != 1:
+            raise LookupError(f"{bug.module} must hold {bug.right!r} once; update the bug")
+    return {"PYTHONPATH": str(Path(__file__).with_name("site")), "PLANTED_BUG": json.dumps(bugs)}
 
 
 REPLY_BEFORE_COMMIT = Bug(
@@ -59,3 +61,31 @@ KEY_CHANGES_WITH_ATTEMPT = Bug(
 CUT_OFF_CALL_IS_FREE = Bug(
     "actors._journal.core.budget", "usage = plus(usage, _cut_off(reserve))", "pass"
 )
+
+# Bugs of the supervision tree, by the check that must catch them.
+IN_THE_TREE = {
+    "children_come_back": [
+        Bug("supervisor._tree.actor_child", 'self._died |= what == "died"', "pass")
+    ],
+    "one_run_a_child": [
+        Bug("supervisor._tree.actor_child", "int(generation or 1) + 1", "int(generation or 1) * 2")
+    ],
+    "restarts_follow_type": [
+        Bug("supervisor._tree.actor_child", 'run.status == "completed"):', "False):")
+    ],
+    "restarts_follow_strategy": [
+        Bug("supervisor._tree.policy", "spec.children[index:]", "spec.children[index : index + 1]")
+    ],
+    "program_never_twice": [
+        Bug(
+            "supervisor._tree.program_child",
+            "await self._services.launcher.sweep(self._as_run(leader), urgent=True)",
+            "pass",
+        )
+    ],
+    # A tick's id differs between daemons, and each daemon begins again with the last tick.
+    "no_repeated_tick": [
+        Bug("supervisor._config.ticks", 'Z}"', "Z}-{__import__('os').getpid()}\""),
+        Bug("supervisor._tree.schedules", "return int(done)", "return int(done) - 1"),
+    ],
+}

@@ -1,23 +1,27 @@
-"""Edits one module of the runtime as it is imported, in every process that has PLANTED_BUG set."""
+"""Edits modules of the runtime as they are imported, in every process that has PLANTED_BUG set."""
 
 import json
 import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 
-MODULE, RIGHT, WRONG = json.loads(os.environ["PLANTED_BUG"])
+BUGS = json.loads(os.environ["PLANTED_BUG"])
 
 
 class Loader(SourceFileLoader):
     def get_code(self, fullname):
         """Bypasses the bytecode cache both ways, so the bug never reaches the disk."""
-        return compile(self.get_source(fullname).replace(RIGHT, WRONG), self.path, "exec")
+        source = self.get_source(fullname)
+        for module, right, wrong in BUGS:
+            if module == fullname:
+                source = source.replace(right, wrong)
+        return compile(source, self.path, "exec")
 
 
 class Finder:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if name != MODULE:
+        if all(name != module for module, _, _ in BUGS):
             return None
         spec = PathFinder.find_spec(name, path)
         spec.loader = Loader(name, spec.origin)
