@@ -14,6 +14,7 @@ import zipfile
 from pathlib import Path
 
 from tests.support.sandbox import until
+from tests.test_docs import BLOCK
 
 ROOT = Path(__file__).parent.parent
 
@@ -78,6 +79,10 @@ def test_the_wheel_and_supervisord_work_in_one_environment(sandbox):
     assert "Completed" in output("perdure", "research").splitlines()[-1]
     chaos = output("python", "-m", "chaos", "--seed", "2", "--runs", "1", "--kills", "2", "--json")
     assert json.loads(chaos)["verdict"] == "pass"
+
+    (language, name, example), *_ = BLOCK.findall((ROOT / "docs/testing.md").read_text())
+    (sandbox.folder / name).write_text(example)
+    assert language == "python" and "2 passed" in output("python", "-m", "pytest", name)
 
     (sandbox.folder / "supervisord.conf").write_text(SUPERVISORD_CONF)
     supervisord = start("supervisord", "--configuration", "supervisord.conf")

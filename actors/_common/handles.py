@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from actors._common.errors import UsageError
@@ -19,6 +21,9 @@ else:
     T = TypeVar("T")
 
 current_context: ContextVar[Context] = ContextVar("current_context")
+
+modules: ContextVar[Mapping[str, ModuleType]] = ContextVar("modules")
+"""Where a child's actor is looked up, if not in ``sys.modules``. A simulation sets it."""
 
 
 class Child(Generic[T]):
@@ -38,7 +43,7 @@ class Child(Generic[T]):
         if (ctx := current_context.get(None)) is None:
             raise UsageError("child.result() works only in an actor; elsewhere use client.wait(id)")
         module, _, name = self._actor.partition(":")
-        hints = getattr(getattr(sys.modules.get(module), name, None), "_hints", {})
+        hints = getattr(getattr(modules.get(sys.modules).get(module), name, None), "_hints", {})
         result: T = await ctx._result_of(self.id, hints.get("return", Any), self._number)
         return result
 

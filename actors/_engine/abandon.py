@@ -31,10 +31,7 @@ class Tasks:
         """No task runs any further than its next ``await``. Call ``Engine.close`` first."""
         self.abandoned = True
         for task in list(self._tasks):
-            for nursery in task.child_nurseries:  # Tasks that a tool started are only cancelled.
-                nursery.cancel_scope.cancel()
-            if task._abort_func is not None:  # Otherwise it is due to wake anyway.
-                task._attempt_abort(_never_raised)  # Unlike a cancellation, this passes shields.
+            _wake_to_end(task)
 
     async def _run(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
         if self.abandoned:
@@ -45,9 +42,7 @@ class Tasks:
             await self._drive(function(*args))
         finally:
             del self._tasks[task]
-        while any(nursery.child_tasks for nursery in task.child_nurseries):
-            await trio.lowlevel.cancel_shielded_checkpoint()
-        task._child_nurseries.clear()  # Or trio would report that they were never left.
+        await _outlast_children(task)
 
     @types.coroutine
     def _drive(self, coroutine: Coroutine[Any, Any, object]) -> Generator[Any, Any, None]:
@@ -63,6 +58,32 @@ class Tasks:
                     break
             sent = yield request
         keep_for_ever(coroutine)
+
+
+def _wake_to_end(task: trio.lowlevel.Task) -> None:
+    """The tasks that a tool started have no driver, so each is given another coroutine."""
+    for nursery in task.child_nurseries:
+        nursery.cancel_scope.cancel()  # For a task that is running now, and so cannot be woken.
+        for child in nursery.child_tasks:
+            keep_for_ever(child.coro)
+            next(last_step := _last_step(child))
+            child.coro = last_step  # type: ignore[assignment]
+            if child._next_send_fn is not None:
+                child._next_send_fn = child.coro.send
+            _wake_to_end(child)
+    if task._abort_func is not None:  # Otherwise it is due to wake anyway.
+        task._attempt_abort(_never_raised)  # Unlike a cancellation, this passes shields.
+
+
+def _last_step(task: trio.lowlevel.Task) -> Generator[Any, Any, None]:
+    yield  # It takes what the task is woken with, and drops it.
+    yield from _outlast_children(task).__await__()
+
+
+async def _outlast_children(task: trio.lowlevel.Task) -> None:
+    while any(nursery.child_tasks for nursery in task.child_nurseries):
+        await trio.lowlevel.cancel_shielded_checkpoint()
+    task._child_nurseries.clear()  # Or trio would report that they were never left.
 
 
 def keep_for_ever(coroutine: object) -> None:

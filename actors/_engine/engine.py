@@ -42,6 +42,7 @@ from actors._journal.process.client import JournalClient
 
 _SOON_S = 0.5  # A run that wakes this soon keeps its process, even on a crowded host.
 _STUCK_CHECK_S = 1.0
+_JUST_AFTER_S = 0.001
 _LINGER_S = 1.0  # In a dry run, for code that has used up its history and waits outside ctx.
 
 
@@ -111,7 +112,7 @@ class Engine:
         state = self._state
         left, moved_at = -1, 0.0
         while True:
-            await state.waits.wait_change(math.inf if state.branches.live else _STUCK_CHECK_S)
+            await self._nap()
             if state.ending.why:
                 return
             if state.branches.live:
@@ -121,6 +122,20 @@ class Engine:
                 left, moved_at = len(state.history.recorded), trio.current_time()
             elif trio.current_time() > moved_at + limits.STUCK_REPLAY_S and _nothing_can_wake():
                 state.park_if_steps_remain("began to wait for something outside ctx")
+
+    def _nap(self) -> Awaitable[None]:
+        """On a steady clock, it skips the ticks at which the run could not be suspended."""
+        state, branches = self._state, self._state.branches
+        if state.host.steady_clock and branches.live and state.waits:
+            idle_at = state.recorder.active_at + limits.IDLE_S + _JUST_AFTER_S
+            if trio.current_time() >= idle_at:
+                if branches.busy:
+                    return state.waits.wait_change_or(
+                        lambda: branches.observe(lambda: not branches.busy)
+                    )
+            elif not state.host.crowded:
+                return state.waits.wait_change_or(lambda: trio.sleep_until(idle_at))
+        return state.waits.wait_change(math.inf if branches.live else _STUCK_CHECK_S)
 
     async def _linger(self) -> None:
         await self._state.branches.observe(lambda: self._state.history.consumed)

@@ -14,6 +14,7 @@ class Host:
 
     watched = False  # Somebody wants to hear of its progress.
     crowded = False  # Other runs wait for its place.
+    steady_clock = False  # Its clock never jumps, so a wait need not keep looking at it.
     model_transport: Any = None  # An httpx transport that answers in place of the model's API.
 
     def tell(self, message: Notice | Deadline) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import NamedTuple
 
 import trio
@@ -79,3 +79,9 @@ class Waits:
             at_most_s = min(at_most_s, _TICK_S, (self.next_at() or math.inf) - self._clock())
         with trio.CancelScope() as self._nap:
             await trio.sleep(max(at_most_s, 0))
+
+    async def wait_change_or(self, other: Callable[[], Awaitable[None]]) -> None:
+        """The same on a clock that never jumps, and for no longer than ``other`` takes."""
+        due_in_s = max((self.next_at() or math.inf) - self._clock(), 0)
+        with trio.move_on_after(due_in_s) as self._nap:
+            await other()

@@ -52,6 +52,7 @@ def _client_on(transport: httpx2.AsyncBaseTransport) -> anthropic.AsyncAnthropic
     client = anthropic.AsyncAnthropic(
         api_key="simulated", base_url="http://127.0.0.1", http_client=http, max_retries=0
     )
+    client._custom_headers = {}  # It has read ANTHROPIC_CUSTOM_HEADERS, which may hold a key.
     client._platform = "Linux"  # Or it asks in a thread, whose timing no seed repeats.
     return client
 

@@ -32,6 +32,8 @@ class Setup:
 
 
 class SimulatedAttempt(SupervisedAttempt):
+    steady_clock = True
+
     def __init__(
         self,
         start: m.Start,

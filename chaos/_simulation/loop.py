@@ -6,24 +6,21 @@ is blocked outright: nothing moves while a test looks at a run or patches a tool
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import queue
 import random
 import sys
 import threading
-import warnings
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import trio
-import trio._core._run as trio_internals
 import trio.testing
 
 from actors._common.errors import UsageError
 from actors._common.failure import sole
-from actors._engine import unawaited
+from chaos._simulation import process_settings
 
 T = TypeVar("T")
 _Job = tuple[Callable[[], Awaitable[Any]], Future[Any]]
@@ -76,26 +73,10 @@ class Loop:
             while taken := self._jobs.get():
                 job, self._current = taken
                 try:
-                    with self._in_charge():
+                    with process_settings.borrowed(self._order):
                         result = await job()
                 except Exception as error:
                     self._current.set_exception(error)
                 else:
                     self._current.set_result(result)
             self.nursery.cancel_scope.cancel()
-
-    @contextlib.contextmanager
-    def _in_charge(self) -> Iterator[None]:
-        """Take over, for one call, the settings that belong to the whole process."""
-        # trio has no public way to seed the order of its tasks. Hypothesis uses these two as well.
-        names: dict[str, Any] = vars(trio_internals)
-        ours = {"_r": self._order, "_ALLOW_DETERMINISTIC_SCHEDULING": True}
-        theirs, hook = {name: names[name] for name in ours}, sys.unraisablehook
-        names.update(ours)
-        try:
-            with warnings.catch_warnings():
-                unawaited.watch()
-                yield
-        finally:
-            names.update(theirs)
-            sys.unraisablehook = hook

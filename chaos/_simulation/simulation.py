@@ -6,14 +6,16 @@ import contextlib
 import datetime as dt
 import functools
 import random
+import shutil
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+import weakref
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import trio
 
 from actors._api import targets
-from actors._common import chance
+from actors._common import chance, handles
 from actors._common.errors import UsageError
 from actors._context import to_seconds
 from actors._journal.core.events import Run
@@ -84,8 +86,11 @@ class Simulation(Client):
         queues: Mapping[str, Queue] | None = None,
         max_actors: int | None = None,
     ) -> None:
-        if isinstance(model, str):
+        is_list = isinstance(model, Sequence) and not isinstance(model, str | bytes)
+        if not (model is None or is_list or callable(model) or isinstance(model, MockAnthropic)):
             raise UsageError(f"model takes a list of replies, such as [{model!r}]")
+        if not isinstance(seed, int):
+            raise UsageError(f"seed must be an integer, not {seed!r}")
         setup = Setup(StandIns(tools), functools.cache(self._model_transport), replay_every_step)
         config = settings.from_python(queues=queues, max_actors=max_actors)
         script = (lambda _: _NO_MODEL) if model is None else model
@@ -96,6 +101,8 @@ class Simulation(Client):
             self._loop = Loop(seed, _START.timestamp())
         super().__init__("memory")
         self._address.prepare()
+        # Also at exit, since a notebook seldom closes its simulation.
+        self._delete_store = weakref.finalize(self, shutil.rmtree, str(self._folder), True)
 
         async def begin() -> World:
             journal = self._make_journal(SqliteStore.scratch(self._address.path))
@@ -115,6 +122,7 @@ class Simulation(Client):
 
     def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
         """Replay every unfinished run against the code as it is now. See ``Client.check``."""
+        self._require_open()
         replayer_of = functools.partial(TaskReplayer, self._loop, self._world, self._apps)
         with self._as_simulated():
             return check.check(self._reader, target, replayer_of)
@@ -140,7 +148,7 @@ class Simulation(Client):
         try:
             self._loop.stop(end)
         finally:
-            self._apps.close()
+            self._delete_store()
             super().close()
         self._mock._raise_script_error()
 
@@ -172,6 +180,8 @@ class Simulation(Client):
 
     def _await_news(self, pause_s: float) -> None:
         """For ``follow``: pass time until anything more has been recorded."""
+        if not pause_s:  # The reader is only turning a page.
+            return
         journal, seen = self._world.journal, self._world.journal.writes
         try:
             self._call(lambda: self._world.pass_time(lambda: journal.writes != seen))
@@ -191,22 +201,27 @@ class Simulation(Client):
             self._next_call.unpark_all()
             return await job()
 
-        if self._closed:
-            raise UsageError("this simulation is closed")
+        self._require_open()
         try:
             return self._loop.call(run)
         except BaseException as error:  # Such as Ctrl-C, or a test's time limit.
             self._world.interrupted = not isinstance(error, Exception)
             raise
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UsageError("this simulation is closed")
+
     @contextlib.contextmanager
     def _as_simulated(self) -> Iterator[None]:
         home = targets.home_of.set(self._apps.home_of)
+        modules = handles.modules.set(self._apps.modules)
         source = chance.source.set(self._chance.randbytes)
         try:
             yield
         finally:
             chance.source.reset(source)
+            handles.modules.reset(modules)
             targets.home_of.reset(home)
 
     def _model_transport(self) -> Any:

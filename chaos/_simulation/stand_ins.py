@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from actors._api.actor import Actor
 from actors._api.tool import Tool, tool
 from actors._common.errors import UsageError
 
@@ -20,6 +21,8 @@ class StandIns:
             raise UsageError(f"tools must map each tool to its stand-in, and is {tools!r}")
         self._by_function: dict[Function, Function] = {}
         for real, stand_in in (tools or {}).items():
+            if isinstance(real, Actor):
+                raise UsageError(f"{real!r} is an actor, and only a tool can have a stand-in")
             if not callable(real):
                 raise UsageError(f"each key of tools must be a tool or its hook, not {real!r}")
             if not callable(stand_in):

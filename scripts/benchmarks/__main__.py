@@ -13,7 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from scripts.benchmarks import costs, growth, imports, live, postgres, scale, waiting
+from scripts.benchmarks import costs, growth, imports, live, postgres, scale, simulation, waiting
 from scripts.benchmarks.figure import Figure, medians, number
 from scripts.benchmarks.peers import chart, compare
 
@@ -24,6 +24,7 @@ BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
     "growth": growth.measure,
     "live": live.measure,
     "imports": imports.measure,
+    "simulation": simulation.measure,
     "waiting": waiting.measure,
     "postgres": postgres.measure,
 }

@@ -90,7 +90,7 @@ def _matches(run: Run, command: c.Prune) -> bool:
     return (
         bool(run.ended)
         and run.status in command.statuses
-        and run.updated < command.ended_before
+        and run.updated <= command.ended_before
         and command.user in (None, run.user)
     )
 
