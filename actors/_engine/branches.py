@@ -128,6 +128,7 @@ class Branches(trio.abc.Instrument):
         self._on_stuck = on_stuck
         self._expects_outcome = expects_outcome
         self._running: Branch | None = None
+        self._keeps_turn = False
         self._ready: deque[Branch] = deque()
         self._waiters: dict[str, Branch] = {}  # By the step whose outcome each waits for.
         self._held: dict[Condition, dict[Branch, None]] = {}
@@ -166,7 +167,7 @@ class Branches(trio.abc.Instrument):
 
     def after_task_step(self, task: trio.lowlevel.Task) -> None:
         if self._running is not None:
-            if task is not self._running.task:
+            if task is not self._running.task or self._keeps_turn:
                 return
             self._running = None
         self._wake_next()
@@ -218,6 +219,15 @@ class Branches(trio.abc.Instrument):
         branch.blocked = False
         self.busy += 1
         trio.lowlevel.reschedule(branch.task, result)
+
+    @contextlib.contextmanager
+    def keeping_turn(self, branch: Branch) -> Iterator[None]:
+        """Let no other branch run during a short wait that has no place in the log."""
+        self._running, self._keeps_turn = branch, True
+        try:
+            yield
+        finally:
+            self._keeps_turn = False
 
     # Waiting.
 

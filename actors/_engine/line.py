@@ -91,13 +91,16 @@ class Line:
 
     async def look_up(self, id: str) -> Run:
         """A run of the same user as it is now. This is no step, so replay may see another answer."""
-        with self._state.ending.flight(protected=True):
+        with self._state.ending.flight(protected=True), self._keeping_turn():
             return (await self._state.recorder.journal.ask(Get(self.run.user, id))).run
 
     async def read_log(self, run: Run) -> list[Event]:
         """What replay would need of a run's log, oldest first."""
-        with self._state.ending.flight(protected=True):
+        with self._state.ending.flight(protected=True), self._keeping_turn():
             return (await self._state.recorder.journal.read(run.number))[::-1]
+
+    def _keeping_turn(self) -> contextlib.AbstractContextManager[None]:
+        return self._state.branches.keeping_turn(self._branch)
 
     def fail(self, failure: Failure) -> None:
         self._state.fail(failure)

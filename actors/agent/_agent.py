@@ -20,7 +20,7 @@ from actors._common.text import check_name
 from actors.agent import _content as content
 from actors.agent import _prices
 from actors.agent._mcp import MCPServer
-from actors.agent._values import AgentResult, Budget, Price
+from actors.agent._values import AgentResult, Budget, Price, Usage
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -119,15 +119,20 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         return result if own else await self._kept(ctx, result)
 
     async def _kept(self, ctx: Context, result: AgentResult[T]) -> AgentResult[T]:
-        """With the output as it was first parsed, since the calling run goes on to use it."""
+        """With the output and the usage as they first were, since the calling run may use them."""
         from actors._engine.validate_once import validate_once
 
+        line = ctx._line
         output = await validate_once(
-            ctx._line, f"{ctx._line.key_at(0)}.v.0", "output",
+            line, f"{line.key_at(0)}.v.0", "output",
             validate=lambda: (result.output, self._output is not None),
             load=lambda data: values.load_whole(data, self._output_type),
         )  # fmt: skip
-        return AgentResult(output, result.usage)
+        if line.began_in_format_1:  # Such a run keeps its steps.
+            return AgentResult(output, result.usage)
+        step = line.step(f"{line.key_at(0)}.v.1", "agent.usage")
+        event = await step.record_value(lambda: values.dump(result.usage))
+        return AgentResult(output, values.load(event.value or b"", Usage))
 
     @staticmethod
     def has_price(model: str) -> bool:
