@@ -41,6 +41,8 @@ def main() -> int:
             from chaos._crash_test import run
 
             return run.main(options)
+        if options.simulate:
+            return _simulate(options)
         if not options.check:
             summary = _run(options)
         elif history := _load(options.check):
@@ -54,6 +56,21 @@ def main() -> int:
         print("\ninterrupted", file=sys.stderr)
         return _INTERRUPTED
     print(json.dumps(summary) if options.json else render(summary))
+    return _EXIT_CODES[summary["verdict"]]
+
+
+def _simulate(options: argparse.Namespace) -> int:
+    from chaos._programs import campaign
+    from chaos._report import simulated
+
+    seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
+    kills, duration_s = options.kills, options.duration
+    if kills is None and duration_s is None:
+        kills = _flags.SIMULATED_KILLS
+    print(f"simulating from seed {seed}", file=sys.stderr)
+    with open_progress(sys.stderr, kills, duration_s) as progress:
+        summary = simulated.summarize(campaign.run(seed, kills, duration_s, progress), seed)
+    print(json.dumps(summary) if options.json else simulated.render(summary))
     return _EXIT_CODES[summary["verdict"]]
 
 

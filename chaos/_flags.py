@@ -18,6 +18,7 @@ from chaos._workloads.catalog import WORKLOADS
 
 _RUNS = len(WORKLOADS)
 _KILLS = 30
+SIMULATED_KILLS = 5000
 _DAEMON_KILLS = len(DAEMON_VICTIMS)
 _FAULT_COUNT = 80
 _MAX_HOSTS = 32
@@ -35,6 +36,10 @@ def parse() -> argparse.Namespace:
         for name in (x for x in names if getattr(options, x) is not None):
             parser.error(f"--{name.replace('_', '-')} {why}")
 
+    if options.simulate:
+        if options.target or options.sweep:
+            parser.error("--simulate runs generated programs; leave out TARGET and --sweep")
+        refuse((*_BUILT_IN_ONLY, "store"), "does not go with --simulate")
     if options.target:
         refuse(_BUILT_IN_ONLY, "is for the built-in workloads; leave out TARGET")
     else:
@@ -122,8 +127,16 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("target", nargs="?", metavar="TARGET", help="your actor: file.py:name or module:name")
     add("--seed", type=int, metavar="N", help="fixes the plan of runs and faults (default: random)")
-    add("--kills", type=_at_least(0), metavar="N", help=f"kills to land (default: {_KILLS})")
+    add(
+        "--kills",
+        type=_at_least(0),
+        metavar="N",
+        help=f"kills to land (default: {_KILLS}, or {SIMULATED_KILLS:,} with --simulate)",
+    )
     add("--duration", type=_seconds, metavar="TIME", help="deal faults this long: 90, 10m, 1h30m")
+    add(
+        "--simulate", action="store_true", help="run generated programs in process, on virtual time"
+    )
     add("--sweep", action="store_true", help="kill at every crash point of every step in turn")
     add(
         "--store",

@@ -24,6 +24,7 @@ PROMISES = {
     "P7": "budgets hold",
     "P8": "messages exactly once",
     "P9": "safe code changes",
+    "P10": "values arrive whole",
 }
 RECOVERY_COLUMNS = ("timed", *(f"p{share}" for share in recovery.PERCENTILES), "max")
 
@@ -159,11 +160,15 @@ def render(summary: dict[str, Any]) -> str:
     lines += ["", _recovery_line("recovery, ms", RECOVERY_COLUMNS, "")]
     for role, cells in recovery_rows(summary).items():
         lines.append(_recovery_line(role, cells, recovery.MEASURES[role]))
-    lines += ["", f"{'promise':<28}{'check':<30}{'violations':>10}"]
+    return "\n".join([*lines, *verdict_lines(summary)])
+
+
+def verdict_lines(summary: dict[str, Any]) -> list[str]:
+    lines = ["", f"{'promise':<28}{'check':<30}{'violations':>10}"]
     for promise, check, count in verdict_rows(summary):
         lines.append(f"{promise:<28}{check:<30}{'-' if count is None else count:>10}")
     lines += ["", *_violation_lines(summary["violations"])]
-    return "\n".join([*lines, f"{'verdict':<14}{conclusion(summary)}"])
+    return [*lines, f"{'verdict':<14}{conclusion(summary)}"]
 
 
 def _recovery_line(label: str, cells: Sequence[str], note: str) -> str:

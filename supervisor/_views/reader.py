@@ -204,7 +204,8 @@ class Reader:
                 yield from page
                 if pause_s is None:
                     return
-                self._sleep(pause_s)
+                if pause_s:
+                    self._sleep(pause_s)
 
     def ps(self) -> list[ProcessEntry]:
         self.address.exists()  # It raises if the path holds something other than a store.

@@ -1,0 +1,1 @@
+"""Generated programs, run under faults and judged by an oracle. docs/simulation.md has the theory."""

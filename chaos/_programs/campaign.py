@@ -1,0 +1,109 @@
+"""``python -m chaos --simulate``: many cases, in worker processes, and their sum.
+
+Cases are counted in the order of their seeds, so the sum does not depend on how many workers there
+are. A worker serves one batch and exits, since the attempts that it killed are never freed.
+"""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import importlib
+import itertools
+import multiprocessing
+import os
+import signal
+import tempfile
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from multiprocessing.pool import AsyncResult, Pool
+
+from chaos._programs import generate, nemesis, operator
+from chaos._programs.case import Played, play
+from chaos._programs.oracle import Finding
+from chaos._programs.shrink import as_script, shrink
+
+_BATCH = 16
+_BATCH_S = 300.0
+_CASES_A_SEED = 10**9
+FEATURES = sorted(generate.FEATURES | nemesis.FEATURES | operator.FEATURES)
+PAIRS = {
+    pair
+    for pair in itertools.combinations(FEATURES, 2)
+    if "fork" not in pair or operator.NEVER_FORKED.isdisjoint(pair)
+}
+
+
+class Campaign:
+    """The sum of the cases so far. Only the last can have findings."""
+
+    def __init__(self) -> None:
+        self.workers = len(os.sched_getaffinity(0))
+        self.programs = 0
+        self.duration_s = 0.0
+        self.faults: Counter[str] = Counter()
+        self.counts: Counter[str] = Counter()
+        self.features: Counter[str] = Counter()  # How many programs reached each.
+        self.pairs: set[tuple[str, str]] = set()  # Of features that one program reached.
+        self.history = hashlib.sha256()
+        self.findings: list[Finding] = []
+        self.script: str | None = None  # A small program that fails the same check.
+
+    @property
+    def kills(self) -> int:
+        return nemesis.kills_in(self.faults)
+
+    def add(self, played: Played) -> None:
+        self.programs += 1
+        self.faults += played.faults
+        self.counts += played.counts
+        self.features.update(played.features)
+        self.pairs.update(itertools.combinations(sorted(played.features), 2))
+        self.history.update(played.digest.encode())
+        self.findings = played.findings
+
+
+def run(
+    seed: int, kills: int | None, duration_s: float | None, progress: Callable[[int, int], None]
+) -> Campaign:
+    """It stops at the first case that fails, or when either limit is reached."""
+    began, campaign = time.monotonic(), Campaign()
+    importlib.import_module("chaos._programs.agents").warm_up()  # Once, for all the workers.
+    forking = multiprocessing.get_context("fork")
+    with (
+        tempfile.TemporaryDirectory(prefix="perdure-chaos-") as folder,
+        forking.Pool(campaign.workers, _begin_worker, [folder], maxtasksperchild=1) as pool,
+    ):
+        for case_seed, played in _cases(pool, campaign.workers, seed * _CASES_A_SEED):
+            campaign.add(played)
+            campaign.duration_s = time.monotonic() - began
+            progress(campaign.kills, campaign.counts["completed"])
+            if played.findings:
+                pool.terminate()
+                small = shrink(generate.generate(case_seed), case_seed, played.findings[0][0])
+                campaign.script = as_script(*small)
+            late = duration_s is not None and campaign.duration_s >= duration_s
+            if played.findings or late or (kills is not None and campaign.kills >= kills):
+                break
+    return campaign
+
+
+def _cases(pool: Pool, workers: int, first: int) -> Iterator[tuple[int, Played]]:
+    firsts = itertools.count(first, _BATCH)
+    pending: deque[AsyncResult[list[tuple[int, Played]]]] = deque()
+    while True:
+        while len(pending) < 2 * workers:
+            pending.append(pool.apply_async(_play_batch, [next(firsts)]))
+        yield from pending.popleft().get(_BATCH_S)
+
+
+def _begin_worker(folder: str) -> None:
+    tempfile.tempdir = folder  # A worker is killed in the middle of a case, and leaves its store.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.disable()  # Most of what a batch makes is never freed, and searching it is slow.
+
+
+def _play_batch(first: int) -> list[tuple[int, Played]]:
+    return [(seed, play(generate.generate(seed), seed)) for seed in range(first, first + _BATCH)]

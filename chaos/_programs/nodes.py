@@ -1,0 +1,90 @@
+"""A generated program, as a tree. No I/O.
+
+A node's *tag* names one execution of it: "n5" in the main actor, "n3/n5" in the child that node 3
+spawned, and "n3.1:n5" in iteration 1 of the loop that is node 3. "n5.0" is item 0 of a map, or the
+call in turn 0 of an agent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+Kind = Literal[
+    "block",  # Its parts, one after another. The parts of every other kind are blocks.
+    "call", "map", "sleep", "now", "chance", "log", "raise", "receive", "talk", "agent",
+    "gather", "race", "iterate", "child",
+    "try",  # Its parts are the body, and the `finally` block.
+    "edit",  # A call that only version 2 of the program makes.
+]  # fmt: skip
+Guarantee = Literal["once", "reconciled", "idempotent", "keyed"]
+Style = Literal["async", "sync", "asyncio"]
+# A broken tool always raises. The others go wrong on their first try: it raises, hangs before its
+# effect, hangs after it, or raises `OutcomeUnknown` after it.
+Trouble = Literal["", "broken", "flaky", "slow", "late", "unknown"]
+Variant = Literal["", "except", "monitor", "named", "patched", "budget", "timeout"]
+
+CALLERS = ("call", "map", "edit", "agent")
+
+
+class Node(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Each field after `parts` may be set back to its default, and the program stays valid."""
+
+    kind: Kind
+    number: int
+    parts: tuple[Node, ...] = ()
+    variant: Variant = ""
+    seconds: float = 0  # Of a sleep, a timeout, or a tool's pauses.
+    count: int = 1  # Of items, iterations, messages or turns.
+    limit: int = 0  # Of a map.
+    guarantee: Guarantee = "once"
+    style: Style = "async"
+    trouble: Trouble = ""
+    retry: bool = False
+    approval: bool = False
+    shares: bool = False  # Its arguments hold the list that all of a scope's branches append to.
+
+    @property
+    def name(self) -> str:
+        return f"n{self.number}"
+
+    @property
+    def retries(self) -> int:
+        return int(self.retry and self.guarantee != "once")
+
+    @property
+    def repeatable(self) -> bool:
+        return self.guarantee in ("idempotent", "keyed")
+
+    @property
+    def hangs(self) -> bool:
+        return self.trouble in ("slow", "late")
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def features(self) -> set[str]:
+        found: set[str] = {self.kind, self.variant}
+        if self.kind in CALLERS:
+            found |= {self.guarantee, self.style, self.trouble}
+            flags = {"retries": self.retries, "approval": self.approval, "shared list": self.shares}
+            found |= {name for name, is_set in flags.items() if is_set}
+        return found - {"", "block"}
+
+
+def number_of(tag: str) -> int:
+    return int(tag.rpartition("n")[2].partition(".")[0])
+
+
+def scope_of(tag: str) -> str:
+    """What the tags of the node's parts begin with, unless it is a loop or a child."""
+    return tag.rpartition("n")[0]
+
+
+def run_of(tag: str) -> str:
+    """What all the tags of its run begin with."""
+    return tag[: tag.rfind("/") + 1]
