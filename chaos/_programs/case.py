@@ -89,7 +89,6 @@ class _Case:
         if self.findings or self._nemesis.calm:
             return
         if prunes:
-            sim.advance(1)
             sim.prune(older_than=0)
             self.findings += [("no_error", f"{run['id']} was not pruned") for run in sim.list()]
             kit.ledger = self._new_ledger()

@@ -126,4 +126,5 @@ class Nemesis(trio.abc.Instrument):
                 pipe.deliver(message)
             self.dealt["lost replies"] += 1
         journal.die()
+        self._late = []  # They were in a pipe to that journal.
         self.dealt["journal killed"] += 1
