@@ -10,6 +10,7 @@ from pathlib import Path
 from actors import UsageError
 from actors._common import passwords
 from actors._common.units import format_duration, parse_duration
+from chaos._common.history import GENERATED
 from chaos._common.plan import DAEMON_VICTIMS, FAULTS
 from chaos._crash_test.record import ROLES
 from chaos._report import page
@@ -57,6 +58,8 @@ def parse() -> argparse.Namespace:
         refuse(() if options.target else ("store",), "needs --hosts or a TARGET")
     if options.sweep:
         refuse(_RANDOM_ONLY, "does not go with --sweep, which kills once at every crash point")
+        if GENERATED in (options.workloads or ()):
+            parser.error(f"--sweep cannot take {GENERATED}, whose program differs in each run")
     return options
 
 
@@ -85,7 +88,7 @@ def settings(options: argparse.Namespace, any_seed: int) -> TrialSettings:
         kills,
         command=" ".join(["python -m chaos", *["--sweep"] * options.sweep, *words]),
         faults=options.faults or FAULTS,
-        workloads=options.workloads or tuple(WORKLOADS),
+        workloads=options.workloads or [x for x in WORKLOADS if x != GENERATED or not options.sweep],
         duration_s=options.duration,
         daemon_kills=usual if options.daemon_kills is None else options.daemon_kills,
     )

@@ -18,7 +18,7 @@ from chaos._checkers.faults import (
     one_live_process,
     recorded_step_never_reruns,
 )
-from chaos._common.history import ModelRequest, Note, TrialHistory, TrialRun
+from chaos._common.history import GENERATED, ModelRequest, Note, TrialHistory, TrialRun
 
 Verdict = Literal["pass", "fail", "unknown"]
 _Checker = Callable[[TrialRun, list[Note]], Iterator[str]]
@@ -305,31 +305,35 @@ def check(history: TrialHistory) -> list[Violation]:
         mentions[note.peer].append(note)
     for request in history.requests:
         requests[request.run].append(request)
+    predicted = [run for run in history.runs if run.workload != GENERATED]
     found = [
         Violation(checker.__name__, run.id, message)
-        for run in history.runs
+        for run in predicted
         for checker in CHECKERS
         for message in checker(run, notes[run.id])
     ]
     found += [
         Violation(checker.__name__, run.id, message)
-        for run in history.runs
+        for run in predicted
         for checker in PEER_CHECKERS
         for message in checker(run, notes[run.id], mentions[run.id])
     ]
     found += [
         Violation(checker.__name__, run.id, message)
-        for run in history.runs
+        for run in predicted
         for checker in MODEL_CHECKERS
         for message in checker(run, notes[run.id], requests[run.id])
     ]
     faults = FaultIndex(history)
     found += [
         Violation(checker.__name__, run.id, message)
-        for run in history.runs
+        for run in predicted
         for checker in FAULT_CHECKERS
         for message in checker(run, notes[run.id], faults)
     ]
+    for run in (x for x in history.runs if x.workload == GENERATED):
+        found += [Violation(name, run.id, message) for name, message in run.findings]
+        found += [Violation("every_run_ends", run.id, run.error)] if run.error else []
     found += [
         Violation("valid_requests", x.run or None, f"the mock refused turn {x.turn}: {x.error}")
         for x in history.requests

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 import msgspec
 
+GENERATED = "generated"  # The workload whose runs are judged by the oracle of ``--simulate``.
+
 Guarantee = Literal["at_most_once", "reconciled", "idempotent"]
 NoteKind = Literal[
     "began",
@@ -149,6 +151,7 @@ class TrialRun(msgspec.Struct):
     counted_tokens: int = 0
     parent: str | None = None
     workload: str = ""
+    findings: list[tuple[str, str]] = []  # Of a generated program: a check, and what is wrong.
 
 
 class Coverage(msgspec.Struct, frozen=True):

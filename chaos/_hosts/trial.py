@@ -59,7 +59,11 @@ def run_hosts(
             jobs = plan.jobs(settings.seed, settings.workloads)
             clients = [host.client for host in hosts]
             look = partial(_doubts, reader, hosts)
-            driver = Driver(clients, str(witness), jobs, settings.runs, started, look)
+
+            def read(query: Callable[[Client], T]) -> T:
+                return _patiently(lambda: query(reader))
+
+            driver = Driver(clients, str(witness), jobs, settings.runs, started, look, read)
             nemesis = HostNemesis(history, hosts, database, str(witness), driver.stop, started)
 
             def fault_phase() -> None:

@@ -11,8 +11,9 @@ import msgspec
 
 from actors._common.text import one_line
 from chaos._checkers import faults, promises, recovery
-from chaos._common.history import TrialHistory
+from chaos._common.history import GENERATED, TrialHistory
 from chaos._common.plan import ROLES
+from chaos._programs import oracle
 
 PROMISES = {
     "P1": "acknowledged is on disk",
@@ -63,7 +64,7 @@ def summarize(history: TrialHistory) -> dict[str, Any]:
         "lapses": sum(map(faults.lapses, history.runs)),
         "duration_s": round(history.duration_s, 1),
         "faults": dict(sorted(Counter(fault.kind for fault in history.faults).items())),
-        "checks": _tally(violations, promises.DAEMON_CHECKS if history.daemon else ()),
+        "checks": _tally(violations, history),
         "recovery": {role: recovery.figures(x) for role, x in recovery.times(history).items()},
         "command": history.command,
         "sweep": history.sweep and msgspec.structs.asdict(history.sweep),
@@ -77,9 +78,12 @@ def _daemon_figures(history: TrialHistory) -> dict[str, Any]:
     return {"kills": dict(sorted(kills.items())), "runs": len(history.runs) - ticks, "ticks": ticks}
 
 
-def _tally(violations: Sequence[promises.Violation], more: Sequence[str]) -> list[dict[str, Any]]:
+def _tally(violations: Sequence[promises.Violation], history: TrialHistory) -> list[dict[str, Any]]:
     counts = Counter(violation.check for violation in violations)
-    promise_of = dict.fromkeys(counts, "") | promises.PROMISES | dict.fromkeys(more, "")
+    promise_of = dict.fromkeys(counts, "")
+    promise_of |= oracle.CHECKS if any(x.workload == GENERATED for x in history.runs) else {}
+    promise_of |= promises.PROMISES
+    promise_of |= dict.fromkeys(promises.DAEMON_CHECKS if history.daemon else (), "")
     ordered = sorted(promise_of.items(), key=lambda item: (not item[1], item[1]))
     return [
         {"promise": promise or None, "check": check, "violations": counts[check]}

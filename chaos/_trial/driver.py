@@ -8,12 +8,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from actors import RunParked
 from chaos._common import witness
-from chaos._common.history import Resolution, TrialRun
+from chaos._common.history import GENERATED, Resolution, TrialRun
 from chaos._common.plan import TrialJob
+from chaos._trial import generated
 from chaos._workloads import catalog, hazards
 from chaos._workloads.multi_run import CLIENT
 from chaos._workloads.probe import Letter, Probe
@@ -31,7 +32,7 @@ class Driver:
     """Call `work` from several threads. They make at least `wanted` runs, and more until `calm`.
 
     Each call goes to any of the `clients`. `doubts` gives a run's steps in doubt, once the witness
-    can be trusted about them.
+    can be trusted about them. `read` takes the place of reading the store under `reading`.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Driver:
         wanted: int,
         started: float,
         doubts: Callable[[str], list[OpenCall]] | None = None,
+        read: generated.Read | None = None,
     ) -> None:
         self._started = started
         self.runs: list[TrialRun] = []
@@ -51,6 +53,7 @@ class Driver:
         self.reading = threading.RLock()  # Held to read the store, which a power cut rewrites.
         self._clients = clients
         self._doubts = doubts or self._shown_doubts
+        self._read = read or self._read_locked
         self._witness = witness
         self._jobs = jobs
         self._wanted = wanted
@@ -61,8 +64,11 @@ class Driver:
         while taken := self._take():
             job, run = taken
             try:
-                run.result = self._play(job, run)
-                self._collect(run)
+                if job.workload == GENERATED:
+                    self._play_generated(job, run)
+                else:
+                    run.result = self._play(job, run)
+                    self._collect(run)
                 run.error = None
             except Exception as error:  # Whatever a user would have been told, the checkers judge.
                 if not self.stop.is_set():
@@ -73,9 +79,12 @@ class Driver:
     def _client(self) -> Client:
         return random.choice(self._clients)
 
-    def _shown_doubts(self, id: str) -> list[OpenCall]:
+    def _read_locked(self, query: Callable[[Client], T]) -> T:
         with self.reading:
-            return list(self._client.show(id)["in_doubt"])
+            return query(self._client)
+
+    def _shown_doubts(self, id: str) -> list[OpenCall]:
+        return self._read(lambda client: client.show(id)["in_doubt"])
 
     def _take(self) -> tuple[TrialJob, TrialRun] | None:
         with self._lock:
@@ -99,6 +108,11 @@ class Driver:
         finished = in_thread(lambda: self._finish(run, target, input))
         self._write_to(run)
         return finished.result()
+
+    def _play_generated(self, job: TrialJob, run: TrialRun) -> None:
+        family = generated.FamilyClient(job.id, lambda: self._client, self._read, self._doubts)
+        descendants = generated.play(job, run, cast(Client, family), self._witness, self.stop)
+        self.children.extend(descendants)
 
     def _write_to(self, run: TrialRun) -> None:
         """Send each letter again under its key, as a client that missed the answer would."""

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from actors import Context, Done, actor
-from chaos._common.history import Expected
+from chaos._common.history import GENERATED, Expected
 from chaos._common.plan import TrialJob
 from chaos._workloads import hazards, model, multi_run
 from chaos._workloads.probe import Probe, after, keys
@@ -129,6 +129,7 @@ WORKLOADS: dict[str, Callable[[int], Expected]] = {
     "vandal": hazards.expect_vandal,
     "litter": hazards.expect_litter,
     "edited": hazards.expect_edited,
+    GENERATED: lambda n: Expected([], []),  # It has an oracle in place of a prediction.
 }
 
 

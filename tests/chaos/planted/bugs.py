@@ -89,3 +89,43 @@ IN_THE_TREE = {
         Bug("supervisor._tree.schedules", "return int(done)", "return int(done) - 1"),
     ],
 }
+
+# Bugs of replay, which only some programs show. The generated programs must find each.
+IN_REPLAY = {
+    "arguments are copied at the try": Bug(
+        "actors._engine.arguments", "= self._args, self._kwargs = self.fresh()", "= args, kwargs"
+    ),
+    "a keyed call leaves no record": Bug(
+        "actors._engine.tool_call", "if not self._on_record and self._executing:", "if False:"
+    ),
+    "new calls start before an overdue timer fires": Bug(
+        "actors._engine.branches",
+        "not self.root.children or (self.quiet and not self._expects_outcome())",
+        "True",
+    ),
+    "a loser unwinds as soon as its call settles": Bug(
+        "actors._engine.step",
+        "            event = await state.branches.wait_outcome(branch, key)\n",
+        """            if branch.stopped:
+                branch.stopped, branch.unwinding = False, True
+                raise Stopped
+            event = await state.branches.wait_outcome(branch, key)\n""",
+    ),
+    "a step in a loser's finally is dropped": Bug(
+        "actors._engine.step", "if branch.may_clean_up and not branch.stopped:", "if False:"
+    ),
+    "a loser's approval outlives the race": Bug(
+        "actors._journal.handlers.approvals", 'event.name == "ctx.race"', "False"
+    ),
+    "a patch's mark outlives a rollback": Bug(
+        "actors._engine.history", "self.unused_patches[latest.step] = latest", "pass"
+    ),
+    "the last declared budget wins": Bug(
+        "actors._engine.budget", "budget.tightest(self._open)", "self._open[-1]"
+    ),
+    "a look-up gives up its turn": Bug(
+        "actors._engine.line",
+        "self._state.branches.keeping_turn(self._branch)",
+        "contextlib.nullcontext()",
+    ),
+}
