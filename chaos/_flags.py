@@ -88,7 +88,8 @@ def settings(options: argparse.Namespace, any_seed: int) -> TrialSettings:
         kills,
         command=" ".join(["python -m chaos", *["--sweep"] * options.sweep, *words]),
         faults=options.faults or FAULTS,
-        workloads=options.workloads or [x for x in WORKLOADS if x != GENERATED or not options.sweep],
+        workloads=options.workloads
+        or [x for x in WORKLOADS if x != GENERATED or not options.sweep],
         duration_s=options.duration,
         daemon_kills=usual if options.daemon_kills is None else options.daemon_kills,
     )

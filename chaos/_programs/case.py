@@ -15,7 +15,7 @@ from chaos._programs import kit, oracle
 from chaos._programs.ledger import Fact, Ledger
 from chaos._programs.nemesis import FaultySimulation
 from chaos._programs.nodes import Node, number_of
-from chaos._programs.operator import NEVER_FORKED, Operator
+from chaos._programs.operator import NEVER_FORKED, Operator, deploy
 from chaos._programs.oracle import Finding, FinishedRun
 from chaos._programs.render import render
 
@@ -75,9 +75,16 @@ class _Case:
         with FaultySimulation(model=model, seed=self._seed, max_actors=slots) as self._sim:
             self._nemesis = self._sim.unleash(self._seed)
             self.faults = self._nemesis.dealt
+            if "edit" in self._kinds and self._chance.random() < 0.6:
+                self._nemesis.on_actor_killed = self._may_deploy
             self._run_all()
             self.findings += [("contiguous_log", each) for each in self._sim.verify()["problems"]]
         self.features |= self.faults.keys()
+
+    def _may_deploy(self) -> None:
+        """A deploy often comes with a kill, and so falls between any two of a run's events."""
+        if self._chance.random() < 0.4:
+            self.features.add(deploy(kit.ledger))
 
     def _run_all(self) -> None:
         sim, chance = self._sim, self._chance

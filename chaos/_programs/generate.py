@@ -6,6 +6,8 @@ import itertools
 import random
 from typing import Any, get_args
 
+from msgspec.structs import replace
+
 from chaos._programs.nodes import Guarantee, Kind, Node, Style, Trouble, Variant
 
 _WEIGHTS: dict[Kind, float] = {
@@ -47,9 +49,10 @@ class _Generator:
 
     def block(self, depth: int, may_receive: bool) -> Node:
         number, length = next(self._numbers), self._chance.randint(*((1, 2) if depth else (2, 4)))
-        return Node(
-            "block", number, tuple(self._statement(depth, may_receive) for _ in range(length))
-        )
+        parts = [self._statement(depth, may_receive) for _ in range(length)]
+        if parts[-1].kind == "edit":  # An edit matters most to the step that it moves.
+            parts.append(Node("call", next(self._numbers), **self._call()))
+        return Node("block", number, tuple(parts))
 
     def _statement(self, depth: int, may_receive: bool) -> Node:
         chance, number = self._chance, next(self._numbers)
@@ -65,7 +68,11 @@ class _Generator:
         parts = [self.block(depth + 1, inside) for _ in range(count.get(kind, kind in _NESTING))]
         if kind == "race" and self._is(0.4):  # The usual way to put a time limit on something.
             timer = Node("sleep", next(self._numbers), seconds=self._span_s())
-            parts[chance.randrange(len(parts))] = Node("block", next(self._numbers), (timer,))
+            parts[0] = Node("block", next(self._numbers), (timer,))
+            if self._is(0.4):  # Most often on a person's answer.
+                asks = replace(Node("call", next(self._numbers), **self._call()), approval=True)
+                parts[1] = Node("block", parts[1].number, (asks, *parts[1].parts))
+            chance.shuffle(parts)
         return Node(kind, number, tuple(parts), **self._options(kind))
 
     def _span_s(self) -> float:

@@ -90,9 +90,11 @@ class Watch:
         ledger.observe("ended", self.tag, how)
 
 
-def deployed() -> int:
-    """The version of the program. An attempt asks once, as it begins."""
-    return int(["1", *ledger.values("deployed")][-1])
+def deployed(at: str) -> int:
+    """The version of the program. An attempt of the run ``at`` asks once, as it begins."""
+    version = ledger.version()
+    ledger.observe("loaded", at, str(version))
+    return version
 
 
 # Tools.

@@ -11,6 +11,7 @@ import msgspec
 
 FactKind = Literal[
     "began", "ended",  # A node, as the program saw it.
+    "loaded",  # A version of the program, by a run.
     "try", "key", "effect", "billed",  # The tools and the model.
     "asked", "approved", "denied", "doubted", "resolved", "sent", "raised", "deployed",
     "diverged", "cancelled", "forked",  # The operator.
@@ -54,6 +55,10 @@ class Ledger:
     def values(self, kind: FactKind, tag: str = "") -> list[str]:
         self._catch_up()
         return self._values.get((kind, tag), [])
+
+    def version(self) -> int:
+        """Of the program, as it is deployed now."""
+        return int(["1", *self.values("deployed")][-1])
 
     def facts(self) -> list[Fact]:
         self._catch_up()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import Counter
+from collections.abc import Callable
 
 import trio
 
@@ -51,6 +52,7 @@ class Nemesis(trio.abc.Instrument):
     def __init__(self, world: World, chance: random.Random) -> None:
         self.calm = False
         self.dealt: Counter[str] = Counter()
+        self.on_actor_killed: Callable[[], None] = lambda: None
         self._world, self._chance = world, chance
         self._gap = chance.choice((4, 6, 10, 16, 40))  # The mean number of steps between faults.
         self._steps = self._strike_at = 0
@@ -110,6 +112,7 @@ class Nemesis(trio.abc.Instrument):
         journal, chance = self._world.journal, self._chance
         chance.choice(list(self._world.launcher.live)).kill()
         self.dealt["actor killed"] += 1
+        self.on_actor_killed()
         if unread := [each for each in journal.waiting if not each[0].open]:
             tail = unread[chance.randint(0, len(unread)) :]
             journal.waiting = [x for x in journal.waiting if not any(x is lost for lost in tail)]

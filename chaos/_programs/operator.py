@@ -183,10 +183,7 @@ class Operator:
             self._ledger.add("cancelled", id)
 
     def _deploy(self) -> None:
-        """The other version. Live attempts keep theirs."""
-        version = 3 - int(["1", *self._ledger.values("deployed")][-1])
-        self._ledger.add("deployed", "", version)
-        self.acts.add("deploy" if version == 2 else "roll back")
+        self.acts.add(deploy(self._ledger))
 
     def prune(self, id: str) -> None:
         """A run that ends while this is on its way may be pruned unseen, and is then not judged."""
@@ -208,6 +205,13 @@ class Operator:
                 new_ledger.copy(fact)
         new_ledger.add("forked", id, at)
         self._client.fork(id, at=at, new_id=new_id)
+
+
+def deploy(ledger: Ledger) -> str:
+    """Put the other version in place, and return the act's name. Live attempts keep theirs."""
+    version = 3 - ledger.version()
+    ledger.add("deployed", "", version)
+    return "deploy" if version == 2 else "roll back"
 
 
 def _tag_of(outcome: Mapping[str, Any], log: Sequence[Mapping[str, Any]]) -> str:

@@ -7,6 +7,7 @@ happened, a race's to the ends of its branches, a run's result to the end of its
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,6 +89,11 @@ class _Oracle:
         self._edited = bool(self._at("deployed"))
         self._forked = bool(self._tags("forked"))  # It has not itself seen what it inherited.
         self._cancels = any(run.status == "cancelled" and run.actor != "server" for run in runs)
+        # A host that was frozen past its lease may still try a call when it wakes.
+        events = [event for run in runs for event in run.log]
+        self._lapsed = any(
+            e["kind"] == "step_abandoned" or "lease" in e["info"].get("cause", "") for e in events
+        )
 
     def _at(self, kind: str, tag: str = "") -> list[int]:
         """Where in the ledger such facts stand."""
@@ -125,12 +131,12 @@ class _Oracle:
         safe = all(n.variant for n in nodes if n.kind == "edit") and not any(
             n.shares for n in nodes
         )
-        deploys = self._at("deployed")
-        for tag in self._tags("diverged"):
-            first = self._at("diverged", tag)[0]
-            earlier = sum(place < first for place in deploys)
-            if earlier == 0 or (earlier == 1 and safe):
-                yield "no_needless_divergence", self._facts[first].value
+        for id in self._tags("diverged"):
+            at = next((run.at for run in self._runs if run.id == id), "")
+            for place in self._at("diverged", id):
+                loaded = [self._facts[x].value for x in self._at("loaded", at) if x < place]
+                if len(loaded) < 2 or (safe and loaded[-1] == "2"):
+                    yield "no_needless_divergence", self._facts[place].value
 
     # Calls.
 
@@ -139,9 +145,11 @@ class _Oracle:
         if not node.repeatable and len(self._at("effect", tag)) > 1:
             yield "no_repeated_effect", f"{tag} had {len(self._at('effect', tag))} effects"
         ended = next(iter(self._at("ended", whole)), len(self._facts))
-        if tries and tries[-1] > ended and self._facts[ended].value != CUT:
+        stray = self._lapsed and node.repeatable
+        if tries and tries[-1] > ended and self._facts[ended].value != CUT and not stray:
             yield "recorded_step_never_reruns", f"{tag} was tried after its outcome was handed over"
-        if self._at("doubted", tag) and (node.guarantee != "once" or node.kind == "agent"):
+        unsure = node.guarantee == "once" or (self._lapsed and node.guarantee == "reconciled")
+        if self._at("doubted", tag) and (not unsure or node.kind == "agent"):
             yield "no_needless_question", f"a person was asked what became of {tag}"
         if max([-1, *self._at("asked", tag), *self._at("doubted", tag)]) > ended:
             yield "no_needless_question", f"a person was asked about {tag} after it had ended"
@@ -182,7 +190,7 @@ class _Oracle:
             errors.append(f"! ToolError: OutcomeUnknown: {tag}")
         if node.repeatable and node.hangs and not (node.retries and self._timed):
             errors.append("! ToolError: TimeoutError")
-        return effects[-1:], errors
+        return effects if self._lapsed else effects[-1:], errors
 
     # Nodes.
 
@@ -257,13 +265,13 @@ class _Oracle:
                 if not results:
                     break
             return False
-        results = [result for results, _ in outcomes for result in results]
-        if len(results) < len(tags):
+        if not all(results for results, _ in outcomes):
             return False
         if node.kind == "agent":
             quoted = " ".join(json.dumps({"receipt": [each, 1]}) for each in tags)
             return end.replace(" ", "") == f"= {quoted!r}".replace(" ", "")
-        return end == (f"= {results[0]}" if single else f"= [{', '.join(results)}]")
+        choices = itertools.product(*(results for results, _ in outcomes))
+        return any(end == (f"= {x[0]}" if single else f"= [{', '.join(x)}]") for x in choices)
 
     def _is_right_for_child(self, tag: str, node: Node, end: str) -> bool:
         if "cancelled" in end.rpartition(":")[2] or end.startswith("= ('cancelled'"):

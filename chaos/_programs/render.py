@@ -22,7 +22,7 @@ def render(program: Node) -> str:
 
 
 def _actor(name: str, block: Node) -> str:
-    body = ["seen, version = [], deployed()", *_block(block, "list(seen)")]
+    body = ["seen, version = [], deployed(at)", *_block(block, "list(seen)")]
     lines = ["@actor", f'async def {name}(ctx: Context, at: str = "") -> list[str]:', *_in(body)]
     return "\n".join(lines) + "\n"
 

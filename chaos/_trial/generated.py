@@ -7,7 +7,7 @@ import random
 import threading
 import zlib
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 from actors import RunCancelled, RunFailed, RunParked
 from chaos._common.history import TrialRun
