@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from chaos._programs import kit, oracle
 from chaos._programs.ledger import Fact, Ledger
-from chaos._programs.nemesis import FaultySimulation
+from chaos._programs.nemesis import LONGEST_OUTAGE_S, FaultySimulation
 from chaos._programs.nodes import Node, number_of
 from chaos._programs.operator import NEVER_FORKED, Operator, deploy
 from chaos._programs.oracle import Finding, FinishedRun
@@ -96,8 +96,7 @@ class _Case:
         if self.findings or self._nemesis.calm:
             return
         if prunes:
-            sim.prune(older_than=0)
-            self.findings += [("no_error", f"{run['id']} was not pruned") for run in sim.list()]
+            self._prune_all()
             kit.ledger = self._new_ledger()
             sim.start(self._main, id=_ID)
             self.features.add("reuse id")
@@ -107,6 +106,16 @@ class _Case:
             first.fork(_ID, "fork", kit.ledger)
             self.features.add("fork")
             self._finish("fork", prunes=False)
+
+    def _prune_all(self) -> None:
+        """A run is kept until a supervisor has seen that its process is dead, and none may be up."""
+        sim = self._sim
+        if sim.prune(older_than=0)["kept"]:
+            self._nemesis.calm = True
+            sim.advance(LONGEST_OUTAGE_S + 10)
+            sim.prune(older_than=0)
+            self._nemesis.calm = False
+        self.findings += [("no_error", f"{run['id']} was not pruned") for run in sim.list()]
 
     def _new_ledger(self) -> Ledger:
         self._ledgers += 1

@@ -21,7 +21,8 @@ FEATURES = {
 
 _MOST_KILLS = 150
 _MOST_STEPS = 300_000  # Of tasks. No program needs a tenth as many.
-_OUTAGES_S = (0, 0, 0.1, 3, 100)
+LONGEST_OUTAGE_S = 100
+_OUTAGES_S = (0, 0, 0.1, 3, LONGEST_OUTAGE_S)
 
 
 def kills_in(faults: Counter[str]) -> int:
