@@ -22,6 +22,7 @@ from actors._journal.core.events import Run
 from actors._journal.stores.address import Address
 from actors._journal.stores.sqlite import SqliteStore
 from actors._journal.stores.store import Store
+from chaos._simulation import advice
 from chaos._simulation.apps import Apps
 from chaos._simulation.attempt import Setup
 from chaos._simulation.journal import Journal
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     from supervisor._client.commands import Operation
     from supervisor._client.session import OnNotice
     from supervisor._runs.answers import RunQuestion
-    from supervisor._views.results import CheckReport
+    from supervisor._views.results import CheckpointEntry, CheckReport, LogEntry, RunReport
     from supervisor.tree import Queue
 
 T = TypeVar("T")
@@ -101,6 +102,7 @@ class Simulation(Client):
             self._loop = Loop(seed, _START.timestamp())
         super().__init__("memory")
         self._address.prepare()
+        self._advising = functools.partial(advice.in_errors, self._address.name, replay_every_step)
         # Also at exit, since a notebook seldom closes its simulation.
         self._delete_store = weakref.finalize(self, shutil.rmtree, str(self._folder), True)
 
@@ -126,6 +128,24 @@ class Simulation(Client):
         replayer_of = functools.partial(TaskReplayer, self._loop, self._world, self._apps)
         with self._as_simulated():
             return check.check(self._reader, target, replayer_of)
+
+    def show(self, id: str) -> RunReport:
+        """As ``Client.show``, but each command under "next" is a call of this simulation."""
+        with self._advising():
+            report = super().show(id)
+        for choice in report["next"]:
+            choice["command"] = advice.as_call(choice["command"])
+        return report
+
+    def log(self, id: str) -> list[LogEntry]:
+        """The events that the run ``id`` has recorded so far. See ``Client.log``."""
+        with self._advising():
+            return super().log(id)
+
+    def checkpoints(self, id: str) -> list[CheckpointEntry]:
+        """The checkpoints of the run ``id``. See ``Client.checkpoints``."""
+        with self._advising():
+            return super().checkpoints(id)
 
     def reload(self) -> None:
         """Have live runs finish their steps in flight, and go on in a new attempt."""
@@ -167,7 +187,7 @@ class Simulation(Client):
         on_notice: OnNotice | None = None,
         timeout_s: float | None = None,
     ) -> T:
-        with self._as_simulated():
+        with self._as_simulated(), self._advising():
             return super()._drive(operation, on_notice, timeout_s)
 
     def _exchange(

@@ -30,7 +30,12 @@ class StandIns:
                     f"the stand-in for {real!r} must be a function, not {stand_in!r}; "
                     f"for a fixed result, write lambda *args, **kwargs: {stand_in!r}"
                 )
-            self._by_function[_function_of(real)] = _function_of(stand_in)
+            function, replacement = _function_of(real), _function_of(stand_in)
+            if self._by_function.setdefault(function, replacement) != replacement:
+                raise UsageError(
+                    f"{real!r} and an earlier key of tools share one function, "
+                    "so they cannot have different stand-ins"
+                )
 
     def of(self, function: Function) -> Function:
         """A method's stand-in may be given for its class, and is then called without the instance."""
