@@ -2,6 +2,6 @@
 
 from actors.agent._agent import Agent
 from actors.agent._mcp import MCPServer
-from actors.agent._values import AgentResult, Budget, Price, Usage
+from actors.agent._values import AgentError, AgentResult, Budget, Price, Usage
 
-__all__ = ["Agent", "AgentResult", "Budget", "MCPServer", "Price", "Usage"]
+__all__ = ["Agent", "AgentError", "AgentResult", "Budget", "MCPServer", "Price", "Usage"]

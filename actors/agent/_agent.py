@@ -7,7 +7,6 @@ import functools
 import importlib
 import inspect
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -20,19 +19,20 @@ from actors._common.text import check_name
 from actors.agent import _content as content
 from actors.agent import _prices
 from actors.agent._mcp import MCPServer
+from actors.agent._provider import Provider
+from actors.agent._tool_list import ToolList
 from actors.agent._values import AgentResult, Budget, Price, Usage
 
 if TYPE_CHECKING:
     import typing_extensions
 
     from actors._context import Context
-    from actors.agent._schemas import Output, Signature
+    from actors.agent._schemas import Output
 
     T = typing_extensions.TypeVar("T", default=str)
 else:
     T = TypeVar("T")
 
-_MAX_USES = 5
 _OURS = {
     "messages": "give the prompt as the run's input",
     "stream": "replies always stream",
@@ -56,6 +56,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     - ``output`` is the type of the answer, such as a dataclass or a pydantic model.
     - ``max_tokens`` limits one reply. ``cache`` turns prompt caching on.
     - ``price`` and ``context_window`` are for a model that the price list lacks.
+    - ``provider`` is where the model runs, by default Anthropic's API.
+    - ``asyncio`` says that its async tools use asyncio.
     - ``name`` and ``description`` present it to another agent that has it as a tool.
 
     Keyword arguments that are not listed here go into each request as they are.
@@ -77,6 +79,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         cache: bool = True,
         name: str | None = None,
         description: str | None = None,
+        provider: Provider | None = None,
+        asyncio: bool = False,
         **params: Any,
     ) -> None:
         super().__init__(self._as_run, name)
@@ -84,9 +88,11 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         self._hints = {"prompt": str, "after": str | None, "return": AgentResult[output]}  # type: ignore[valid-type]
         self._system = content.scrub(system if isinstance(system, str) else [*map(dict, system)])
         self._model = check_name("model", model)
-        tools = list(tools)
-        self._agents = [each for each in tools if isinstance(each, Agent)]
-        self._tools, self._server_tools = _sort_tools(t for t in tools if not isinstance(t, Agent))
+        if not isinstance(
+            asyncio, bool
+        ):  # Before there was such an option, it went in the request.
+            params, asyncio = params | {"asyncio": asyncio}, False
+        self._tools = ToolList(tools, Agent, asyncio)
         self._description = description or (system[:1000] if isinstance(system, str) else "")
         self._mcp = [_expect("each of mcp", server, MCPServer) for server in mcp]
         self._budget = _expect("budget", budget or Budget(), Budget)
@@ -96,7 +102,12 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         self._price = price and _expect("price", price, Price)
         self._window = context_window and _count("context_window", context_window)
         self._cache = cache
+        if not isinstance(provider, Provider | None):  # OpenRouter has a field of this name.
+            params, provider = params | {"provider": provider}, None
         self._params = _check_params(params)
+        self._provider = provider or Provider()
+        self._prices = _prices.Prices(self._model, self._price, self._provider._price_list)
+        self._provider._check(self)
         if len({server.name for server in self._mcp}) < len(self._mcp):
             raise UsageError("two MCP servers have the same name")
         if targets.loading:
@@ -137,13 +148,13 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     @staticmethod
     def has_price(model: str) -> bool:
         """Whether a dollar cap works for this model without a ``price``."""
-        return _prices.is_known(model)
+        return _prices.Prices(model, None, Provider._price_list).are_known
 
     def _admit(self, input: bytes | dict[str, Any]) -> tuple[str, ...]:
         arguments, _ = self._bind(input)
         if not arguments["prompt"].strip():
             raise UsageError("the prompt is empty")
-        if self._budget.max_cost_usd and not (self._price or self.has_price(self._model)):
+        if self._budget.max_cost_usd and not self._prices.are_known:
             raise UsageError(
                 f"max_cost_usd cannot be kept, since the price of {self._model} is unknown; "
                 "give the Agent a price=Price(input=..., output=...), or cap max_tokens instead"
@@ -152,37 +163,21 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         return () if after is None else (check_name("after", after),)
 
     @functools.cached_property
-    def _signatures(self) -> dict[str, Signature]:
-        from actors.agent._schemas import Signature
-
-        return {name: Signature(tool) for name, tool in self._tools.items()}
-
-    @functools.cached_property
-    def _delegates(self) -> dict[str, Agent[Any]]:
-        """The agents among its tools. Their names are known only once their modules have loaded."""
-        named = {
-            re.sub(r"[^\w-]", "_", targets.locate(a)[0], flags=re.A)[:128]: a for a in self._agents
-        }
-        if len(named.keys() - self._tools.keys()) < len(self._agents):
-            raise UsageError("an agent among the tools has the name of another tool; give it name=")
-        return named
-
-    @functools.cached_property
     def _output(self) -> Output | None:
         from actors.agent._schemas import Output
 
         return None if self._output_type is str else Output(self._output_type)
 
     def _warm_up(self) -> tuple[object, ...]:
+        self._provider._warm_up()
         if self._mcp:
             importlib.import_module("actors.agent._mcp_client")
-        return self._signatures, self._delegates, self._output, _prices.window_of(self._model)
+        return self._tools.signatures, self._tools.delegates, self._output, self._prices.window
 
 
 def _warm_up() -> None:
     for module in ("_loop", "_schemas"):
         importlib.import_module(f"actors.agent.{module}")
-    importlib.import_module("actors.agent._model").warm_up()
 
 
 if targets.loading:
@@ -209,38 +204,12 @@ def _count(what: str, value: object) -> int:
     return value
 
 
-def _sort_tools(tools: Iterable[Any]) -> tuple[dict[str, Tool[..., Any]], list[dict[str, Any]]]:
-    local: dict[str, Tool[..., Any]] = {}
-    hosted: list[dict[str, Any]] = []
-    names: set[str] = set()
-    for each in tools:
-        if isinstance(each, Tool):
-            name = each._settings.name
-            local[name] = each
-        elif isinstance(each, Mapping) and "type" in each and "input_schema" not in each:
-            name = each.get("name", each["type"])
-            hosted.append(dict(each))
-            if each["type"].startswith(("web_search", "web_fetch")):
-                hosted[-1]["max_uses"] = each.get("max_uses") or _MAX_USES
-        else:
-            raise UsageError(
-                f"{each!r} is not a @tool function, an Agent or a server tool's definition"
-            )
-        if not re.fullmatch(r"[a-zA-Z0-9_-]{1,128}", name) or name in names:
-            raise UsageError(
-                f"the tool name {name!r} is taken, or holds more than letters, digits, _ and -; "
-                "give another with .options(name=...)"
-            )
-        names.add(name)
-    return local, hosted
-
-
 def _check_params(params: dict[str, Any]) -> dict[str, Any]:
     own = list(inspect.signature(Agent.__init__).parameters)[1:-1]
     for key in params:
         if key in _OURS:
             raise UsageError(f"Agent takes no {key}: {_OURS[key]}")
-        if close := difflib.get_close_matches(key, own, n=1, cutoff=0.8):
+        if key not in own and (close := difflib.get_close_matches(key, own, n=1, cutoff=0.8)):
             raise UsageError(f"Agent takes no {key!r} (did you mean {close[0]!r}?)")
     try:
         json.dumps(params)

@@ -20,7 +20,7 @@ from actors._journal.core.events import FINISHED, Event
 from actors._journal.core.rules import Refused
 from actors.agent import _content as content
 from actors.agent import _conversation as steps
-from actors.agent import _prices, _requests
+from actors.agent import _requests
 from actors.agent._content import Block
 from actors.agent._conversation import Conversation, Setup
 from actors.agent._mcp import Unreachable
@@ -54,7 +54,6 @@ class Loop:
         self._ctx = ctx
         self._line = ctx._line
         self._prompt, self._after = prompt, after
-        self._prices = _prices.Prices(agent._model, agent._price)
         self._toolbox = Toolbox(agent, self._line)
         self._talk = Conversation()
         self._turns = self._failures = self._cuts = self._wrong_answers = 0
@@ -137,7 +136,7 @@ class Loop:
             if name == steps.TURN and self._turns >= self._agent._max_turns:
                 why = f"it has taken {self._turns} turns, its limit; raise the Agent's max_turns."
                 await step.park("budget", why)
-            return await _requests.call_model(step, build())
+            return await _requests.call_model(step, self._agent._provider, build())
 
         event = await self._next_step(name).take(work)
         self._talk.take(event)
@@ -187,7 +186,7 @@ class Loop:
         return ModelRequest(
             body | {"messages": talk.messages},
             most_input,
-            self._prices,
+            self._agent._prices,
             self._turns + 1,
             self._mailbox and talk.reply.get("stop_reason") != "pause_turn",
         )
@@ -203,7 +202,9 @@ class Loop:
                 "system": _SUMMARIZE,
                 "messages": [{"role": "user", "content": blocks}],
             }
-            return ModelRequest(body, content.weight(blocks) + len(_SUMMARIZE), self._prices, 0)
+            return ModelRequest(
+                body, content.weight(blocks) + len(_SUMMARIZE), self._agent._prices, 0
+            )
 
         await self._ask(steps.COMPACT, build)
 
@@ -235,7 +236,7 @@ class Loop:
     async def _set_up(self) -> None:
         async def describe() -> Setup:
             agent = self._agent
-            window = agent._window or _prices.window_of(agent._model)
+            window = agent._window or agent._prices.window
             if self._after is not None:
                 return Setup(self._prompt, window, self._after)
             tools, remote, warnings = await self._toolbox.inventory()

@@ -12,14 +12,14 @@ import os
 import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import anthropic
 import httpx2
 import trio
 
 from actors._common.failure import sole
+from actors.agent._trouble import Trouble
 
 _CALL_S = 3600.0
 _LONGEST_WAIT_S = 86_400.0
@@ -28,15 +28,6 @@ _OVERFLOW = re.compile(r"prompt is too long|context (window|limit)|too many .*to
 _SPENT = re.compile(r"spend.limit|usage.limit|credit.balance|billing", re.I)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _NEVER_SENDABLE = (httpx2.LocalProtocolError, httpx2.UnsupportedProtocol)
-
-
-@dataclass(frozen=True)
-class Trouble:
-    remedy: Literal["wait", "person", "compact"]
-    message: str
-    cut_off: bool = False  # The call may have been billed.
-    wait_s: float | None = None
-    window: int | None = None
 
 
 @functools.cache
@@ -137,6 +128,7 @@ def _redact(text: str) -> str:
     return text
 
 
+@functools.cache
 def warm_up() -> None:
     """Build in the spawner what each child would otherwise build for itself. This makes one call
     with the sync client, which starts no thread, to a transport that never leaves the process."""

@@ -16,33 +16,34 @@ _MILLION = 1_000_000
 
 
 @functools.cache
-def _look_up(model: str) -> Any:
+def _look_up(model: str, price_list: str) -> Any:
     import genai_prices
 
     try:
-        found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id="anthropic")
+        found = genai_prices.calc_price(genai_prices.Usage(), model, provider_id=price_list)
     except LookupError:
         return None
     return found if found.model_price.input_mtok and found.model_price.output_mtok else None
-
-
-def is_known(model: str) -> bool:
-    return _look_up(model) is not None
-
-
-def window_of(model: str) -> int:
-    found = _look_up(model)
-    return int((found and found.model.context_window) or _DEFAULT_WINDOW)
 
 
 @dataclass(frozen=True)
 class Prices:
     model: str
     override: Price | None
+    price_list: str  # The provider's id in genai-prices.
+
+    @property
+    def are_known(self) -> bool:
+        return bool(self.override or _look_up(self.model, self.price_list))
+
+    @property
+    def window(self) -> int:
+        found = _look_up(self.model, self.price_list)
+        return int((found and found.model.context_window) or _DEFAULT_WINDOW)
 
     def _price(self, prompt_tokens: int) -> Price | None:
         """Some models cost more for every token once the prompt is long."""
-        if self.override or (found := _look_up(self.model)) is None:
+        if self.override or (found := _look_up(self.model, self.price_list)) is None:
             return self.override
 
         def rate(name: str) -> Any:

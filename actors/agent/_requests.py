@@ -14,6 +14,8 @@ from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import TURN
 from actors.agent._prices import Prices
+from actors.agent._provider import Provider
+from actors.agent._trouble import Trouble
 
 _LEAST_OUTPUT = 256
 
@@ -38,10 +40,8 @@ class ModelRequest:
         return self.prices.quote(self.most_input, least, body["max_tokens"], searches, cached_for)
 
 
-async def call_model(step: Step, request: ModelRequest) -> Event | None:
+async def call_model(step: Step, provider: Provider, request: ModelRequest) -> Event | None:
     """A step's work. It gives None if a waiting message became the outcome instead."""
-    from actors.agent import _model
-
     model = request.body["model"]
 
     async def call(granted: int) -> Event:
@@ -49,12 +49,12 @@ async def call_model(step: Step, request: ModelRequest) -> Event | None:
             step.reach("actor.before_tool")
         step.report("started", model)
         on_text = functools.partial(step.report, "text") if step.name == TURN else lambda _: None
-        answer = await _model.call(
+        answer = await provider._call(
             request.body | {"max_tokens": granted}, on_text, step.host.model_transport
         )
         if crash_points.ARMED:
             step.reach("actor.after_tool")
-        if isinstance(answer, _model.Trouble):
+        if isinstance(answer, Trouble):
             step.report("failed", model)
             return step.event(details.ModelFailed(
                 "ModelError", storable(answer.message), "",

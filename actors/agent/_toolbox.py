@@ -42,9 +42,9 @@ class Toolbox:
 
     async def inventory(self) -> tuple[list[Block], list[RemoteTool], list[str]]:
         """Every tool's definition, the remote tools, and warnings. This starts the MCP servers."""
-        local = [signature.definition for signature in self._agent._signatures.values()]
-        local += [_definition(name, agent) for name, agent in self._agent._delegates.items()]
-        local += self._agent._server_tools
+        local = [signature.definition for signature in self._agent._tools.signatures.values()]
+        local += [_definition(name, agent) for name, agent in self._agent._tools.delegates.items()]
+        local += self._agent._tools.hosted
         listed = []
         for server in self._agent._mcp:
             listed += await self._connections.list_tools(server)
@@ -79,7 +79,7 @@ class Toolbox:
 
     def _child(self, key: str, call: Block) -> Submit | None:
         """If the call is a sound one of an agent, the child run that it stands for."""
-        agent, input = self._agent._delegates.get(call["name"]), call["input"]
+        agent, input = self._agent._tools.delegates.get(call["name"]), call["input"]
         if agent is None or not isinstance(input, dict) or list(input) != ["prompt"]:
             return None
         try:
@@ -97,13 +97,13 @@ class Toolbox:
         try:
             if remote and server and isinstance(input, dict):
                 return self._remote(server, remote), input, server
-            if name in offered and name in self._agent._tools:
+            if name in offered and name in self._agent._tools.local:
                 return (
-                    self._agent._tools[name],
-                    self._agent._signatures[name].arguments(input),
+                    self._agent._tools.local[name],
+                    self._agent._tools.signatures[name].arguments(input),
                     None,
                 )
-            if agent := self._agent._delegates.get(name):
+            if agent := self._agent._tools.delegates.get(name):
                 agent._admit(input if isinstance(input, dict) else {})
                 raise UsageError("it takes a prompt, and nothing else")
             problem = f"there is no tool named {name!r}{suggest(name, offered)}"

@@ -11,7 +11,7 @@ from chaos.mock._reply import error_body, stream_events
 from chaos.mock._server import Delivery, event_stream, refusal
 
 if TYPE_CHECKING:
-    from chaos.mock import MockAnthropic
+    from chaos.mock._anthropic import MockAnthropic
 
 WaitSet = Callable[[threading.Event], Awaitable[None]]
 

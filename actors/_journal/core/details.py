@@ -134,7 +134,7 @@ class TimedOut(Retrying, frozen=True):
 
 
 class ModelFailed(Failed, frozen=True):
-    remedy: Literal["wait", "compact", "person"] = "person"
+    remedy: Literal["wait", "compact", "person", "rejected"] = "person"
     cut_off: bool = False  # It may have been billed, so it counts at its reserve.
     wait_s: float | None = None
     window: int | None = None  # The model's context window, if its refusal said.

@@ -42,9 +42,10 @@ def drive(job: Job) -> float:
     graph = plan.compile(checkpointer=SqliteSaver(db))
 
     def run(id: str, steps: int) -> None:
-        config = {"configurable": {"thread_id": id}, "recursion_limit": steps + 10}
+        config: Any = {"configurable": {"thread_id": id}, "recursion_limit": steps + 10}
         resuming = job.crash and graph.get_state(config).created_at
-        graph.invoke(None if resuming else {"index": 0, "steps": steps}, config, durability="sync")
+        state: Any = None if resuming else {"index": 0, "steps": steps}
+        graph.invoke(state, config, durability="sync")
 
     seconds = time_runs(job, run)
     require_sync(db)
