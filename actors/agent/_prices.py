@@ -37,6 +37,12 @@ class Prices:
         return bool(self.override or _look_up(self.model, self.price_list))
 
     @property
+    def window_is_known(self) -> bool:
+        """If it is not, ``window`` is only a guess."""
+        found = _look_up(self.model, self.price_list)
+        return bool(found and found.model.context_window)
+
+    @property
     def window(self) -> int:
         found = _look_up(self.model, self.price_list)
         return int((found and found.model.context_window) or _DEFAULT_WINDOW)
