@@ -6,10 +6,10 @@ import hashlib
 import math
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
@@ -17,27 +17,34 @@ import msgspec
 from actors._common.errors import PerdureError, UsageError
 from actors._common.text import check_name, one_line, suggest
 
+if TYPE_CHECKING:
+    import httpx2
+
 _NAME_CHARS = 64
+_INSTRUCTION_CHARS = 16_000
+_TOKENS_KEPT = 256
 _NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 _PARAMETER = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _SECRET_CHARS = 8  # Hiding a shorter value, such as "1", would garble a message.
 
 
 class Unreachable(PerdureError):
-    """The server could not be used, and no call was sent to it."""
+    """The server could not be used, and no call was run on it."""
 
 
 class MCPToolError(PerdureError):
     """The server answered a call with an error."""
 
 
-class RemoteTool(msgspec.Struct, kw_only=True):
+class RemoteTool(msgspec.Struct, kw_only=True, omit_defaults=True):
     server: str
     tool: str  # The server's name for it.
     name: str = ""  # The model's name for it.
     description: str = ""
     input_schema: dict[str, Any] = {}
     idempotent: bool = False  # As the server hints.
+    needs_task: bool = False
+    instructions: str = ""  # Its server's, until `offer` moves them into a description.
 
 
 @dataclass(frozen=True)
@@ -55,12 +62,29 @@ class Stdio:
 class Http:
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
+    auth: httpx2.Auth | None = field(repr=False)
+    tokens: deque[str] = field(repr=False, default_factory=lambda: deque(maxlen=_TOKENS_KEPT))
+
+    def note_tokens(self, values: Iterable[str]) -> None:
+        """Remember what `auth` added to a request, so that it can be hidden."""
+        for word in {word for value in values for word in value.split()}:
+            if word in self.tokens:
+                self.tokens.remove(word)
+            self.tokens.append(word)
 
     def secrets(self) -> list[str]:
         parts = urlsplit(self.url)
         words = [word for value in self.headers.values() for word in (value, *value.split())]
         query = [value for _, value in parse_qsl(parts.query)]
-        return [self.url, parts.path, parts.query, parts.password or "", *query, *words]
+        return [
+            self.url,
+            parts.path,
+            parts.query,
+            parts.password or "",
+            *query,
+            *words,
+            *self.tokens,
+        ]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,14 +134,17 @@ class MCPServer:
         url: str,
         *,
         headers: Mapping[str, str] | None = None,
+        auth: httpx2.Auth | None = None,
         timeout: float = 120,
         idempotent: Mapping[str, bool] | None = None,
         approval: Iterable[str] = (),
     ) -> MCPServer:
-        """A server that speaks streamable HTTP."""
+        """A server that speaks streamable HTTP. `auth` may be an OAuth provider of the MCP SDK."""
         if not _is_url(url):
             raise _bad(name, "url", "an address that starts with http:// or https://")
-        transport = Http(url, _mapping(name, "headers", headers, str))
+        if auth is not None and not _is_auth(auth):
+            raise _bad(name, "auth", "an httpx2.Auth, such as an OAuth provider of the MCP SDK")
+        transport = Http(url, _mapping(name, "headers", headers, str), auth)
         if not all(value.isascii() and value.isprintable() for value in transport.headers.values()):
             raise _bad(name, "headers", "printable ASCII, with no line break")
         return cls._checked(name, transport, timeout, idempotent, approval)
@@ -157,10 +184,24 @@ class MCPServer:
                     )
 
     def _redact(self, text: str) -> str:
-        for secret in sorted(self._transport.secrets(), key=len, reverse=True):
-            if len(secret) >= _SECRET_CHARS:
-                text = text.replace(secret, "[hidden]")
-        return text
+        return _hide(self._transport.secrets(), text)
+
+    def _hide_tokens(self, text: str) -> str:
+        """For results, in which a server's address or a value of its `env` may well belong."""
+        return _hide(self._transport.tokens, text) if isinstance(self._transport, Http) else text
+
+
+def _hide(secrets: Iterable[str], text: str) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SECRET_CHARS:
+            text = text.replace(secret, "[hidden]")
+    return text
+
+
+def _is_auth(auth: object) -> bool:
+    import httpx2
+
+    return isinstance(auth, httpx2.Auth)
 
 
 def _bad(server: object, option: str, expected: str) -> UsageError:
@@ -203,12 +244,32 @@ def offer(listed: list[RemoteTool], taken: set[str]) -> tuple[list[RemoteTool], 
     warnings = []
     for remote in sorted(listed, key=lambda remote: (remote.server, remote.tool)):
         key, schema = (remote.server, remote.tool), _repaired(remote.input_schema)
-        if flaw := "it is listed twice" if key in usable else _flaw(schema):
+        flaw = "it can only be run as an MCP task" if remote.needs_task else _flaw(schema)
+        if flaw := "it is listed twice" if key in usable else flaw:
             warnings.append(f"skipped tool {remote.tool!r} of MCP server {remote.server!r}: {flaw}")
-        else:
-            usable[key] = msgspec.structs.replace(remote, input_schema=schema)
+            continue
+        description = remote.description
+        if remote.instructions and all(server != remote.server for server, _ in usable):
+            description = _with_instructions(remote)
+            if len(remote.instructions) > _INSTRUCTION_CHARS:
+                warnings.append(
+                    f"cut the instructions of MCP server {remote.server!r} "
+                    f"to {_INSTRUCTION_CHARS:,} characters"
+                )
+        usable[key] = msgspec.structs.replace(
+            remote, input_schema=schema, description=description, instructions=""
+        )
     names = _names(list(usable), taken)
     return [msgspec.structs.replace(usable[key], name=names[key]) for key in usable], warnings
+
+
+def _with_instructions(remote: RemoteTool) -> str:
+    """A server's words go with its tools, and so do not gain the authority of the system prompt."""
+    return (
+        f"{remote.description}\n\nThe server of this tool gives these instructions for all of its "
+        f"tools, whose names here begin with {_NOT_IN_A_NAME.sub('_', remote.server)}__:\n"
+        f"{remote.instructions[:_INSTRUCTION_CHARS]}"
+    ).lstrip()
 
 
 def _names(keys: list[tuple[str, str]], taken: set[str]) -> dict[tuple[str, str], str]:

@@ -11,7 +11,6 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Literal
 
-import httpx2
 import msgspec
 import trio
 from anyio.streams.memory import MemoryObjectReceiveStream
@@ -24,8 +23,11 @@ from actors._common import limits
 from actors._common.errors import OutcomeUnknown
 from actors._common.text import one_line
 from actors.agent._mcp import Http, MCPServer, MCPToolError, RemoteTool, Stdio, Unreachable
+from actors.agent._mcp_http import Delivery, Refusal, Watcher, Withheld
 
 _PAGES = 100
+_SENDS = 3
+_LONGEST_WAIT_S = 10
 _AS_LISTED = "perdure/inputSchema"
 _IMAGE_TYPES = ("image/gif", "image/jpeg", "image/png", "image/webp")
 _IMAGE_CHARS = 5 * 1024 * 1024  # The API's limit, in base64.
@@ -51,8 +53,10 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     return True
 
 
-# The SDK logs a page of traceback for each stray line that a server prints to stdout.
-logging.getLogger("mcp.client.stdio").addFilter(_without_traceback)
+# The SDK logs a page of traceback for each stray line that a server prints to stdout, and its
+# OAuth tracebacks quote the token endpoint's replies.
+for _logger in ("mcp.client.stdio", "mcp.client.auth.oauth2"):
+    logging.getLogger(_logger).addFilter(_without_traceback)
 
 
 class Connections:
@@ -69,38 +73,49 @@ class Connections:
         link, client = await self._connect(server)
         try:
             with link.in_use():
-                tools = await _list(client)
+                tools = await _list(server, client)
         except Exception as error:
             link.retire()
             raise Unreachable(link.explain("did not list its tools", error)) from None
         server._check_overrides([tool.name for tool in tools])
-        return [_remote(server, tool) for tool in tools]
+        return [_remote(server, tool, client.instructions or "") for tool in tools]
 
     async def call(
         self, server: MCPServer, tool: str, arguments: dict[str, Any]
     ) -> list[dict[str, Any]]:
-        try:
-            result = await self._send(server, tool, arguments)
-        except _NotReceived:
-            result = await self._send(server, tool, arguments)
+        result = await self._deliver(server, tool, arguments)
         blocks = _blocks(result)
         if result.is_error:
             raise MCPToolError(server._redact("\n".join(b["text"] for b in blocks if "text" in b)))
-        return blocks
+        return [_text(server._hide_tokens(b["text"])) if "text" in b else b for b in blocks]
+
+    async def _deliver(
+        self, server: MCPServer, tool: str, arguments: dict[str, Any]
+    ) -> types.CallToolResult:
+        for _ in range(_SENDS - 1):
+            try:
+                return await self._send(server, tool, arguments)
+            except _TryAgain as again:
+                await trio.sleep(again.wait_s)
+        try:
+            return await self._send(server, tool, arguments)
+        except _TryAgain as again:
+            raise Unreachable(str(again)) from None
 
     async def _send(
         self, server: MCPServer, tool: str, arguments: dict[str, Any]
     ) -> types.CallToolResult:
         link, client = await self._connect(server)
+        delivery = Delivery()
         try:
-            with link.in_use():
+            with link.in_use(), delivery.watching():
                 return await client.call_tool(tool, arguments)
         except Exception as error:
+            if not delivery.may_have_run(error):
+                raise _not_run(server, link, delivery.refusal, error) from None
             if _is_answer(server, error):
                 raise MCPToolError(server._redact(str(error))) from None
             link.retire()
-            if _never_arrived(error):
-                raise _NotReceived(link.explain("could not be reached", error)) from None
             raise OutcomeUnknown(link.explain(f"was lost in a call of {tool!r}", error)) from None
 
     async def _connect(self, server: MCPServer) -> tuple[_Link, Client]:
@@ -118,8 +133,12 @@ class Connections:
         return link, link.client
 
 
-class _NotReceived(Unreachable):
-    """The call certainly did not run, so it may be sent on a new connection."""
+class _TryAgain(Exception):
+    """The call certainly did not run, and sending it again may help."""
+
+    def __init__(self, message: str, wait_s: float = 0) -> None:
+        super().__init__(message)
+        self.wait_s = wait_s
 
 
 class _Link:
@@ -135,7 +154,7 @@ class _Link:
         self._users = 0
         self._retired = False
         self._at_end: Callable[[], bool] = lambda: False
-        self._http_status = 0
+        self._watcher: Watcher | None = None
 
     async def serve(self) -> None:
         try:
@@ -187,8 +206,11 @@ class _Link:
         ):
             cause = "its process ended; see what it wrote to stderr"
         else:
-            status = f" (HTTP {self._http_status})" if self._http_status >= 400 else ""
-            cause = one_line(self._server._redact(str(error) or repr(error)), 300) + status
+            if isinstance(error.__cause__, Withheld):
+                error = error.__cause__
+            cause = one_line(self._server._redact(str(error) or repr(error)), 300)
+            if self._watcher and self._watcher.status >= 400:
+                cause += f" (HTTP {self._watcher.status})"
         return f"MCP server {self._server.name!r} {what}: {cause}"
 
     @contextlib.asynccontextmanager
@@ -203,8 +225,9 @@ class _Link:
                     self._at_end = lambda: not read.statistics().open_send_streams
                 yield streams
         else:
+            self._watcher = Watcher(transport)
             async with (
-                self._http_client(transport) as http,
+                self._watcher.client(self._server._timeout_s) as http,
                 streamable_http_client(
                     transport.url,
                     http_client=http,
@@ -213,19 +236,6 @@ class _Link:
                 ) as streams,
             ):
                 yield streams
-
-    def _http_client(self, transport: Http) -> httpx2.AsyncClient:
-        async def remember(response: httpx2.Response) -> None:
-            if response.request.method == "POST":
-                self._http_status = response.status_code  # The SDK's errors leave it out.
-
-        return httpx2.AsyncClient(
-            headers=transport.headers,
-            timeout=httpx2.Timeout(None, connect=self._server._timeout_s / 2),
-            # A call sent on an idle connection just as the server closes it would be in doubt.
-            limits=httpx2.Limits(max_keepalive_connections=0),
-            event_hooks={"response": [remember]},
-        )
 
 
 def _parameters(stdio: Stdio) -> StdioServerParameters:
@@ -244,21 +254,53 @@ def _is_answer(server: MCPServer, error: Exception) -> bool:
     )
 
 
-def _never_arrived(error: Exception) -> bool:
-    if isinstance(cause := error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-        return cause.request.method == "POST"  # A GET resumes the reply to a call that did arrive.
-    return isinstance(error, SessionNotFoundError)
+def _not_run(
+    server: MCPServer, link: _Link, refusal: Refusal | None, error: Exception
+) -> Exception:
+    """What to raise for an HTTP call that was never sent, or was turned away."""
+    if refusal is None or isinstance(error, ConnectionClosedError | trio.TooSlowError):
+        link.retire()
+        message = link.explain("could not be reached, so the call was not run", error)
+        final = isinstance(error, trio.TooSlowError) or isinstance(error.__cause__, Withheld)
+        return Unreachable(message) if final else _TryAgain(message)
+    said = one_line(server._redact(refusal.body), 300)
+    message = f"MCP server {server.name!r} did not run the call: HTTP {refusal.status} {said}"
+    if refusal.session_lost:
+        link.retire()
+        return _TryAgain(message)
+    if refusal.is_answer:
+        return MCPToolError(server._redact(str(error)))
+    if refusal.status == 429:
+        message = f"{message.rstrip()}; try again in {refusal.wait_s:g} s"
+        if refusal.wait_s <= _LONGEST_WAIT_S:
+            return _TryAgain(message, refusal.wait_s)
+    else:
+        link.retire()  # The session may be bound to a token that has expired.
+    return Unreachable(message.rstrip())
 
 
 async def _lenient(message: Any, call_next: Any) -> Any:
-    """Carry a malformed schema past the SDK, which would refuse the whole list for it."""
+    """Carry a malformed part past the SDK, which would refuse the whole list or result for it."""
     result = await call_next(message)
     if message.method == "tools/list":
         for tool in result["tools"]:
             tool.pop("outputSchema", None)
             if not _is_well_formed(schema := tool.get("inputSchema") or {}):
                 tool.update(inputSchema={"type": "object"}, _meta={_AS_LISTED: schema})
+    elif message.method == "tools/call":
+        if isinstance(content := result.get("content"), list):
+            result["content"] = [_readable(block) for block in content]
+        elif content is None and "structuredContent" in result:
+            result["content"] = []
     return result
+
+
+def _readable(block: Any) -> Any:
+    try:
+        types.CallToolResult.model_validate({"content": [block]})
+    except ValueError:
+        return _text("[content that does not follow the protocol left out]")
+    return block
 
 
 def _is_well_formed(schema: object) -> bool:
@@ -269,18 +311,31 @@ def _is_well_formed(schema: object) -> bool:
     return True
 
 
-async def _list(client: Client) -> list[types.Tool]:
+async def _list(server: MCPServer, client: Client) -> list[types.Tool]:
+    """Every page. An empty cursor is a cursor, but some servers send one to mean the end, and
+    answer it with an error or with their first page."""
     tools: list[types.Tool] = []
-    cursor = None
+    cursor, used = None, set[str | None]()
     for _ in range(_PAGES):
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if not (cursor := page.next_cursor):
+        used.add(cursor)
+        try:
+            page = await client.list_tools(cursor=cursor)
+        except MCPError as error:
+            if cursor == "" and error.code == types.INVALID_PARAMS:
+                return tools
+            raise
+        known = {tool.name: tool for tool in tools}
+        tools += (new := [tool for tool in page.tools if known.get(tool.name) != tool])
+        if (cursor := page.next_cursor) is None:
+            return tools
+        if cursor in used and not new:
+            if page.tools and "" not in used:
+                raise ValueError("its pages go round in a circle")
             return tools
     raise ValueError(f"the list has more than {_PAGES} pages")
 
 
-def _remote(server: MCPServer, tool: types.Tool) -> RemoteTool:
+def _remote(server: MCPServer, tool: types.Tool, instructions: str) -> RemoteTool:
     hints = tool.annotations
     schema = (tool.meta or {}).get(_AS_LISTED, tool.input_schema)
     return RemoteTool(
@@ -289,6 +344,8 @@ def _remote(server: MCPServer, tool: types.Tool) -> RemoteTool:
         description=tool.description or tool.title or "",
         input_schema=schema if isinstance(schema, dict) else {"type": type(schema).__name__},
         idempotent=bool(hints and (hints.read_only_hint or hints.idempotent_hint)),
+        needs_task=bool(tool.execution and tool.execution.task_support == "required"),
+        instructions=server._hide_tokens(instructions.strip()),
     )
 
 

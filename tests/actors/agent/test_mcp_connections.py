@@ -1,5 +1,6 @@
 """The official SDK against real servers, over stdio and over HTTP on loopback."""
 
+import base64
 import json
 import os
 import signal
@@ -86,6 +87,12 @@ async def test_results_become_content_that_the_api_accepts(sandbox, mcp):
     ]
     assert await convert(structuredContent={"n": 1}) == said('{"n": 1}')
     assert await convert() == said("(no output)")
+    assert await convert({"type": "video"}, *said("kept")) == [
+        *said("[content that does not follow the protocol left out]"),
+        *said("kept"),
+    ]
+    bare = {"reply": {"result": {"structuredContent": {"n": 1}}}}
+    assert await mcp.call(stdio(sandbox), "read", bare) == said('{"n": 1}')
 
 
 async def test_an_error_reply_hides_secrets_and_keeps_the_server(sandbox, mcp):
@@ -170,29 +177,47 @@ async def test_a_misspelt_override_is_refused(sandbox, mcp, option):
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Streamable HTTP with sessions. A call's `status` is sent after its effect; 0 hangs up."""
+    """Streamable HTTP with sessions, and its own OAuth server.
+
+    A call's `status` is sent after its effect; 0 hangs up. `refusals` are sent in place of calls.
+    """
 
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.headers["Authorization"] != f"Bearer {SECRET}":
-            return self.send(401)
-        if self.headers["Mcp-Session-Id"] not in (None, self.server.session):
+        web, data = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/token":
+            return self.send(*web.grant())
+        request = json.loads(data)
+        if self.headers["Authorization"] != web.authorization:
+            return self.send(401, f"bad token: {self.headers['Authorization']}")
+        if self.headers["Mcp-Session-Id"] not in (None, web.session):
             return self.send(404)
         if "id" not in request:
             return self.send(202)
-        body = self.server.mcp.answer(request)
-        if status := request.get("params", {}).get("arguments", {}).get("status", 200):
+        params = request.get("params") or {}
+        if request["method"] == "tools/call" and web.refusals:
+            return self.send(*web.refusals.pop(0))
+        if request["method"] == "tools/list" and web.pages:
+            reply = {"jsonrpc": "2.0", "id": request["id"], **web.pages(params.get("cursor"))}
+            return self.send(200, json.dumps(reply))
+        body = web.mcp.answer(request)
+        if status := params.get("arguments", {}).get("status", 200):
             self.send(status, body if status == 200 else "")
 
     def do_GET(self):
-        self.send(405)
+        origin = self.server.origin
+        if self.path == "/.well-known/oauth-authorization-server":
+            ends = {"authorization_endpoint": f"{origin}/no", "token_endpoint": f"{origin}/token"}
+            return self.send(200, json.dumps({"issuer": origin, **ends}))
+        self.send(404 if "well-known" in self.path else 405)
 
     do_DELETE = do_GET
 
-    def send(self, status, body=""):
+    def send(self, status, body="", retry_after="0"):
         self.send_response_only(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Mcp-Session-Id", self.server.session)
+        self.send_header("Retry-After", retry_after)
+        self.send_header("Location", "/mcp")
         self.end_headers()
         self.wfile.write(body.encode())
 
@@ -201,14 +226,16 @@ class Handler(BaseHTTPRequestHandler):
 def web(sandbox):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
         web.mcp, web.session = mcp_server.Server(sandbox.folder, "s"), "first"
-        web.url = f"http://127.0.0.1:{web.server_port}/mcp?key={SECRET}"
+        web.authorization, web.refusals, web.pages = f"Bearer {SECRET}", [], None
+        web.origin = f"http://127.0.0.1:{web.server_port}"
+        web.url = f"{web.origin}/mcp?key={SECRET}"
         web.server = MCPServer.http("s", web.url, headers={"Authorization": f"Bearer {SECRET}"})
         threading.Thread(target=web.serve_forever, args=[0.02]).start()
         yield web
         web.shutdown()
 
 
-@pytest.mark.parametrize("status", [0, 504])
+@pytest.mark.parametrize("status", [0, 408, 500, 503, 504])
 async def test_an_http_call_with_no_reply_is_in_doubt_and_not_resent(sandbox, web, mcp, status):
     with pytest.raises(OutcomeUnknown):
         await mcp.call(web.server, "send", {"status": status})
@@ -235,6 +262,138 @@ async def test_a_rejected_key_is_reported_without_the_url(web, mcp):
     with pytest.raises(Unreachable, match="HTTP 401") as raised:
         await mcp.ready(MCPServer.http("s", web.url))
     assert SECRET not in str(raised.value)
+
+
+def rpc_error(code, message, id=1):
+    return json.dumps({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
+
+
+@pytest.mark.parametrize(
+    "refusals",
+    [
+        *([(status, "no")] for status in (400, 401, 403, 413)),
+        [(401, rpc_error(-32000, "no", None))],
+        [(429, "", "3600")],
+        [(429,)] * 3,
+    ],
+)
+async def test_a_call_that_is_turned_away_is_not_in_doubt(sandbox, web, mcp, refusals):
+    web.refusals = list(refusals)
+    with pytest.raises(Unreachable, match=f"did not run the call: HTTP {refusals[0][0]}"):
+        await mcp.call(web.server, "send", {})
+    assert await mcp.call(web.server, "read", {}) == said("s did read")
+    assert sandbox.ledger() == ["s read"]
+
+
+@pytest.mark.parametrize(
+    "refusals", [[(429,), (429,)], [(400, "Invalid session ID")], [(307,), (429,)]]
+)
+async def test_a_passing_refusal_is_overcome(sandbox, web, mcp, refusals):
+    web.refusals = list(refusals)
+    assert await mcp.call(web.server, "send", {}) == said("s did send")
+    assert sandbox.ledger() == ["s send"]
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "raised"),
+    [(400, -32602, MCPToolError), (429, -32000, MCPToolError), (400, -32603, OutcomeUnknown)],
+)
+async def test_a_call_that_a_tool_may_have_seen_is_not_resent(
+    sandbox, web, mcp, status, code, raised
+):
+    web.refusals = [(status, rpc_error(code, "half done"))]
+    with pytest.raises(raised, match="half done"):
+        await mcp.call(web.server, "send", {})
+    assert not sandbox.ledger()
+
+
+async def test_the_refusal_of_one_call_does_not_clear_another(sandbox, web, mcp):
+    async def cut_off():
+        with pytest.raises(OutcomeUnknown):
+            await mcp.call(web.server, "send", {"gate": "gate", "status": 0})
+
+    async with trio.open_nursery() as calls:
+        calls.start_soon(cut_off)
+        await wait_for(sandbox.ledger)
+        web.refusals = [(403,)]
+        with pytest.raises(Unreachable, match="HTTP 403"):
+            await mcp.call(web.server, "send", {})
+        sandbox.open("gate")
+    assert sandbox.ledger() == ["s send"]
+
+
+def page(names, cursor=None):
+    tools = [{"name": name, "inputSchema": mcp_server.OBJECT} for name in names]
+    return {"result": {"tools": tools, "nextCursor": cursor}}
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        [(None, page("a", "")), ("", page("b"))],
+        [(None, page("a", "2")), ("2", page("b", "")), ("", page("a", "2"))],
+        [(None, page("ab", "")), ("", {"error": {"code": -32602, "message": "bad cursor"}})],
+        [(None, page("", "x")), ("x", page("a", "x")), ("x", page("b", "x")), ("x", page("", "x"))],
+    ],
+)
+async def test_odd_cursors_list_each_tool_once(web, mcp, pages):
+    asked = []
+    web.pages = lambda cursor: asked.append(cursor) or pages[len(asked) - 1][1]
+    assert [remote.tool for remote in await mcp.list_tools(web.server)] == ["a", "b"]
+    assert asked == [cursor for cursor, _ in pages]
+
+
+async def test_a_server_that_ignores_its_cursor_is_refused(web, mcp):
+    web.pages = lambda _: page("a", "2")
+    with pytest.raises(Unreachable, match="in a circle"):
+        await mcp.list_tools(web.server)
+
+
+async def test_a_password_in_the_url_is_sent(web, mcp):
+    web.authorization = f"Basic {base64.b64encode(b'ann:pw').decode()}"
+    server = MCPServer.http("s", web.url.replace("//", "//ann:pw@"))
+    assert await mcp.call(server, "read", {}) == said("s did read")
+
+
+@pytest.fixture
+def oauth(web):
+    """The server behind the SDK's OAuth. Its token endpoint grants what `web` now accepts."""
+    from unittest.mock import AsyncMock
+
+    from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
+
+    storage = AsyncMock(**{"get_tokens.return_value": None, "get_client_info.return_value": None})
+    url = f"{web.origin}/mcp"
+    web.grant = lambda: (200, json.dumps({"access_token": web.authorization.split()[1]}))
+    auth = ClientCredentialsOAuthProvider(
+        server_url=url, storage=storage, client_id="id", client_secret="pw", issuer=web.origin
+    )
+    return MCPServer.http("s", url, auth=auth)
+
+
+async def test_an_expired_token_is_renewed_and_no_token_is_shown(sandbox, web, oauth, mcp):
+    await mcp.ready(oauth)
+    web.authorization = "Bearer second-token"
+    echo = {"result": {"content": said(f"{SECRET} second-token")}}
+    assert await mcp.call(oauth, "send", {"reply": echo}) == said("[hidden] [hidden]")
+    assert sandbox.ledger() == ["s send"]
+
+
+async def test_a_call_is_in_doubt_if_it_is_cut_off_after_a_renewal(sandbox, web, oauth, mcp):
+    await mcp.ready(oauth)
+    web.authorization = "Bearer second-token"
+    with pytest.raises(OutcomeUnknown):
+        await mcp.call(oauth, "send", {"status": 0})
+    assert sandbox.ledger() == ["s send"]
+
+
+async def test_a_failed_renewal_is_not_in_doubt_and_quotes_nothing(web, oauth, mcp, caplog):
+    await mcp.ready(oauth)
+    web.authorization, web.grant = "Bearer second-token", lambda: (400, "bad client-password")
+    for _ in ("in a call", "in connecting"):
+        with pytest.raises(Unreachable, match=r"auth= raised OAuthTokenError \(HTTP 400") as raised:
+            await mcp.call(oauth, "send", {})
+        assert "client-password" not in f"{raised.value} {caplog.text}"
 
 
 @pytest.fixture

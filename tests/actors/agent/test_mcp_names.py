@@ -46,6 +46,19 @@ def test_an_unusable_schema_is_skipped_with_a_warning(schema, why):
     assert "tool 't' of MCP server 's'" in warning and why in warning
 
 
+def test_instructions_are_given_once_with_a_tool_that_is_offered():
+    listed = [
+        RemoteTool(server=server, tool=tool, instructions=words, needs_task=tool == "a")
+        for server, words in (("s", "Be brief."), ("t", "é" * 20_000))
+        for tool in "abc"
+    ]
+    offered, warnings = offer(listed, set())
+    assert [remote.name for remote in offered] == ["s__b", "s__c", "t__b", "t__c"]
+    assert [remote.description.count("Be brief.") for remote in offered] == [1, 0, 0, 0]
+    assert [remote.description.count("é") for remote in offered] == [0, 0, 16_000, 0]
+    assert "cut the instructions of MCP server 't'" in warnings[-1]
+
+
 def test_a_sloppy_schema_is_repaired():
     word = {"word": {"type": "string", "pattern": r"^\p{L}+$"}}
     sloppy = {"$schema": "draft-07", "required": None, "properties": word}
@@ -62,6 +75,7 @@ def test_a_sloppy_schema_is_repaired():
         ("idempotent", lambda: MCPServer.stdio("s", "x", idempotent={"send": "no"})),
         ("timeout", lambda: MCPServer.stdio("s", "x", timeout=0)),
         ("url", lambda: MCPServer.http("s", "127.0.0.1/hunter2")),
+        ("auth", lambda: MCPServer.http("s", "http://127.0.0.1", auth="hunter2")),
         ("headers", lambda: MCPServer.http("s", "http://127.0.0.1", headers={"K": "hunter2\n"})),
     ],
 )
