@@ -19,6 +19,7 @@ from actors._common.errors import (
 
 if TYPE_CHECKING:
     from actors._api.actor import Actor, actor
+    from actors._api.current import current_run
     from actors._api.tool import Done, Tool, idempotency_key, tool
     from actors._common.handles import Child, Exit, Request
     from actors._context import Context
@@ -41,6 +42,7 @@ __all__ = [
     "ToolError",
     "UsageError",
     "actor",
+    "current_run",
     "idempotency_key",
     "tool",
 ]
@@ -49,6 +51,7 @@ __all__ = [
 _HOMES = {
     "Actor": "_api.actor",
     "actor": "_api.actor",
+    "current_run": "_api.current",
     "Context": "_context",
     "Child": "_common.handles",
     "Exit": "_common.handles",

@@ -9,6 +9,7 @@ from typing import Any
 from actors import _values as values
 from actors._api import targets
 from actors._api.actor import Actor
+from actors._api.current import CurrentRun, this_run
 from actors._common.errors import UsageError
 from actors._context import Context
 from actors._engine import unawaited
@@ -49,12 +50,17 @@ async def play_actor(actor: Actor[Any], engine: Engine) -> Last:
 
 
 async def _arguments(line: Line, actor: Actor[Any]) -> dict[str, Any]:
+    """It also sets ``current_run()``, which binds the input in the same way at each read."""
+
+    def load(validated: bytes) -> dict[str, Any]:
+        this_run.set(CurrentRun(line, lambda: actor._bind(validated, recorded=True)[0]))
+        return this_run.get().input
+
+    this_run.set(CurrentRun(line, lambda: actor._bind(line.input)[0]))
     try:
         arguments: dict[str, Any] = await validate_once(
-            line, "0", "input",
-            validate=lambda: actor._bind(line.input),
-            load=lambda data: actor._bind(data, recorded=True)[0],
-        )  # fmt: skip
+            line, "0", "input", validate=lambda: actor._bind(line.input), load=load
+        )
     except UsageError as error:
         await line.diverge("0", f"the run's input no longer fits its actor: {error}")
     return arguments
