@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, overload
 
@@ -23,7 +24,7 @@ class Actor(Generic[R_co]):
     """What ``@actor`` returns. Inside another actor, ``await it(ctx, ...)`` runs it in place."""
 
     def __init__(self, function: Callable[..., Awaitable[R_co]], name: str | None) -> None:
-        label = getattr(function, "__name__", repr(function))
+        label = getattr(function, "__name__", None) or repr(function)
         if not inspect.iscoroutinefunction(function):
             raise UsageError(f"@actor needs an 'async def' function, and {label} is not one")
         parameters = list(inspect.signature(function).parameters.values())
@@ -37,6 +38,14 @@ class Actor(Generic[R_co]):
     def __call__(self, ctx: Context, /, *args: Any, **kwargs: Any) -> Awaitable[R_co]:
         """Run the actor's code in place, as part of the calling run."""
         return self._function(ctx, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        """As in ``<actor shop(order, note)>``, with the keys of its input."""
+        names = getattr(sys.modules.get(self.__module__), "__dict__", {})
+        bound = next((name for name, value in list(names.items()) if value is self), None)
+        name = self._name or bound or getattr(self, "__name__", "?")
+        keys = ", ".join(p.name for p in self._parameters if p.kind not in _VARIADIC)
+        return f"<{type(self).__name__.lower()} {name}({keys})>"
 
     @functools.cached_property
     def _hints(self) -> dict[str, Any]:

@@ -5,17 +5,22 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from actors._api.tool import Tool, tool
+from actors._common import codec
 from actors._common.errors import UsageError
 from actors._common.text import one_line, suggest
 from actors._engine import messages
 from actors._engine.line import Line
 from actors._engine.step import Step
 from actors._engine.tool_call import ToolCall
+from actors._journal.core import details, rules
 from actors._journal.core.commands import Submit
 from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import Setup
+from actors.agent._delegate import UnfitDeps
 from actors.agent._mcp import MCPServer, RemoteTool, offer
 
 if TYPE_CHECKING:
@@ -33,6 +38,8 @@ class Toolbox:
     def __init__(self, agent: Agent[Any], line: Line) -> None:
         self._agent = agent
         self._line = line
+        # A child's start is not in its parent's log, so the calls that were cut off must look.
+        self._may_have_children = line.run.attempt > 1
 
     @functools.cached_property
     def _connections(self) -> Connections:
@@ -42,9 +49,7 @@ class Toolbox:
 
     async def inventory(self) -> tuple[list[Block], list[RemoteTool], list[str]]:
         """Every tool's definition, the remote tools, and warnings. This starts the MCP servers."""
-        local = [signature.definition for signature in self._agent._tools.signatures.values()]
-        local += [_definition(name, agent) for name, agent in self._agent._tools.delegates.items()]
-        local += self._agent._tools.hosted
+        local = self._agent._tools.definitions()
         listed = []
         for server in self._agent._mcp:
             listed += await self._connections.list_tools(server)
@@ -60,64 +65,68 @@ class Toolbox:
 
         async def one(index: int, line: Line) -> Event:
             name = one_line(calls[index]["name"], 200) or "?"
-            work = functools.partial(self._work, calls[index], setup)
-            return await line.step(f"{turn}.{index}", name).take(work)
+            work = functools.partial(self._work, calls[index], setup, line)
+            return _as_result(await line.step(f"{turn}.{index}", name).take(work))
 
+        unfinished = not all(self._line.is_recorded(f"{turn}.{i}") for i in range(len(calls)))
         if len(calls) == 1:
-            return [await one(0, self._line)]
-        return await self._line.gather(turn, [functools.partial(one, i) for i in range(len(calls))])
+            outcomes = [await one(0, self._line)]
+        else:
+            bodies = [functools.partial(one, index) for index in range(len(calls))]
+            outcomes = await self._line.gather(turn, bodies)
+        self._may_have_children &= not unfinished
+        return outcomes
 
-    async def _work(self, call: Block, setup: Setup, step: Step) -> Event | None:
-        if child := self._child(step.key, call):
-            await step.expect("end", child.origin.id, child=child)
-            step.report("started", call["name"])
-            return None
-        chosen, arguments, server = self._choose(call, setup, step.events)
+    async def _work(self, call: Block, setup: Setup, line: Line, step: Step) -> Event | None:
+        name, id = call["name"], rules.default_child_id(line.run.id, step.key)
+        if self._may_have_children and not step.events and await _has_child(line, step, id):
+            return await _await_child(step, id, None)  # Whatever has become of the tool since.
+        try:
+            child = self._child(step, call, setup)
+            if child is None:
+                chosen, arguments, server = self._choose(call, setup)
+        except UnfitDeps as error:
+            self._warn(step, f"{name} was not run: {error}")
+            return await _refuse(step, call, f"the tool {name} is not set up, and cannot be used")
+        except InvalidCall as error:
+            return await _refuse(step, call, str(error))
+        except UsageError as error:
+            return await _refuse(step, call, f"wrong arguments for {name}: {error}")
+        if child is not None:
+            return await _await_child(step, id, child)
         prepare = functools.partial(self._connections.ready, server) if server else None
         named = chosen if chosen._settings.name == step.name else chosen.options(name=step.name)
-        return await ToolCall(named, (), arguments, 0).work(step, prepare)
+        outcome = await ToolCall(named, (), arguments, 0).work(step, prepare)
+        if not server and (advice := _wrong_loop(chosen, outcome)):
+            self._warn(step, f"the tool {name} failed, since {advice}")
+        return outcome
 
-    def _child(self, key: str, call: Block) -> Submit | None:
-        """If the call is a sound one of an agent, the child run that it stands for."""
-        agent, input = self._agent._tools.delegates.get(call["name"]), call["input"]
-        if agent is None or not isinstance(input, dict) or list(input) != ["prompt"]:
+    def _child(self, step: Step, call: Block, setup: Setup) -> Submit | None:
+        """If the call is of an actor or an agent, the child run that it stands for."""
+        delegate = self._agent._tools.delegates.get(call["name"])
+        if delegate is None or _began(step) or call["name"] not in _offered(setup):
             return None
-        try:
-            return messages.child_of(self._line, key, agent, input, None, {})
-        except UsageError:
-            return None
+        input = delegate.input(call["input"], self._line.input)
+        return messages.child_of(self._line, step.key, delegate.actor, input, None, {})
 
     def _choose(
-        self, call: Block, setup: Setup, events: list[Event]
+        self, call: Block, setup: Setup
     ) -> tuple[Tool[..., Any], dict[str, Any], MCPServer | None]:
-        name, input = call["name"], call["input"]
-        offered = [definition.get("name", "") for definition in setup.tools]
+        name, input, tools = call["name"], call["input"], self._agent._tools
+        offered = _offered(setup)
         remote = next((each for each in setup.remote if each.name == name), None)
         server = next((s for s in self._agent._mcp if remote and s.name == remote.server), None)
-        try:
-            if remote and server and isinstance(input, dict):
-                return self._remote(server, remote), input, server
-            if name in offered and name in self._agent._tools.local:
-                return (
-                    self._agent._tools.local[name],
-                    self._agent._tools.signatures[name].arguments(input),
-                    None,
-                )
-            if agent := self._agent._tools.delegates.get(name):
-                agent._admit(input if isinstance(input, dict) else {})
-                raise UsageError("it takes a prompt, and nothing else")
-            problem = f"there is no tool named {name!r}{suggest(name, offered)}"
-            if name in offered:
-                problem = f"the tool {name} is no longer available"
-        except UsageError as error:
-            problem = f"wrong arguments for {name}: {error}"
+        if remote and server and isinstance(input, dict):
+            return self._remote(server, remote), input, server
+        if name not in offered:
+            raise InvalidCall(f"there is no tool named {name!r}{suggest(name, offered)}")
+        if name not in tools.local:
+            raise InvalidCall(f"the tool {name} is no longer available")
+        return tools.local[name], tools.arguments(name, input), None
 
-        async def refuse(**_: Any) -> None:
-            raise InvalidCall(problem)
-
-        # If an earlier attempt began this call, its outcome stays in doubt though the tool is gone.
-        began = any(event.kind == "step_started" for event in events)
-        return tool(refuse, idempotent=not began), input if isinstance(input, dict) else {}, None
+    def _warn(self, step: Step, text: str) -> None:
+        """Tell the developer of a mistake that the model cannot mend."""
+        self._line.log_once(f"{step.key}#warning", f"warning: {text}")
 
     def _remote(self, server: MCPServer, remote: RemoteTool) -> Tool[..., Any]:
         async def call(**arguments: Any) -> Any:
@@ -127,8 +136,55 @@ class Toolbox:
         return tool(call, idempotent=idempotent, approval=server._needs_approval(remote.tool))
 
 
-def _definition(name: str, agent: Agent[Any]) -> Block:
-    prompt = {"type": "string", "description": "The whole task: the agent sees nothing else."}
-    schema = {"type": "object", "properties": {"prompt": prompt}, "required": ["prompt"]}
-    description = f"Hand a task to another agent, and get its answer. {agent._description}"
-    return {"name": name, "description": description.strip(), "input_schema": schema}
+def _offered(setup: Setup) -> list[str]:
+    return [definition.get("name", "") for definition in setup.tools]
+
+
+def _began(step: Step) -> bool:
+    """Whether an earlier attempt began this call as a function that may not be repeated."""
+    return any(event.kind == "step_started" for event in step.events)
+
+
+async def _refuse(step: Step, call: Block, problem: str) -> Event:
+    async def refuse(**_: Any) -> None:
+        raise InvalidCall(problem)
+
+    # If the call has begun, its outcome stays in doubt though the tool is gone.
+    refusal = tool(refuse, name=step.name, idempotent=not _began(step))
+    arguments = call["input"] if isinstance(call["input"], dict) else {}
+    return await ToolCall(refusal, (), arguments, 0).work(step)
+
+
+async def _has_child(line: Line, step: Step, id: str) -> bool:
+    try:
+        run = await step.perform(lambda: line.look_up(id))
+    except rules.Refused:
+        return False
+    return line.run.number in run.ancestors[-1:]
+
+
+async def _await_child(step: Step, id: str, child: Submit | None) -> Event | None:
+    """The journal writes the outcome."""
+    await step.expect("end", id, child=child)
+    step.report("started", step.name)
+    return None
+
+
+def _as_result(outcome: Event) -> Event:
+    """A conversation takes the ``output`` of a child's result, which only an agent's has."""
+    if outcome.kind != "step_completed" or details.Awaited.of(outcome).status != "completed":
+        return outcome
+    match codec.decode(outcome.value or b""):
+        case {"output": _, "usage": {"cut_off_calls": _}}:
+            return outcome
+    return replace(outcome, info="")
+
+
+def _wrong_loop(chosen: Tool[..., Any], outcome: Event) -> str:
+    """What to do, if the call failed for running on another event loop than it was written for."""
+    message = details.Failed.of(outcome).message if outcome.kind == "step_failed" else ""
+    if not chosen._settings.asyncio and "@tool(asyncio=True)" in message:
+        return "it uses asyncio and ran under trio; give asyncio=True to the Agent or to its @tool"
+    if chosen._settings.asyncio and "must be called from async context" in message:
+        return "it uses trio and ran on asyncio; give asyncio=True only to the tools that need it"
+    return ""

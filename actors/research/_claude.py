@@ -3,8 +3,9 @@
 from typing import Any
 
 from actors import Context, Tool, UsageError, actor, tool
+from actors._common import codec
 from actors.agent import Agent, AgentResult, Budget
-from actors.research import _tools
+from actors.research import _citations, _tools
 from actors.research._sources import identify
 from actors.research._values import Page, Search
 
@@ -43,7 +44,26 @@ async def research_with_model(
         tools=_confined_tools(source, allow_private),
         budget=Budget(max_tokens=max_tokens, max_cost_usd=max_cost_usd),
     )
-    return await agent.converse(ctx, f"Topic: {topic}\nSearches cover {identify(source).title}.")
+    result = await agent.converse(ctx, f"Topic: {topic}\nSearches cover {identify(source).title}.")
+    return AgentResult(_citations.annotate(result.output, await _pages_read(ctx)), result.usage)
+
+
+async def _pages_read(ctx: Context) -> dict[str, str]:
+    """All that the run read of each URL. It comes from the log, since replay runs no tool."""
+    line = ctx._line
+    asked: dict[str, Any] = {}
+    pages: dict[str, str] = {}
+    for event in await line.read_log(await line.look_up(line.run.id)):
+        if (event.kind, event.name) == ("checkpoint", "agent.turn"):
+            calls = [
+                b for b in codec.decode(event.value or b"")["content"] if b["type"] == "tool_use"
+            ]
+            asked = {f"{event.step}.{index}": call["input"] for index, call in enumerate(calls)}
+        elif (event.kind, event.name) == ("step_completed", "fetch_page"):
+            page = codec.decode(event.value or b"")
+            for url in {page["url"], asked[event.step]["url"]}:  # They differ after a redirect.
+                pages[url] = f"{pages.get(url, '')}\n{page['title']}\n{page['text']}"
+    return pages
 
 
 def choose_budget(

@@ -1,10 +1,12 @@
 """One bounded GET: checked addresses, a deadline, a size cap and a few redirects."""
 
+import email.utils
 import functools
 import gzip
 import io
 import os
 import ssl
+import time
 import zlib
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ from actors.research._values import PAGE_BYTES_MAX, SourceError
 
 DEADLINE_S = 30.0
 RETRY_PAUSES_S = (0.5, 2.0)
+_RETRY_AFTER_MAX_S = 60.0
 _REDIRECTS_MAX = 10
 _CONNECT_TIMEOUT_S = 8.0
 _PASSING = (408, 429, 500, 502, 503, 504)
@@ -33,16 +36,18 @@ class Download(NamedTuple):
 class StatusError(SourceError):
     """The server answered, but not with the page."""
 
-    def __init__(self, status: int) -> None:
-        super().__init__(f"the server answered {status} {httpx.codes.get_reason_phrase(status)}")
-        self.status = status
+    def __init__(self, status: int, wait_s: float) -> None:
+        wait = f", and asks for a wait of {wait_s:,.0f} s" if wait_s else ""
+        phrase = httpx.codes.get_reason_phrase(status)
+        super().__init__(f"the server answered {status} {phrase}{wait}")
+        self.status, self.wait_s = status, wait_s
 
 
 async def get(url: str, *, allow_private: bool, trusted: bool = False) -> Download:
     """Fetch text. `trusted` says that the user named this very server, so it may be private."""
     try:
-        with trio.fail_after(DEADLINE_S):
-            return await _with_retries(httpx.URL(url), allow_private, trusted)
+        with trio.fail_after(DEADLINE_S) as limit:
+            return await _with_retries(httpx.URL(url), allow_private, trusted, limit)
     except trio.TooSlowError:
         raise SourceError(f"it took over the limit of {DEADLINE_S:g} s") from None
     except (httpx.InvalidURL, UnicodeError) as error:
@@ -58,14 +63,20 @@ def _cause(error: BaseException) -> str:
     return _cause(inner)
 
 
-async def _with_retries(url: httpx.URL, allow_private: bool, trusted: bool) -> Download:
+async def _with_retries(
+    url: httpx.URL, allow_private: bool, trusted: bool, limit: trio.CancelScope
+) -> Download:
     for pause_s in RETRY_PAUSES_S:
         try:
             return await _follow(url, allow_private, trusted)
-        except (StatusError, httpx.TransportError) as error:
-            if isinstance(error, StatusError) and error.status not in _PASSING:
+        except httpx.TransportError:
+            asked_s = 0.0
+        except StatusError as error:
+            if error.status not in _PASSING or error.wait_s > _RETRY_AFTER_MAX_S:
                 raise
-        await trio.sleep(pause_s)
+            asked_s = error.wait_s
+        limit.deadline += asked_s  # A wait that the server asks for is no slowness of its own.
+        await trio.sleep(max(pause_s, asked_s))
     return await _follow(url, allow_private, trusted)
 
 
@@ -117,7 +128,7 @@ async def _send(
 
 async def _read(url: httpx.URL, response: httpx.Response) -> Download:
     if not response.is_success:
-        raise StatusError(response.status_code)
+        raise StatusError(response.status_code, _retry_after_s(response.headers))
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     if media_type and not media_type.startswith(_TEXT_TYPES):
         raise SourceError(f"it is {one_line(media_type, 80)}, not text or HTML")
@@ -131,6 +142,23 @@ async def _read(url: httpx.URL, response: httpx.Response) -> Download:
     unpacked = _unpack(bytes(body), response.headers.get("content-encoding", "").strip().lower())
     _check_size(unpacked)
     return Download(str(url), media_type, response.charset_encoding, unpacked)
+
+
+def _retry_after_s(headers: httpx.Headers) -> float:
+    """The header holds seconds or a date. A date is read by the server's clock, if that is given."""
+    text = headers.get("retry-after", "").strip()
+    if text.replace(".", "", 1).isdecimal():
+        return float(text)
+    then, now = _moment(text), _moment(headers.get("date", "")) or time.time()
+    return max(then - now, 0.0)
+
+
+def _moment(text: str) -> float:
+    try:
+        parts = email.utils.parsedate_tz(text)
+        return email.utils.mktime_tz(parts) if parts else 0.0
+    except (ValueError, OverflowError):
+        return 0.0
 
 
 def _unpack(body: bytes, encoding: str) -> bytes:

@@ -26,7 +26,10 @@ def print_json(data: object) -> None:
     print(json.dumps(data, indent=2 if sys.stdout.isatty() else None))
 
 
-def print_result(result: Any, as_json: bool) -> None:
+def print_result(result: Any, as_json: bool, shown: str = "") -> None:
+    """``shown`` is text that has just streamed to stderr. One terminal does not get it twice."""
+    if shown and not os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno()):
+        shown = ""
     if as_json:
         print_json(codec.jsonable(result))
     elif (
@@ -34,12 +37,25 @@ def print_result(result: Any, as_json: bool) -> None:
         and list(result) == ["output", "usage"]
         and _is_usage(result["usage"])
     ):
-        print_result(result["output"], as_json)
+        if not _ends_with_answer(shown, result["output"]):
+            print_result(result["output"], as_json, shown)
         say(spell_usage(result["usage"]))
     elif isinstance(result, str):
-        print(inert(result))
+        if not shown or result != shown:
+            print(inert(result.removeprefix(f"{shown}\n") if shown else result))
     elif result is not None:
         print(inert(json.dumps(codec.jsonable(result), indent=2, ensure_ascii=False)))
+
+
+def _ends_with_answer(shown: str, output: object) -> bool:
+    """A reply may have words before its answer, and a typed answer is JSON, perhaps in a box."""
+    if isinstance(output, str):
+        return bool(shown and output) and shown.endswith(output)
+    try:
+        plain = codec.jsonable(output)
+        return json.loads(shown) in (plain, {"value": plain})
+    except (ValueError, RecursionError):
+        return False
 
 
 def _is_usage(value: object) -> bool:

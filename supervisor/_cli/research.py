@@ -26,7 +26,9 @@ _INPUTS = {"research": _SETTINGS, "research_with_model": (*_SETTINGS, "model", *
 
 def research(arguments: Namespace) -> None:
     _tools.pause_s()  # A bad value is a usage error now, rather than a failed run later.
-    id, result = (_start if arguments.resume is None else _resume)(arguments, _store(arguments))
+    id, result, shown = (_start if arguments.resume is None else _resume)(
+        arguments, _store(arguments)
+    )
     result = msgspec.to_builtins(result)
     report, summary = _describe(result)
     ending = f"Completed {summary} (run {id})."
@@ -34,7 +36,7 @@ def research(arguments: Namespace) -> None:
         io.print_json(result)
         io.say(ending)
     else:
-        io.print_result(f"{report}\n\n{ending}", as_json=False)
+        io.print_result(f"{report}\n\n{ending}", as_json=False, shown=shown)
 
 
 def _describe(result: dict[str, Any]) -> tuple[str, str]:
@@ -57,7 +59,7 @@ def _store(arguments: Namespace) -> str:
     return address.DEFAULT if os.path.exists(address.DEFAULT) else "memory"
 
 
-def _start(arguments: Namespace, store: str) -> tuple[str, Any]:
+def _start(arguments: Namespace, store: str) -> tuple[str, Any, str]:
     topic = _agent.DEFAULT_TOPIC if arguments.topic is None else arguments.topic
     _tools.check_topic(topic)
     source = _sources.locate("python" if arguments.source is None else arguments.source)
@@ -79,7 +81,7 @@ def _start(arguments: Namespace, store: str) -> tuple[str, Any]:
         return client.run_announced(_actor_for(input), input, id, on_start)
 
     with InternalClient(store, arguments.user) as client:
-        return id, attend(client, call)
+        return id, *attend(client, call)
 
 
 def _model_input(arguments: Namespace, store: str) -> dict[str, Any]:
@@ -98,7 +100,7 @@ def _model_input(arguments: Namespace, store: str) -> dict[str, Any]:
     return {"model": arguments.model, "max_tokens": budget.max_tokens, "max_cost_usd": dollars}
 
 
-def _resume(arguments: Namespace, store: str) -> tuple[str, Any]:
+def _resume(arguments: Namespace, store: str) -> tuple[str, Any, str]:
     id = arguments.resume
     if address.parse(store) is None:
         raise UsageError(
@@ -122,7 +124,7 @@ def _resume(arguments: Namespace, store: str) -> tuple[str, Any]:
         if arguments.idfile:
             io.write_id(arguments.idfile, id)
         target = _actor_for(input) if _is_portable(run["actor"], input) else None
-        return id, attend(client, lambda _: client.resume(id, target=target, **budget))
+        return id, *attend(client, lambda _: client.resume(id, target=target, **budget))
 
 
 def _actor_for(input: dict[str, Any]) -> Actor[Any]:

@@ -19,16 +19,18 @@ from supervisor._views import explain
 
 def attend(
     client: InternalClient, call: Callable[[ProgressDisplay], Any], timeout_s: float | None = None
-) -> Any:
+) -> tuple[Any, str]:
     """Make a call that waits for a run's result, and show the run's progress meanwhile.
 
     If the run parks for an approval, ask at the terminal, and then wait again for ``timeout_s``.
+    Returns the result, and the last words of a model that the progress display has shown.
     """
     try:
         while True:
             try:
                 with client.showing_progress() as progress:
-                    return call(progress)
+                    result = call(progress)
+                return result, progress.last_words
             except RunParked as parked:
                 if parked.reason != "approval" or not approvals.ask_in_place(client, parked.id):
                     raise
@@ -62,18 +64,18 @@ def run(arguments: Namespace) -> None:
         )
 
     with InternalClient(arguments.store, arguments.user) as client:
-        result = attend(client, call)
-    io.print_result(result, arguments.json)
+        result, shown = attend(client, call)
+    io.print_result(result, arguments.json, shown)
 
 
 def resume(arguments: Namespace) -> None:
     with InternalClient(arguments.store, arguments.user) as client:
         client.show(arguments.id)  # An unknown id should create no store.
         budget = {name: getattr(arguments, name) for name in CAPS}
-        result = attend(
+        result, shown = attend(
             client, lambda _: client.resume(arguments.id, target=arguments.target, **budget)
         )
-    io.print_result(result, arguments.json)
+    io.print_result(result, arguments.json, shown)
 
 
 def start(arguments: Namespace) -> None:
@@ -92,7 +94,7 @@ def wait(arguments: Namespace) -> int:
     with InternalClient(arguments.store, arguments.user) as client:
         client.show(arguments.id)  # An unknown id should create no store.
         try:
-            result = attend(
+            result, shown = attend(
                 client,
                 functools.partial(_wait, client, arguments.id, arguments.timeout),
                 arguments.timeout,
@@ -100,7 +102,7 @@ def wait(arguments: Namespace) -> int:
         except TimeoutError as error:
             io.say(str(error))
             return 124
-    io.print_result(result, arguments.json)
+    io.print_result(result, arguments.json, shown)
     return 0
 
 

@@ -22,6 +22,12 @@ class ProgressDisplay:
         self._steps = 0
         self._streaming = False
         self._last = "starting"
+        self._words: list[str] = []
+
+    @property
+    def last_words(self) -> str:
+        """The model's latest reply, if it was shown and no call has started since."""
+        return "".join(self._words)
 
     def __enter__(self) -> Self:
         if sys.stderr.isatty():
@@ -58,6 +64,7 @@ class ProgressDisplay:
                 where = f" at checkpoint {notice.step}" if notice.step else ""
                 self.say(f"resumed{where}: replayed {_steps(self._steps)} from the journal")
             case "started":
+                self._words.clear()
                 self._running[notice.step] = notice.text
             case "finished" | "failed":
                 self._running.pop(notice.step, None)
@@ -73,7 +80,9 @@ class ProgressDisplay:
         if self._live:
             if not self._streaming:
                 self._live.stop()
+                self._words.clear()
             self._streaming = True
+            self._words.append(text)
             print(inert(text), end="", file=sys.stderr, flush=True)
 
     def _end_stream(self) -> None:

@@ -25,7 +25,7 @@ _TOKEN_BUCKETS = [4.0**power for power in range(14)]
 _SECOND_BUCKETS = [0.01 * 2**power for power in range(20)]
 _OF_CALLS = (
     "perdure.actor", "gen_ai.operation.name", "gen_ai.provider.name", "gen_ai.response.model",
-    "gen_ai.tool.name", "error.type",
+    "gen_ai.request.model", "gen_ai.tool.name", "error.type",
 )  # fmt: skip
 
 

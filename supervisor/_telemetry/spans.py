@@ -21,6 +21,7 @@ ROOT = 1  # The seq that names a run's own span.
 
 _ENDS_TRY = OUTCOMES | {details.Retrying.kind, details.TimedOut.kind}
 _ENDS_ATTEMPT = TERMINAL | {details.AttemptEnded.kind, details.Parked.kind, details.Suspended.kind}
+_ENDS = {"failed": "RunFailed", "cancelled": "RunCancelled"}  # Of a child run that is a tool.
 _FROM_OUTSIDE: frozenset[Kind] = frozenset(
     {"message", "reply", "cancel_requested", "budget_set", "code_moved"}
 )
@@ -57,7 +58,8 @@ class ExportState(msgspec.Struct, omit_defaults=True):
     attempt_at: float | None = None  # None between attempts.
     calls: dict[str, Begun] = {}
     agent: bool = False
-    model: str = ""
+    model: str = ""  # As the latest request named it.
+    call_ids: dict[str, str] = {}  # By step, the model's ids of the calls that have no outcome yet.
     turn: tuple[str, float] = ("", 0.0)  # The model's latest reply, on which tool calls follow.
 
 
@@ -82,7 +84,9 @@ class Tracer:
         reply_of: Callable[[int], dict[str, Any]],
     ) -> None:
         """``reply_of`` gives the model's reply that is stored at a seq."""
-        self.place = msgspec.structs.replace(place, calls=dict(place.calls))
+        self.place = msgspec.structs.replace(
+            place, calls=dict(place.calls), call_ids=dict(place.call_ids)
+        )
         self._run, self._parent, self._reply_of = run, parent, reply_of
         self._trace, self._root = trace_id(run), span_id(run, ROOT)
         self._common = {"perdure.run.id": run.id, "perdure.actor": run.actor}
@@ -103,6 +107,8 @@ class Tracer:
                 place.calls[event.step] = Begun(event.seq, event.time, event.name, reserve)
             elif event.kind in _ENDS_TRY:
                 yield from self._step(event)
+                if event.kind in OUTCOMES:
+                    place.call_ids.pop(event.step, None)
             elif event.kind in _ENDS_ATTEMPT and place.attempt_at is not None:
                 yield from self._attempt(event, place.attempt_at)
             if event.kind in TERMINAL:
@@ -118,6 +124,8 @@ class Tracer:
         more: Attributes = {"perdure.step": event.step}
         if event.kind not in (details.Completed.kind, details.Checkpoint.kind):
             more["error.type"] = details.Failed.of(event).type
+        elif event.step in place.call_ids and (end := details.Awaited.of(event).status) in _ENDS:
+            more["error.type"] = _ENDS[end]
         if begun and begun.reserve is not None:
             if "error.type" not in more:
                 more |= self._reply(event)
@@ -137,17 +145,25 @@ class Tracer:
 
     def _reply(self, event: Event) -> Attributes:
         reply, usage = self._reply_of(event.seq), details.Billed.of(event).usage
-        self.place.model = reply.get("model") or ""
-        self.place.turn = (event.step, event.time)
+        place, answered_by = self.place, reply.get("model") or ""
+        place.model = reply.get("request_model") or answered_by
+        place.turn = (event.step, event.time)
+        if reply["stop_reason"] == "tool_use":
+            ids = [block["id"] for block in reply["content"] if block["type"] == "tool_use"]
+            place.call_ids |= {f"{event.step}.{index}": id for index, id in enumerate(ids)}
         found = _usage(usage) | {"gen_ai.response.finish_reasons": [reply["stop_reason"]]}
-        return found | ({"gen_ai.response.model": self.place.model} if self.place.model else {})
+        return found | ({"gen_ai.response.model": answered_by} if answered_by else {})
 
     def _chat(self, begun: Begun, end: float, more: Attributes) -> Span:
         more |= {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic"}
+        if self.place.model:
+            more["gen_ai.request.model"] = self.place.model
         return self._span(f"chat {self.place.model}".strip(), begun.seq, begun.time, end, more)
 
     def _tool(self, begun: Begun, end: float, more: Attributes) -> Span:
         more |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": begun.name}
+        if id := self.place.call_ids.get(more["perdure.step"]):
+            more["gen_ai.tool.call.id"] = id
         return self._span(f"execute_tool {begun.name}", begun.seq, begun.time, end, more)
 
     def _attempt(self, event: Event, start: float) -> Iterator[Span]:

@@ -124,6 +124,11 @@ def test_an_agent_has_one_trace_through_kills_of_its_journal_and_actor(sandbox, 
         ("invoke_agent helper", None),
     ]
     *children, root = spans
+    chats = [attributes(span) for span in spans if span.name.startswith("chat")]
+    assert {chat["gen_ai.request.model"] for chat in chats} == {"unlisted"}
+    calls = [attributes(span) for span in spans if span.name.startswith("execute_tool")]
+    sent = [message["content"][0] for message in mock.requests[-1].messages[1::2]]
+    assert [call["gen_ai.tool.call.id"] for call in calls] == [block["id"] for block in sent]
     assert len({span.span_id for span in spans}) == len(spans) and not root.parent_span_id
     assert {(s.trace_id, s.parent_span_id) for s in children} == {(root.trace_id, root.span_id)}
     for span in children:

@@ -8,7 +8,7 @@ import pytest
 
 from actors import RunParked
 from chaos.mock import Fault, MockAnthropic, Reply, tool_use
-from tests.support.agent_project import ask, stalled
+from tests.support.agent_project import Terminal, ask, stalled
 from tests.support.project import kill, open_project
 from tests.support.sandbox import until
 
@@ -25,6 +25,18 @@ helper = Agent("Help.", name="helper", description="Helps.", tools=[look, pause]
 chief = Agent("Lead.", tools=[helper, pause], budget=Budget(max_tokens=9000), **OPTIONS)
 capped = Agent("Cap.", tools=[look], budget=Budget(max_tokens=5000), **OPTIONS)
 roomy = Agent("Room.", tools=[look], budget=Budget(max_tokens=6000), **OPTIONS)
+
+@tool
+def charge(cents: int) -> None:
+    note(f"charged {cents}")
+
+@actor
+async def order(ctx: Context, cents: int) -> list[int]:
+    await ctx.call(charge, cents)
+    await ctx.call(pause, "gate")
+    return [cents]
+
+clerk = Agent("Sell.", tools=[order, pause], **OPTIONS)
 
 @actor
 async def meeting(ctx: Context, prompt: str) -> str:
@@ -97,6 +109,26 @@ def test_a_tool_agent_is_a_child_run_that_outlives_a_kill_of_its_parent(project,
     (offered,) = (tool for tool in mock.requests[0].body["tools"] if tool["name"] == "helper")
     assert "Helps." in offered["description"]
     assert [*offered["input_schema"]["properties"]] == ["prompt"]
+
+
+def test_a_tool_actor_has_its_effect_once_though_it_and_the_agent_are_killed(project, mock):
+    mock.script = [[tool_use("order", cents=5), tool_use("pause", gate="other")], "sold"]
+    run = ask(project, "clerk")
+    project.noted("at gate")
+    (child,) = run.show()["children"]
+    kill(project.show(child)["pid"])
+    run.kill()
+    project.open("gate")
+    project.open("other")
+    assert run.result()["output"] == "sold"
+    assert mock.requests[-1].results[0]["text"] == "[5]"
+    assert project.ledger().count("charged 5") == 1 and run.show()["children"] == [child]
+
+
+def test_an_answer_is_printed_once_on_a_terminal(project, mock):
+    mock.script = ["Zebra."]
+    screen = Terminal(project, "run", "app.py:helper", "--input", '{"prompt": "hi"}').finish()
+    assert screen.count("Zebra.") == 1 and "tokens" in screen
 
 
 def test_a_child_that_fails_or_cannot_start_is_an_error_result(project, mock):

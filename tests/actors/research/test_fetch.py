@@ -5,7 +5,9 @@ import time
 import tracemalloc
 import zlib
 
+import httpx
 import pytest
+import trio
 
 from actors.research import _http, fetch_page
 from actors.research._values import PAGE_BYTES_MAX, SourceError
@@ -124,6 +126,29 @@ async def test_failure_names_its_cause_and_only_a_passing_one_is_retried(
     with pytest.raises(SourceError, match=f"cannot read {public.url}/: .*{complaint}"):
         await fetch_page(public.add("/", **reply))
     assert len(public.requests) == requests
+
+
+@pytest.mark.parametrize(
+    ("header", "wait_s"), [("45", 45), ("Thu, 01 Jan 2099 00:00:40 GMT", 40), ("soon", 0)]
+)
+async def test_the_wait_that_a_server_asks_for_is_kept(monkeypatch, autojump_clock, header, wait_s):
+    tries = []
+    headers = {"retry-after": header, "date": "Thu, 01 Jan 2099 00:00:00 GMT"}
+
+    async def answer(url, *_):
+        tries.append(trio.current_time())
+        return await _http._read(url, httpx.Response(429, headers=headers))
+
+    monkeypatch.setattr(_http, "_follow", answer)
+    with pytest.raises(SourceError, match="429"):
+        await _http.get("http://127.0.0.1/", allow_private=False)
+    assert tries == [0, wait_s or 0.5, 2 * wait_s or 2.5]
+
+
+async def test_a_wait_of_over_a_minute_is_reported_and_not_cut_short(public):
+    with pytest.raises(SourceError, match="asks for a wait of 3,600 s"):
+        await fetch_page(public.add("/", status=503, retry_after="3600"))
+    assert len(public.requests) == 1
 
 
 async def test_certificate_is_checked_against_the_name(serve, dns, tmp_path, monkeypatch):
