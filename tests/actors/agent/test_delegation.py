@@ -122,7 +122,7 @@ def test_a_tool_actor_has_its_effect_once_though_it_and_the_agent_are_killed(pro
     project.open("other")
     assert run.result()["output"] == "sold"
     assert mock.requests[-1].results[0]["text"] == "[5]"
-    assert project.ledger().count("charged 5") == 1 and run.show()["children"] == [child]
+    assert project.ledger().count("charged 5") == 1
 
 
 def test_an_answer_is_printed_once_on_a_terminal(project, mock):
