@@ -3,129 +3,169 @@
 from __future__ import annotations
 
 import contextlib
-import email.utils
+import dataclasses
 import functools
 import importlib
+import inspect
 import json
-import math
-import os
 import re
-import time
-from collections.abc import Callable
-from typing import Any
+import traceback
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import anthropic
 import httpx2
 import trio
 
 from actors._common.failure import sole
-from actors.agent._trouble import Trouble
+from actors.agent._trouble import Trouble, redact, refusal
+
+if TYPE_CHECKING:
+    from actors.agent._provider import Provider
 
 _CALL_S = 3600.0
-_LONGEST_WAIT_S = 86_400.0
-_SECRETS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-_OVERFLOW = re.compile(r"prompt is too long|context (window|limit)|too many .*tokens", re.I)
-_SPENT = re.compile(r"spend.limit|usage.limit|credit.balance|billing", re.I)
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _NEVER_SENDABLE = (httpx2.LocalProtocolError, httpx2.UnsupportedProtocol)
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie")
+_CREDENTIAL_LIBRARIES = ("botocore.", "google.")
+_NO_CREDENTIALS = re.compile(r"Could not resolve (authentication|AWS credentials|API token)")
+# What the SDK's `stream` takes by name and does not put in the body.
+_OPTIONS = ("betas", "user_profile_id", "workspace_id", "extra_headers", "extra_query", "timeout")
+# Stop reasons of betas, as the plain ones that ask the same of a client.
+_STOPS = {"compaction": "pause_turn", "server_timeout": "max_tokens"}
+# An error event comes with status 200, so its type says what the status would have been.
+_EVENT_STATUS = {
+    "invalid_request_error": 400, "validationException": 400, "authentication_error": 401,
+    "billing_error": 402, "permission_error": 403, "not_found_error": 404, "request_too_large": 413,
+}  # fmt: skip
+
+
+def connect(kind: Any, **settings: Any) -> Any:
+    """It never retries by itself: a wait must be durable, and each call must be counted."""
+    return kind(**settings, max_retries=0, timeout=httpx2.Timeout(600, connect=10))
 
 
 @functools.cache
-def _client() -> anthropic.AsyncAnthropic:
-    """It never retries by itself: a wait must be durable, and each call must be counted."""
-    return anthropic.AsyncAnthropic(max_retries=0, timeout=httpx2.Timeout(600, connect=10))
+def anthropic_client() -> Any:
+    return connect(anthropic.AsyncAnthropic)
 
 
-@functools.lru_cache(maxsize=1)
-def _client_on(transport: httpx2.AsyncBaseTransport) -> anthropic.AsyncAnthropic:
-    """For a simulation: it takes no address, key or proxy from the environment."""
+@functools.lru_cache(maxsize=8)
+def _simulated_client(stand_in: Callable[..., Any], transport: httpx2.AsyncBaseTransport) -> Any:
+    """It takes no address, key or proxy from the environment."""
     http = httpx2.AsyncClient(transport=transport, trust_env=False)
-    client = anthropic.AsyncAnthropic(
-        api_key="simulated", base_url="http://127.0.0.1", http_client=http, max_retries=0
-    )
+    client = stand_in(base_url="http://127.0.0.1", http_client=http, max_retries=0)
     client._custom_headers = {}  # It has read ANTHROPIC_CUSTOM_HEADERS, which may hold a key.
     client._platform = "Linux"  # Or it asks in a thread, whose timing no seed repeats.
     return client
 
 
 async def call(
+    provider: Provider,
     request: dict[str, Any],
     on_text: Callable[[str], None],
     transport: httpx2.AsyncBaseTransport | None = None,
 ) -> dict[str, Any] | Trouble:
-    body = dict(request)
-    betas = body.pop("betas", None)
-    headers = {"anthropic-beta": ",".join(betas)} if betas else None
     began = ended = False
+    late_usage: dict[str, Any] = {}
     try:
+        client = (
+            _simulated_client(provider._stand_in, transport) if transport else provider._client()
+        )
         with trio.fail_after(_CALL_S):
-            # As `extra_body`, since the SDK would otherwise walk the whole history on every turn.
-            async with (_client_on(transport) if transport else _client()).messages.stream(
-                model=body["model"], max_tokens=body["max_tokens"], messages=[],
-                extra_body=body, extra_headers=headers,
-            ) as stream:  # fmt: skip
+            async with _open_stream(client, request) as stream:
                 async for event in stream:
-                    began, ended = True, event.type == "message_stop"
+                    began, ended = True, ended or event.type == "message_stop"
                     if event.type == "text":
                         on_text(event.text)
-                if ended and stream.current_message_snapshot.stop_reason:
-                    return dict(
-                        stream.current_message_snapshot.to_dict(mode="python", warnings=False)
-                    )
+                    elif event.type == "message_delta":  # The SDK keeps only some of its fields.
+                        late_usage |= event.usage.to_dict(exclude_none=True, warnings=False)
+                if ended and (stop := stream.current_message_snapshot.stop_reason):
+                    message = stream.current_message_snapshot.to_dict(mode="python", warnings=False)
+                    usage = message["usage"] | late_usage
+                    return {**message, "stop_reason": _STOPS.get(stop, stop), "usage": usage}
     except Exception as error:
-        return _diagnose(sole(error), began)
+        await _finish_readers(error)
+        return _diagnose(provider, sole(error), began)
     what = "ended before the reply did" if began else "held no message; is the endpoint right?"
     return Trouble("wait", f"the API's stream {what}", cut_off=began)
 
 
-def _diagnose(error: BaseException, began: bool) -> Trouble:
+def _open_stream(client: Any, request: dict[str, Any]) -> Any:
+    body = dict(request)
+    options = {name: value for name in _OPTIONS if (value := body.pop(name, None))}
+    body |= body.pop("extra_body", None) or {}
+    if isinstance(options.get("betas"), str):
+        options["betas"] = [options["betas"]]
+    headers = map(str.lower, [*client._custom_headers, *options.get("extra_headers", ())])
+    # Only the beta reader knows the blocks and the deltas that betas add.
+    is_beta = "betas" in options or "anthropic_beta" in body or "anthropic-beta" in headers
+    # As `extra_body`, since the SDK's own parameters leave out those that it does not know.
+    return (client.beta if is_beta else client).messages.stream(
+        model=body["model"], max_tokens=body["max_tokens"], messages=[], extra_body=body, **options
+    )
+
+
+async def _finish_readers(error: Exception) -> None:
+    """At an error event the SDK closes the response, but drops the generators that were reading it.
+
+    Trio would warn of each when it is collected. Reading on ends them all, and closing would not.
+    """
     if isinstance(error, anthropic.APIStatusError):
-        return _refused(error)
+        frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+        for reader in filter(inspect.isasyncgen, list(frame.f_locals.values())):
+            with trio.move_on_after(1), contextlib.suppress(Exception):
+                async for _ in reader:
+                    pass
+
+
+def _diagnose(provider: Provider, error: BaseException, began: bool) -> Trouble:
+    if isinstance(error, anthropic.APIStatusError):
+        return _refused(error, began)
     cause = error.__cause__ or error
     if isinstance(cause, _NEVER_SENDABLE):  # Its message would quote the key.
-        return Trouble("person", "ANTHROPIC_API_KEY or ANTHROPIC_BASE_URL is malformed")
-    message = _redact(f"{type(cause).__name__}: {cause}")
+        return Trouble("person", f"{provider._key_and_address} is malformed")
+    if type(cause).__module__.startswith(_CREDENTIAL_LIBRARIES) and not began:
+        # Its message may quote a secret that we have never seen, and so cannot redact.
+        if isinstance(error, anthropic.APIConnectionError):
+            return Trouble("wait", error.message)
+        return Trouble("person", f"{provider._no_credentials} ({type(cause).__name__})")
+    message = redact(f"{type(cause).__name__}: {cause}")
     if began or isinstance(
         error, anthropic.APIConnectionError | httpx2.HTTPError | trio.TooSlowError
     ):
         return Trouble("wait", message, cut_off=not isinstance(cause, _NEVER_SENT))
-    if "authentication" in message:
-        return Trouble("person", "there is no API key; set ANTHROPIC_API_KEY")
-    return Trouble("person", message)
+    return Trouble(
+        "person", provider._no_credentials if _NO_CREDENTIALS.search(message) else message
+    )
 
 
-def _refused(error: anthropic.APIStatusError) -> Trouble:
-    status, said = error.status_code, str(error.api_message or error.message)
-    message = _redact(f"the API answered {status} {error.type or 'error'}: {said}")[:2000]
-    if status < 300:  # An error event in the middle of a stream.
-        return Trouble("wait", message, cut_off=True)
-    if _SPENT.search(f"{error.error_code} {said}") and status < 500:
-        return Trouble("person", message)
-    if status == 413 or (status == 400 and _OVERFLOW.search(said)):
-        limit = re.search(r"> (\d+)", said)
-        return Trouble("compact", message, window=int(limit[1]) if limit else None)
-    if status in (408, 409, 429) or status >= 500:
-        return Trouble("wait", message, wait_s=_retry_after(error.response.headers))
-    return Trouble("person", message)
+def _refused(error: anthropic.APIStatusError, began: bool) -> Trouble:
+    kind, said = _words_of(error)
+    secrets = list(_secrets_of(error.request))
+    if error.status_code >= 300:
+        status, headers = error.status_code, error.response.headers
+        return refusal(status, said, headers, kind=kind, code=error.error_code, secrets=secrets)
+    trouble = refusal(_EVENT_STATUS.get(kind, 500), said, {}, kind=kind, code=error.error_code)
+    message = redact(f"the API's stream ended with {kind}: {said}", secrets)
+    return dataclasses.replace(trouble, message=message, cut_off=began)
 
 
-def _retry_after(headers: httpx2.Headers) -> float | None:
-    asked = headers.get("retry-after", "")
-    for read in (
-        float,
-        lambda date: email.utils.parsedate_to_datetime(date).timestamp() - time.time(),
-    ):
-        with contextlib.suppress(ValueError, TypeError):
-            if math.isfinite(wait_s := read(asked)):
-                return min(max(wait_s, 0), _LONGEST_WAIT_S)
-    return None
+def _words_of(error: anthropic.APIStatusError) -> tuple[str, str]:
+    """An error's type and message. Bedrock and Vertex each have a shape of their own for them."""
+    body = error.body[0] if isinstance(error.body, list) and error.body else error.body
+    inner = body.get("error", body) if isinstance(body, dict) else None
+    fields = inner if isinstance(inner, dict) else {}
+    of_aws = error.response.headers.get("x-amzn-errortype", "").partition(":")[0]
+    kind = fields.get("type") or fields.get("status") or of_aws or "error"
+    return str(kind), str(fields.get("message") or fields.get("Message") or error.message)
 
 
-def _redact(text: str) -> str:
-    for name in _SECRETS:
-        if secret := os.environ.get(name, "").strip():
-            text = text.replace(secret, "[redacted]")
-    return text
+def _secrets_of(request: httpx2.Request) -> Iterator[str]:
+    """As they were sent, wherever they came from. AWS quotes a session token in some errors."""
+    for name, value in request.headers.items():
+        if _SECRET_HEADER.search(name):
+            yield value.removeprefix("Bearer ")
 
 
 @functools.cache
@@ -161,4 +201,3 @@ def warm_up() -> None:
         ):
             reply.get_final_message().to_dict(mode="python", warnings=False)
         importlib.import_module("anyio._backends._trio")
-        _client().messages  # noqa: B018

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
-from actors._common import codec, crash_points
+from actors._common import chance, codec, crash_points
 from actors._common.text import storable
 from actors._engine.step import Step
 from actors._journal.core import details
@@ -13,11 +13,12 @@ from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import TURN
-from actors.agent._prices import Prices
+from actors.agent._prices import Prices, Terms, context_tokens, tokens_in
 from actors.agent._provider import Provider
 from actors.agent._trouble import Trouble
 
 _LEAST_OUTPUT = 256
+_JITTER = 0.25
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,27 @@ class ModelRequest:
     iteration: int
     after_mail: bool = False  # If a message waits, the step takes that and makes no call.
 
-    def quote(self) -> CostBound:
-        body = self.body
+    def terms(self, provider: Provider) -> Terms:
+        body = self._as_sent
+        marked = [body, *body.get("tools", ())]
+        for blocks in (body.get("system"), body["messages"][0]["content"]):
+            marked += blocks if isinstance(blocks, list) else []
+        ttls = {mark.get("ttl") or "5m" for each in marked if (mark := each.get("cache_control"))}
+        cached_for = "1h" if "1h" in ttls else "5m" if ttls else ""
+        return Terms(cached_for=cached_for, premium=provider._premium(body["model"])).as_in(body)
+
+    @property
+    def _as_sent(self) -> Block:
+        return {**self.body, **(self.body.get("extra_body") or {})}
+
+    def quote(self, provider: Provider) -> CostBound:
+        body = self._as_sent
         thinking = (body.get("thinking") or {}).get("budget_tokens", 0)
         least = min(body["max_tokens"], thinking + _LEAST_OUTPUT)
         tools = body.get("tools", ())
         searches = sum(t["max_uses"] for t in tools if t.get("type", "").startswith("web_search"))
-        cached_for = (body["cache_control"].get("ttl") or "5m") if body.get("cache_control") else ""
-        return self.prices.quote(self.most_input, least, body["max_tokens"], searches, cached_for)
+        terms = self.terms(provider)
+        return self.prices.quote(self.most_input, least, body["max_tokens"], searches, terms)
 
 
 async def call_model(step: Step, provider: Provider, request: ModelRequest) -> Event | None:
@@ -58,22 +72,36 @@ async def call_model(step: Step, provider: Provider, request: ModelRequest) -> E
             step.report("failed", model)
             return step.event(details.ModelFailed(
                 "ModelError", storable(answer.message), "",
-                answer.remedy, answer.cut_off, answer.wait_s, answer.window,
+                answer.remedy, answer.cut_off, jittered(answer.wait_s), answer.window,
             ))  # fmt: skip
         step.report("finished", model)
-        return _reply_event(step, request, answer, granted)
+        return _reply_event(step, provider, request, answer, granted)
 
-    return await step.perform_billed(request.quote, call, unless_mail=request.after_mail)
+    quote = functools.partial(request.quote, provider)
+    return await step.perform_billed(quote, call, unless_mail=request.after_mail)
 
 
-def _reply_event(step: Step, request: ModelRequest, message: Block, granted: int) -> Event:
+def jittered(wait_s: float | None) -> float | None:
+    """A little longer, so that runs which were turned away together do not come back together."""
+    return wait_s and wait_s * (1 + _JITTER * int(chance.random_hex(4), 16) / 16**4)
+
+
+def _reply_event(
+    step: Step, provider: Provider, request: ModelRequest, message: Block, granted: int
+) -> Event:
     stop = message["stop_reason"]
     reply = {"content": message["content"], "stop_reason": stop, "model": message.get("model")}
     if container := message.get("container"):
         reply["container"] = container["id"]
     if stop_details := message.get("stop_details"):
         reply["stop_details"] = stop_details
-    usage = request.prices.bill(message.get("usage") or {})
+    reported = message.get("usage") or {}
+    if size := context_tokens(reported, message["content"]):
+        reply["context_tokens"] = size
+    if tokens_in(reported) or reported.get("iterations"):
+        usage = request.prices.bill(reported, request.terms(provider))
+    else:  # No reply is free, so a server that counts nothing has only failed to say.
+        usage = {"calls": 1, **request.quote(provider).reserve(granted)}
     shrunk = granted < request.body["max_tokens"]
     said = details.ModelReplied(usage, shrunk)
     if step.name == TURN:

@@ -25,6 +25,7 @@ _OVERFLOW = re.compile(
     r"|maximum (model|prompt) length|maximum number of tokens allowed|max_new_tokens` must be <=",
     re.I,
 )
+_TOO_LARGE = ("request_body_too_large_after_decoding", "request_json_values_limit_exceeded")
 _WINDOW = re.compile(
     r"(?:> |<= |(?:context|model|prompt) (?:window|length|size) (?:is only |is |of only |of |\()"
     r"|tokens allowed \()(\d{1,3}(?:,\d{3})+|\d+)",
@@ -39,7 +40,8 @@ _SPENT = re.compile(
 _KEY_OR_MODEL = re.compile(
     r"api.?key|(organization|account|workspace) (has been|is) (disabled|suspended|archived)"
     r"|model.not.found|(invalid|unknown|valid) model|model identifier|on-demand throughput"
-    r"|model \S+ (does not exist|not found)|\bmodel: ",
+    r"|model \S+ (does not exist|not found)|\bmodel: "
+    r"|cmek_|organization_(on_hold|not_eligible|type)|(geo|attestation|organization)_required",
     re.I,
 )
 
@@ -75,9 +77,9 @@ def refusal(
         return Trouble("person", message)
     if status in (400, 413, 422) and _OVERFLOW.search(clues):
         return Trouble("compact", message, window=_window_in(said))
-    if status == 413:
+    if status == 413 or code in _TOO_LARGE:
         return Trouble("compact", message)
-    passing = status in (408, 409, 429) or status >= 500
+    passing = status in (408, 409, 424, 429) or status >= 500  # 424: a model failed on Bedrock.
     if should_retry == "true" or (passing and should_retry != "false"):
         return Trouble("wait", message, wait_s=retry_after(headers))
     if status in (400, 422) and not _KEY_OR_MODEL.search(clues):

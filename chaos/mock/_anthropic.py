@@ -2,9 +2,11 @@
 
 import json
 import threading
+from dataclasses import replace
 from typing import Self
 
-from chaos.mock._reply import compose
+from chaos.mock._reply import asks_to_cache, compose
+from chaos.mock._routes import ANTHROPIC, route_of, without_last_mark
 from chaos.mock._rules import Prefix, Rejected, admit, require
 from chaos.mock._script import Answer, Fault, Json, Reply, Request, Script
 from chaos.mock._server import POLL_S, Delivery, MockServer
@@ -71,10 +73,33 @@ class MockAnthropic:
         """The environment variables that point the SDK at this mock."""
         return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": self.api_key}
 
+    @property
+    def bedrock_env(self) -> dict[str, str]:
+        """The environment variables that point the SDK's Bedrock client at this mock."""
+        return {
+            "ANTHROPIC_BEDROCK_BASE_URL": self.url,
+            "AWS_REGION": "us-east-1",
+            "AWS_BEARER_TOKEN_BEDROCK": self.api_key,
+        }
+
+    @property
+    def vertex_env(self) -> dict[str, str]:
+        """The environment variables that point the SDK's Vertex client at this mock."""
+        return {
+            "ANTHROPIC_VERTEX_BASE_URL": f"{self.url}/v1",
+            "ANTHROPIC_VERTEX_PROJECT_ID": "mock-project",
+            "CLOUD_ML_REGION": "global",
+            # With this header, the client does not look for Google's credentials.
+            "ANTHROPIC_CUSTOM_HEADERS": f"Authorization: Bearer {self.api_key}",
+        }
+
     def _decide(self, path: str, headers: dict[str, str], raw: bytes) -> Delivery:
-        request = Request({}, headers)
+        delivery = self._serve(Request({}, headers, path=path), raw)
+        return replace(delivery, route=route_of(path) or ANTHROPIC)
+
+    def _serve(self, request: Request, raw: bytes) -> Delivery:
         with self._lock:
-            admitted = self._admit(request, path, raw)
+            admitted = self._admit(request, request.path, raw)
             self.requests.append(request)
         if isinstance(admitted, Fault):
             return _refuse(request, admitted)
@@ -88,8 +113,11 @@ class MockAnthropic:
         rejection = None
         try:
             request.body = _parse(raw)
-            nodes = admit(self._conversations, request.body, self.context_window)
-            request.body["messages"] = [node.value for node in nodes[1:]]
+            request.body = (route_of(path) or ANTHROPIC).read(request.body, request.headers)
+            unmarked = without_last_mark(request.body)
+            nodes = admit(self._conversations, unmarked, self.context_window)
+            last = nodes[-1].value if unmarked is request.body else request.messages[-1]
+            request.body["messages"] = [*(node.value for node in nodes[1:-1]), last]
         except Rejected as error:
             rejection = Fault.error(400, str(error))
         if fault := self._check_envelope(request.headers, path, len(raw)) or rejection:
@@ -100,10 +128,13 @@ class MockAnthropic:
 
     def _check_envelope(self, headers: dict[str, str], path: str, size: int) -> Fault | None:
         bearer = headers.get("authorization", "").removeprefix("Bearer ")
-        if self.api_key not in (bearer, headers.get("x-api-key")):
+        signer = bearer.removeprefix("AWS4-HMAC-SHA256 Credential=").partition("/")[0]
+        if self.api_key not in (bearer, signer, headers.get("x-api-key")):
             return Fault.error(401, "invalid API key")
-        if path.partition("?")[0] != "/v1/messages":
-            return Fault.error(404, f"the mock serves only /v1/messages, not {path}")
+        if route_of(path) is None:
+            return Fault.error(
+                404, f"the mock serves only /v1/messages and its like on the clouds, not {path}"
+            )
         if size > _MAX_REQUEST_BYTES:
             return Fault.error(413, "Request exceeds the maximum allowed number of bytes")
         return None
@@ -119,8 +150,10 @@ class MockAnthropic:
         if fault and fault.kind in ("error", "html"):
             return _refuse(request, fault)
         message = compose(reply, request, nodes)
-        nodes[-1].cached |= bool(request.body.get("cache_control"))
-        request.status, request.usage = 200, message["usage"]
+        request.status = 200
+        if not (fault and fault.at_start):
+            nodes[-1].cached |= asks_to_cache(request.body)
+            request.usage = message["usage"]
         return Delivery(request, fault, reply, message)
 
     def _ask_script(self, request: Request) -> Answer:

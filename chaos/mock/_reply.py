@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from chaos.mock._rules import BYTES_PER_TOKEN, Prefix, sealed
 from chaos.mock._script import Json, Reply, Request, blocks_of
 
-_CALLS = ("tool_use", "server_tool_use")
+_CALLS = ("tool_use", "server_tool_use", "mcp_tool_use")
+_ONLY_AT_THE_END = ("server_tool_use", "iterations")
 _UNCACHED_TOKENS = 3
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -40,6 +41,7 @@ def compose(reply: Reply, request: Request, path: list[Prefix]) -> Json:
     natural = "tool_use" if any(block["type"] == "tool_use" for block in blocks) else "end_turn"
     stop_reason = "max_tokens" if needed > limit else reply.stop_reason or natural
     usage = {"output_tokens": max(needed, 1), **_input_usage(request.body, path), **reply.usage}
+    usage = {x: request.body[x] for x in ("speed", "inference_geo") if x in request.body} | usage
     usage["output_tokens"] = min(usage["output_tokens"], limit)
     if searches := sum(x["type"] == _CALLS[1] and x["name"] == "web_search" for x in blocks):
         usage.setdefault(
@@ -58,9 +60,14 @@ def compose(reply: Reply, request: Request, path: list[Prefix]) -> Json:
     }
 
 
+def asks_to_cache(body: Json) -> bool:
+    last = [block for message in body["messages"][-1:] for block in blocks_of(message["content"])]
+    return any(holder.get("cache_control") for holder in (body, *last[-1:]))
+
+
 def _input_usage(body: Json, path: list[Prefix]) -> Json:
     total, read, written = path[-1].tokens, 0, 0
-    if body.get("cache_control"):
+    if asks_to_cache(body):
         read = max((node.tokens - _UNCACHED_TOKENS for node in path if node.cached), default=0)
         written = total - _UNCACHED_TOKENS - read
     return {
@@ -92,7 +99,7 @@ def stream_events(message: Json) -> tuple[list[Json], list[Json]]:
     """The events before and after the point of faults and pauses: midway in the last block."""
     usage = message["usage"]
     empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
-    early = {k: v for k, v in usage.items() if k != "server_tool_use"} | {"output_tokens": 1}
+    early = {k: v for k, v in usage.items() if k not in _ONLY_AT_THE_END} | {"output_tokens": 1}
     events: list[Json] = [{"type": "message_start", "message": message | empty | {"usage": early}}]
     middle = 1
     for index, block in enumerate(message["content"]):
@@ -114,6 +121,9 @@ def _split(block: Json, cut: bool) -> tuple[Json, list[Json]]:
         pieces = [payload[:-1]] if cut else [payload[:-1], payload[-1]]
         deltas: list[Json] = [{"type": "input_json_delta", "partial_json": x} for x in pieces]
         return {**block, "input": {}}, deltas
+    if kind == "compaction":
+        fields = {name: block.get(name) for name in ("content", "encrypted_content")}
+        return block | dict.fromkeys(fields), [{"type": "compaction_delta", **fields}]
     if kind not in ("text", "thinking"):
         return block, []
     half = math.ceil(len(payload) / 2)

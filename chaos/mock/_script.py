@@ -7,6 +7,8 @@ from typing import Any, Literal, Self
 
 Json = dict[str, Any]
 
+_BILLED_APART = ("compaction", "advisor_message")  # Iterations that a usage's own counts leave out.
+
 
 def tool_use(name: str, /, **arguments: Any) -> Json:
     """A block for a reply that calls the tool `name` with these arguments.
@@ -39,6 +41,8 @@ class Fault:
     message: str = ""
     retry_after: float | str | None = None
     error_code: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, hash=False)
+    at_start: bool = False
 
     @classmethod
     def error(
@@ -48,6 +52,7 @@ class Fault:
         *,
         retry_after: float | str | None = None,
         error_code: str | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> Self:
         """An HTTP error, with the API's JSON error body.
 
@@ -56,8 +61,9 @@ class Fault:
             message: The error's message.
             retry_after: The value of the ``retry-after`` header: seconds, or any text.
             error_code: Sent as ``error.details.error_code``.
+            headers: More headers, such as ``x-should-retry`` or ``retry-after-ms``.
         """
-        return cls("error", status, message, retry_after, error_code)
+        return cls("error", status, message, retry_after, error_code, headers or {})
 
     @classmethod
     def html(cls, status: int = 200) -> Self:
@@ -65,9 +71,14 @@ class Fault:
         return cls("html", status)
 
     @classmethod
-    def error_event(cls, status: int = 529, message: str = "Overloaded") -> Self:
-        """Part of the reply, then an error event of the type that goes with `status`."""
-        return cls("error_event", status, message)
+    def error_event(
+        cls, status: int = 529, message: str = "Overloaded", *, at_start: bool = False
+    ) -> Self:
+        """Part of the reply, then an error event of the type that goes with `status`.
+
+        With `at_start`, the error is the stream's only event, and nothing is billed.
+        """
+        return cls("error_event", status, message, at_start=at_start)
 
     @classmethod
     def early_end(cls) -> Self:
@@ -129,6 +140,7 @@ class Request:
         usage: What was billed: a whole reply, even if only part arrived. Empty for an error.
         stalled: The reply has reached a `hold`, a `pause` or a hang.
         completed: The whole reply was sent.
+        path: The path that it was sent to, with its query.
     """
 
     body: Json = field(repr=False)
@@ -139,6 +151,7 @@ class Request:
     usage: Json = field(default_factory=dict)
     stalled: bool = False
     completed: bool = False
+    path: str = ""
 
     @property
     def messages(self) -> list[Json]:
@@ -178,7 +191,9 @@ class Request:
     @property
     def tokens(self) -> int:
         """All billed tokens: input, output, and cache reads and writes."""
-        return sum(count or 0 for name, count in self.usage.items() if name.endswith("_tokens"))
+        apart = [x for x in self.usage.get("iterations") or () if x["type"] in _BILLED_APART]
+        counts = [item for usage in (self.usage, *apart) for item in usage.items()]
+        return sum(count or 0 for name, count in counts if name.endswith("_tokens"))
 
 
 Answer = Reply | Fault | str | Json | Sequence[str | Json]

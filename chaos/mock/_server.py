@@ -10,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
 
-from chaos.mock._reply import error_body, stream_events
+from chaos.mock._reply import stream_events
+from chaos.mock._routes import ANTHROPIC, Route
 from chaos.mock._script import Fault, Json, Reply, Request
 
 POLL_S = 0.02
@@ -26,6 +27,14 @@ class Delivery:
     fault: Fault | None
     reply: Reply = field(default_factory=Reply)
     message: Json = field(default_factory=dict)
+    route: Route = ANTHROPIC
+
+    def halves(self) -> tuple[bytes, bytes]:
+        """The stream before and after the point of faults and pauses."""
+        first, rest = stream_events(self.message)
+        if self.fault and self.fault.at_start:
+            first = []
+        return self.route.frame(first), self.route.frame(rest)
 
 
 class MockServer(socketserver.ThreadingTCPServer):
@@ -73,7 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         request, fault = delivery.request, delivery.fault
         self._wait(request, delivery.reply.hold)
         if fault and fault.kind in ("error", "html"):
-            self._send(*refusal(fault))
+            self._send(*refusal(fault, delivery.route))
         elif request.body.get("stream"):
             self._stream(delivery)
         else:
@@ -110,23 +119,24 @@ class _Handler(BaseHTTPRequestHandler):
             request.completed = True
             self._send(200, _JSON, json.dumps(delivery.message).encode())
         elif fault.kind == "error_event":
-            self._send(*refusal(fault))
+            self._send(*refusal(fault, delivery.route))
         else:
             self._break(request, fault)
 
     def _stream(self, delivery: Delivery) -> None:
         request, fault = delivery.request, delivery.fault
-        first, rest = stream_events(delivery.message)
-        self._begin(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
-        self.wfile.write(_chunk(first))
+        route, (first, rest) = delivery.route, delivery.halves()
+        self._begin(200, {"content-type": route.stream_type, "transfer-encoding": "chunked"})
+        if first:
+            self.wfile.write(_chunk(first))
         self._wait(request, delivery.reply.pause)
         if fault is None:
             request.completed = True  # Set first, so that a client that has its reply sees it.
-            self.wfile.write(_chunk(rest) + _chunk([]))
+            self.wfile.write(_chunk(rest) + _chunk(b""))
         elif fault.kind == "error_event":
-            self.wfile.write(_chunk([error_body(fault.status, fault.message)]) + _chunk([]))
+            self.wfile.write(_chunk(route.error_event(fault)) + _chunk(b""))
         elif fault.kind == "early_end":
-            self.wfile.write(_chunk([]))
+            self.wfile.write(_chunk(b""))
         else:
             self._break(request, fault)
 
@@ -136,20 +146,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.close_connection = True
 
 
-def refusal(fault: Fault) -> tuple[int, dict[str, str], bytes]:
+def refusal(fault: Fault, route: Route = ANTHROPIC) -> tuple[int, dict[str, str], bytes]:
     """The status, headers and body that answer in place of a reply."""
     if fault.kind == "html":
         return fault.status, {"content-type": "text/html"}, _PAGE
-    body = json.dumps(error_body(fault.status, fault.message, fault.error_code)).encode()
+    headers, body = route.error(fault)
     extra = {} if fault.retry_after is None else {"retry-after": str(fault.retry_after)}
-    return fault.status, _JSON | extra, body
+    return fault.status, {**headers, **extra, **fault.headers}, json.dumps(body).encode()
 
 
-def event_stream(events: list[Json]) -> bytes:
-    return "".join(f"event: {x['type']}\ndata: {json.dumps(x)}\n\n" for x in events).encode()
-
-
-def _chunk(events: list[Json]) -> bytes:
-    """Events as an HTTP chunk. The empty chunk ends the body."""
-    data = event_stream(events)
+def _chunk(data: bytes) -> bytes:
+    """The empty chunk ends the body."""
     return b"%x\r\n%s\r\n" % (len(data), data)

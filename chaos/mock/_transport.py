@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 import httpx2
 import trio
 
-from chaos.mock._reply import error_body, stream_events
-from chaos.mock._server import Delivery, event_stream, refusal
+from chaos.mock._server import Delivery, refusal
 
 if TYPE_CHECKING:
     from chaos.mock._anthropic import MockAnthropic
@@ -26,12 +25,12 @@ class Transport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         headers = {**request.headers, "x-api-key": self._mock.api_key}
-        delivery = self._mock._decide(request.url.path, headers, await request.aread())
+        delivery = self._mock._decide(request.url.raw_path.decode(), headers, await request.aread())
         await self._wait(delivery, delivery.reply.hold)
         if delivery.fault and delivery.fault.kind in ("error", "html"):
-            status, headers, body = refusal(delivery.fault)
+            status, headers, body = refusal(delivery.fault, delivery.route)
             return httpx2.Response(status, headers=headers, content=body)
-        headers = {"content-type": "text/event-stream"}
+        headers = {"content-type": delivery.route.stream_type}
         return httpx2.Response(200, headers=headers, content=self._stream(delivery))
 
     async def _wait(self, delivery: Delivery, event: threading.Event | None) -> None:
@@ -41,14 +40,14 @@ class Transport(httpx2.AsyncBaseTransport):
             await self._wait_set(event)
 
     async def _stream(self, delivery: Delivery) -> AsyncIterator[bytes]:
-        first, rest = stream_events(delivery.message)
-        yield event_stream(first)
+        first, rest = delivery.halves()
+        yield first
         await self._wait(delivery, delivery.reply.pause)
         if (fault := delivery.fault) is None:
             delivery.request.completed = True
-            yield event_stream(rest)
+            yield rest
         elif fault.kind == "error_event":
-            yield event_stream([error_body(fault.status, fault.message)])
+            yield delivery.route.error_event(fault)
         elif fault.kind == "hang":
             delivery.request.stalled = True
             await trio.sleep(_READ_TIMEOUT_S)

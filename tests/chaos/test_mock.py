@@ -198,3 +198,27 @@ def test_an_error_in_the_script_is_raised_when_the_block_ends(http):
 def test_the_mock_does_not_import_the_sdk():
     code = "import sys, chaos.mock; sys.exit('anthropic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+MARKED = {**TEXT, "cache_control": {"type": "ephemeral"}}
+BEDROCK = "/model/m/invoke"
+VERTEX = "/v1/projects/p/locations/global/publishers/anthropic/models/m:rawPredict"
+ON_A_CLOUD = {"anthropic_version": "1", "max_tokens": 100, "messages": [ASK]}
+
+
+@pytest.mark.parametrize(
+    ("path", "good", "change", "cause"),
+    [
+        ("/v1/messages", BASE, {"workspace_id": "w"}, "workspace_id: Extra inputs"),
+        ("/v1/messages", BASE, {"context_management": {}}, "context_management: Extra inputs"),
+        ("/v1/messages", BASE | {"system": [MARKED] * 4}, {"system": [MARKED] * 5}, "Found 5"),
+        (BEDROCK, ON_A_CLOUD, {"cache_control": {}}, "cache_control: Extra inputs"),
+        (BEDROCK, ON_A_CLOUD, {"stream": False}, "stream: Extra inputs"),
+        (VERTEX, ON_A_CLOUD, {"cache_control": {}}, "cache_control: Extra inputs"),
+    ],
+)
+def test_each_route_rejects_what_does_not_belong_in_its_body(mock, http, path, good, change, cause):
+    post = {"url": mock.url + path, "headers": {"x-api-key": mock.api_key}}
+    assert http.post(**post, json=good).json()["content"][0]["text"] == "an answer"
+    refused = http.post(**post, json=good | change)
+    assert refused.status_code == 400 and cause in refused.text
