@@ -265,8 +265,8 @@ class Step:
         Poller(self._state, c.Expect(self.ref, what, id, number), child).begin(deadline)
 
     async def take_mail(self) -> None:
-        """Take a waiting message, or fail at once. It is answered even as the attempt ends."""
-        poll = c.Poll(c.Expect(self.ref, "message"), expired=True)
+        """Take a waiting message, or complete with no value. It is answered as the attempt ends too."""
+        poll = c.Poll(c.Expect(self.ref, "message"), expired=True, optional=True)
         reply = await self.settle(lambda: self._state.recorder.ask(poll, alone=self.alone))
         self._deliver(reply)
 

@@ -8,7 +8,7 @@ import importlib
 import inspect
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from actors import _values as values
 from actors._api import targets
@@ -17,7 +17,7 @@ from actors._api.tool import Tool
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors.agent import _content as content
-from actors.agent import _prices
+from actors.agent import _media, _prices
 from actors.agent._mcp import MCPServer
 from actors.agent._provider import Provider
 from actors.agent._tool_list import ToolList
@@ -40,14 +40,23 @@ _OURS = {
     "auth_token": "set ANTHROPIC_AUTH_TOKEN, which is never stored",
     "base_url": "set ANTHROPIC_BASE_URL",
 }
+# The first release passed every other keyword on, so only these can be said to be misspelled.
+_SPELLED = (
+    "system", "model", "tools", "mcp", "budget", "output", "max_turns", "max_tokens", "price",
+    "context_window", "cache", "name", "description",
+)  # fmt: skip
+_ON_REJECTION = ("park", "fail")
+
+Prompt = str | list[dict[str, Any]]
 
 
 class Agent(Actor[AgentResult[T]], Generic[T]):
     """An actor that holds a conversation with a model, and runs the tools that the model calls.
 
-    Run it like any actor. Its input is ``prompt``, and optionally ``after``: the id of a finished run
-    to continue. Its result is an ``AgentResult``. Each reply and each tool call is a step, so a crash
-    repeats none of them.
+    Run it like any actor. Its input is ``prompt``: a text, or a list of content blocks such as
+    images and PDFs. It may also hold ``after``, the id of a finished run to continue, and ``deps``,
+    any value for its tools, which the model never sees. Its result is an ``AgentResult``. Each reply
+    and each tool call is a step, so a crash repeats none of them.
 
     - ``system`` is the system prompt, and ``model`` the model's name.
     - ``tools`` holds ``@tool`` functions, other agents, and definitions of server tools.
@@ -58,6 +67,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     - ``price`` and ``context_window`` are for a model that the price list lacks.
     - ``provider`` is where the model runs, by default Anthropic's API.
     - ``asyncio`` says that its async tools use asyncio.
+    - ``on_rejection`` is for a request that the API refuses for its content, and that cannot be
+      repaired: "park" the run, or "fail" with an ``AgentError``.
     - ``name`` and ``description`` present it to another agent that has it as a tool.
 
     Keyword arguments that are not listed here go into each request as they are.
@@ -81,16 +92,24 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         description: str | None = None,
         provider: Provider | None = None,
         asyncio: bool = False,
+        on_rejection: Literal["park", "fail"] = "park",
         **params: Any,
     ) -> None:
         super().__init__(self._as_run, name)
         self.__module__, self.__name__ = _binding_module(), name or "agent"
-        self._hints = {"prompt": str, "after": str | None, "return": AgentResult[output]}  # type: ignore[valid-type]
+        self._hints = {"prompt": Prompt, "after": str | None}
+        self._hints["return"] = AgentResult[output]  # type: ignore[valid-type]
         self._system = content.scrub(system if isinstance(system, str) else [*map(dict, system)])
         self._model = check_name("model", model)
-        if not isinstance(
-            asyncio, bool
-        ):  # Before there was such an option, it went in the request.
+        # A value that does not fit a newer option goes in the request, as it did before the option.
+        if on_rejection not in _ON_REJECTION:
+            if close := difflib.get_close_matches(str(on_rejection).lower(), _ON_REJECTION, 1, 0.7):
+                raise UsageError(
+                    f"on_rejection cannot be {on_rejection!r} (did you mean {close[0]!r}?)"
+                )
+            params, on_rejection = params | {"on_rejection": on_rejection}, "park"
+        self._on_rejection = on_rejection
+        if not isinstance(asyncio, bool):
             params, asyncio = params | {"asyncio": asyncio}, False
         self._tools = ToolList(tools, Agent, asyncio)
         self._description = description or (system[:1000] if isinstance(system, str) else "")
@@ -113,16 +132,22 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         if targets.loading:
             targets.warm_ups.append(self._warm_up)
 
-    async def converse(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
+    async def converse(
+        self, ctx: Context, prompt: Prompt, after: str | None = None
+    ) -> AgentResult[T]:
         """Hold the conversation inside the calling run, and return its answer.
 
         While it lasts, this agent's budget limits all that the run has spent.
         """
         from actors.agent._loop import Loop
 
+        if not isinstance(prompt, str):
+            _media.check_prompt(prompt)
         return await self._kept(ctx, await Loop(self, ctx, prompt, after).run())
 
-    async def _as_run(self, ctx: Context, prompt: str, after: str | None = None) -> AgentResult[T]:
+    async def _as_run(
+        self, ctx: Context, prompt: Prompt, after: str | None = None, deps: Any = None
+    ) -> AgentResult[T]:
         from actors.agent._loop import Loop
 
         own = ctx._line.run.actor == targets.locate(self)[0] if targets.spelling(self) else False
@@ -152,8 +177,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
 
     def _admit(self, input: bytes | dict[str, Any]) -> tuple[str, ...]:
         arguments, _ = self._bind(input)
-        if not arguments["prompt"].strip():
-            raise UsageError("the prompt is empty")
+        _media.check_prompt(arguments["prompt"])
         if self._budget.max_cost_usd and not self._prices.are_known:
             raise UsageError(
                 f"max_cost_usd cannot be kept, since the price of {self._model} is unknown; "
@@ -205,11 +229,10 @@ def _count(what: str, value: object) -> int:
 
 
 def _check_params(params: dict[str, Any]) -> dict[str, Any]:
-    own = list(inspect.signature(Agent.__init__).parameters)[1:-1]
     for key in params:
         if key in _OURS:
             raise UsageError(f"Agent takes no {key}: {_OURS[key]}")
-        if key not in own and (close := difflib.get_close_matches(key, own, n=1, cutoff=0.8)):
+        if close := difflib.get_close_matches(key, _SPELLED, n=1, cutoff=0.8):
             raise UsageError(f"Agent takes no {key!r} (did you mean {close[0]!r}?)")
     try:
         json.dumps(params)

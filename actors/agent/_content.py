@@ -11,10 +11,11 @@ import msgspec
 from actors._common import codec
 from actors._journal.core import details
 from actors._journal.core.events import Event
+from actors.agent import _media as media
 
 Block = dict[str, Any]
 
-_IMAGE_TOKENS = 5000
+_LARGEST_WINDOW = 1_000_000
 _NO_RESULT = "No result: this call was not run, or its run ended before the outcome was known."
 
 
@@ -101,22 +102,30 @@ def clip(words: str, limit: int) -> str:
     return words[:head] + notice + words[len(words) - tail :]
 
 
-def weight(blocks: list[Block]) -> int:
-    """No fewer than the tokens that these blocks take."""
+def weight(blocks: list[Block], window: int = _LARGEST_WINDOW) -> int:
+    """No fewer than the tokens that these blocks take in a request that fits the window."""
     total = 0
     for block in blocks:
-        if block["type"] == "image":
-            total += _IMAGE_TOKENS
+        source = block["source"] if block["type"] in media.KINDS else {}
+        if isinstance(source.get("content"), list):
+            total += weight(source["content"], window) + _bytes(block | {"source": None})
+        elif source and source["type"] not in ("text", "content"):
+            labels = _bytes(block | {"source": None}) if block["type"] == "document" else 0
+            total += media.most_tokens(block, window) + labels
         elif block["type"] == "tool_result" and isinstance(block["content"], list):
-            total += weight(block["content"]) + 60
+            total += weight(block["content"], window) + 60
         else:
-            total += len(msgspec.json.encode(block))
+            total += _bytes(block)
     return total
+
+
+def _bytes(block: Block) -> int:
+    return len(msgspec.json.encode(block))
 
 
 def transcript(messages: list[Block], limit: int) -> str:
     """The conversation as plain text of about ``limit`` characters. The longest parts lose most."""
-    parts = [part for message in messages for part in _spell(message["role"], message["content"])]
+    parts = [part for m in messages for part in spell_blocks(m["role"], m["content"])]
     left, each = limit, limit
     for index, size in enumerate(sorted(map(len, parts))):
         each = left // (len(parts) - index)
@@ -126,11 +135,27 @@ def transcript(messages: list[Block], limit: int) -> str:
     return clip("\n\n".join(clip(part, max(each, 200)) for part in parts), limit)
 
 
-def _spell(role: str, blocks: list[Block] | str) -> Iterator[str]:
+def spell_blocks(role: str, blocks: list[Block] | str) -> Iterator[str]:
     for block in [text(blocks)] if isinstance(blocks, str) else blocks:
         if block["type"] == "text":
             yield f"{role}: {block['text']}"
         elif block["type"].endswith("tool_use"):
             yield f"{role} calls {block['name']}: {json.dumps(block['input'], ensure_ascii=False)}"
         elif block["type"] == "tool_result":
-            yield from _spell("error" if block.get("is_error") else "result", block["content"])
+            yield from spell_blocks(
+                "error" if block.get("is_error") else "result", block["content"]
+            )
+        elif block["type"] in media.KINDS:
+            yield f"{role}: [{block['type']}]"
+        elif not block["type"].endswith("thinking"):  # Such as what a server tool found.
+            found = json.dumps(_readable(block.get("content", block)), ensure_ascii=False)
+            yield f"{block['type']}: {found}"
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_readable, value)]
+    if not isinstance(value, dict):
+        return value
+    opaque = "data" if value.get("type") == "base64" else ""
+    return {k: _readable(v) for k, v in value.items() if k != opaque and "encrypted" not in k}

@@ -1,7 +1,10 @@
 """A conversation as the fold of its recorded steps. No I/O.
 
 The live loop, a replay and a later run's ``after`` all build messages this way, and only ever
-append to them, since the API binds thinking blocks to all that stands before them.
+append to them, since the API binds thinking blocks to all that stands before them. The
+exceptions are steps too: a compaction, a repair, and a pause after which the settings are revised.
+
+What a step recorded in an earlier release must fold to the same messages and sizes as it did then.
 """
 
 from __future__ import annotations
@@ -10,11 +13,14 @@ import json
 from collections.abc import Iterable
 
 import msgspec
+from msgspec.structs import replace
 
 from actors._common import codec
 from actors._journal.core import details
 from actors._journal.core.events import OUTCOMES, Event
+from actors.agent import _compaction as compaction
 from actors.agent import _content as content
+from actors.agent import _repairs as repairs
 from actors.agent._content import Block
 from actors.agent._mcp import RemoteTool
 
@@ -24,8 +30,11 @@ COMPACT = "agent.compact"
 CHECK = "agent.check"
 INBOX = "agent.inbox"
 PAUSE = "agent.pause"
+REPAIR = "agent.repair"
 
 CUT = frozenset({"max_tokens", "model_context_window_exceeded"})
+
+SUMMARY_TRIES = 3
 
 _CROWDED = 0.75
 _RESULT_CHARS = 100_000
@@ -39,12 +48,34 @@ _WAS_CUT = (
 class Setup(msgspec.Struct, omit_defaults=True):
     """The value of the step that opens a conversation. With ``after``, the rest is inherited."""
 
-    prompt: str
+    prompt: str | list[Block]
     window: int
     after: str | None = None
     system: str | list[Block] = ""
     tools: list[Block] = []
     remote: list[RemoteTool] = []
+    idempotent: list[str] = []  # Of the local tools.
+    schema_in_words: str = ""  # For an output type that the API cannot enforce. Not inherited.
+
+
+class Revision(msgspec.Struct, omit_defaults=True):
+    """The value of a pause: the agent's settings when the run was resumed."""
+
+    window: int
+    setup: Setup | None = None  # Only its system prompt and its tools count.
+    refused: bool = False  # The pause was for a request that the API refused.
+
+
+class _Unrepaired(msgspec.Struct):
+    """A conversation as it was before the repairs that are on trial."""
+
+    messages: list[Block]
+    setup: Setup
+    container: str | None
+    format_refused: bool
+    prompt_at: int
+    known_tokens: int
+    new_bytes: int
 
 
 def setup_of(event: Event) -> Setup:
@@ -62,10 +93,23 @@ class Conversation:
         self.container: str | None = None
         self.overflows = 0  # In a row.
         self.compactable = False
+        self.bad_summaries = 0  # In a row.
+        self.prompt: list[Block] = []
+        self.prompt_at = 0  # Its place in `messages`.
+        self.trials: list[repairs.Repair] = []  # Those since the last reply.
+        self.insisted = False  # Since then, a refusal has parked the run, and it was resumed.
+        self.format_refused = False
+        self._unrepaired: _Unrepaired | None = None
+        self._made: list[compaction.Call] = []
+        self._declared_window = 0  # The API may since have named a smaller one.
         self._turn = ""
         self._results: dict[int, Event] = {}
         self._known_tokens = 0  # As the API last counted them.
         self._new_bytes = 0
+
+    @property
+    def unrepaired(self) -> list[Block]:
+        return self._unrepaired.messages if self._unrepaired else self.messages
 
     @property
     def most_tokens(self) -> int:
@@ -74,19 +118,32 @@ class Conversation:
 
     @property
     def crowded(self) -> bool:
+        """If the model will not write a summary, the history stays whole for as long as it fits."""
         likely = self._known_tokens + self._new_bytes / 3
-        return self.overflows > 0 or (self.compactable and likely > _CROWDED * self.setup.window)
+        wanted = self.compactable and self.bad_summaries < SUMMARY_TRIES
+        return self.overflows > 0 or (wanted and likely > _CROWDED * self.setup.window)
+
+    def listed(self) -> str:
+        """The tool calls that have been made, which no summary is trusted to keep."""
+        setup = self.setup
+        idempotent = {*setup.idempotent, *(tool.name for tool in setup.remote if tool.idempotent)}
+        return compaction.list_calls(self._made, idempotent, setup.window // 2)
 
     def begin(self, setup: Setup) -> None:
         self.close_turn()
+        self._take_back_repairs()
         if setup.after is None:
             self.setup, self.messages = setup, []
             self._count_afresh()
         else:
-            self.setup = msgspec.structs.replace(
-                self.setup, prompt=setup.prompt, window=setup.window
-            )
-        self.say(setup.prompt)
+            self.setup = replace(self.setup, prompt=setup.prompt, window=setup.window)
+        self._declared_window, self.format_refused, self.insisted = setup.window, False, False
+        given = setup.prompt
+        self.prompt = [content.text(given)] if isinstance(given, str) else content.scrub(given)
+        if setup.schema_in_words:
+            self.prompt.append(content.text(setup.schema_in_words))
+        self.prompt_at = len(self.messages)
+        self._append("user", self.prompt)
 
     def take(self, event: Event) -> None:
         """Add the outcome of a step."""
@@ -97,14 +154,18 @@ class Conversation:
         self.close_turn()
         if event.kind == "step_failed":
             self._failed(details.ModelFailed.of(event))
+        elif event.value is None:  # An empty inbox, or a pause that revised nothing.
+            return
         elif event.name == INBOX or (event.name == TURN and event.kind == "step_completed"):
-            self.say(
-                content.clip(content.spell(codec.decode(event.value or b"")), self.setup.window)
-            )
+            self.say(content.clip(content.spell(codec.decode(event.value)), self.setup.window))
         elif event.name == TURN:
             self._replied(event)
         elif event.name == COMPACT:
-            self._compacted(content.text_of(codec.decode(event.value or b"")["content"]))
+            self._summarized(codec.decode(event.value), details.ModelReplied.of(event).shrunk)
+        elif event.name == REPAIR:
+            self._repair(msgspec.convert(codec.decode(event.value), repairs.Repair))
+        elif event.name == PAUSE:
+            self._revise(msgspec.convert(codec.decode(event.value), Revision))
         elif event.name == CHECK and (complaint := codec.decode(event.value or b"")):
             self.say(f"Your answer does not fit the required format. Give it again.\n{complaint}")
 
@@ -120,22 +181,34 @@ class Conversation:
                 content.result(call, self._results.get(index), call["name"] in remote, limit)
                 for index, call in enumerate(self.calls)
             ]
+            for index, (call, result) in enumerate(zip(self.calls, results, strict=True)):
+                self._note_call(call, result, known=index in self._results)
             self.calls, self._results = [], {}
             self._append("user", results)
 
+    def _note_call(self, call: Block, result: Block, known: bool) -> None:
+        if not known and self.reply["stop_reason"] in CUT:
+            return
+        said = result["content"]
+        words = said if isinstance(said, str) else content.text_of(said)
+        outcome = "failed" if result.get("is_error") else "done"
+        self._made.append(compaction.Call.of(call, outcome if known else "outcome unknown", words))
+
     def _replied(self, event: Event) -> None:
         self.reply = reply = codec.decode(event.value or b"")
+        self._keep_repairs()
         self.container = reply.get("container") or self.container
         cut = reply["stop_reason"] in CUT
         if blocks := content.resendable(reply["content"], cut):
             self._append("assistant", blocks)
-        self._known_tokens, self._new_bytes = (
-            int(details.Billed.of(event).usage.get("tokens", 0)),
-            0,
-        )
+        # What was billed is a sum over each time that a server tool made the model read it all.
+        billed = details.Billed.of(event).usage.get("tokens", 0)
+        self._known_tokens, self._new_bytes = int(reply.get("context_tokens") or billed), 0
         self._turn, self.compactable = event.step, True
         self.overflows = int(reply["stop_reason"] == "model_context_window_exceeded")
         self.calls = [block for block in blocks if block["type"] == "tool_use"]
+        hosted = [block for block in blocks if block["type"].endswith("_tool_use")]
+        self._made += [compaction.Call.of(block, "run by the API") for block in hosted]
         if cut:
             self.close_turn()
             self.say(_WAS_CUT)
@@ -144,23 +217,99 @@ class Conversation:
         if failure.remedy == "compact":
             self.overflows += 1
             window = min(self.setup.window, failure.window or self.setup.window)
-            self.setup = msgspec.structs.replace(self.setup, window=window)
+            self.setup = replace(self.setup, window=window)
 
-    def _compacted(self, summary: str) -> None:
+    def _summarized(self, reply: Block, shrunk: bool) -> None:
+        # A summary with no list of calls is from a release that took any, and went on from it.
+        if "calls" in reply and not compaction.is_whole(reply):
+            self.bad_summaries += not (shrunk and reply["stop_reason"] in CUT)
+            self.overflows += reply["stop_reason"] == "model_context_window_exceeded"
+            return
+        self._keep_repairs()
         self.messages, self.overflows, self.compactable = [], 0, False
+        self.bad_summaries = self.prompt_at = 0
         self._count_afresh()
-        self.say(
-            f"{self.setup.prompt}\n\nYour work so far grew too long to keep. "
-            f"Go on from this summary of it.\n\n<summary>\n{summary}\n</summary>"
+        words = (
+            "Your work so far grew too long to keep. Go on from this summary of it.\n\n"
+            f"<summary>\n{content.text_of(reply['content'])}\n</summary>\n\n{reply.get('calls', '')}"
+        ).rstrip()
+        if isinstance(self.setup.prompt, str) and len(self.prompt) == 1:
+            self.say(f"{self.setup.prompt}\n\n{words}")
+        else:
+            self._append("user", [*self.prompt, content.text(words)])
+
+    def _repair(self, repair: repairs.Repair) -> None:
+        if not repair.kind:
+            return
+        self._unrepaired = self._unrepaired or _Unrepaired(
+            [*self.messages], self.setup, self.container, self.format_refused, self.prompt_at,
+            self._known_tokens, self._new_bytes,
+        )  # fmt: skip
+        self.trials.append(repair)
+        before, window = self._weight(), self.setup.window
+        self.messages[:] = repairs.apply(repair.kind, self)
+        self._new_bytes += max(self._weight() - before, 0)
+        match repair.kind:
+            case "container":
+                self.container = None
+            case "tool":
+                tools = [tool for tool in self.setup.tools if tool.get("name") != repair.detail]
+                remote = [tool for tool in self.setup.remote if tool.name != repair.detail]
+                self.setup = replace(self.setup, tools=tools, remote=remote)
+            case "format":
+                self.format_refused = True
+                self.messages.append({"role": "user", "content": [content.text(repair.detail)]})
+                self._new_bytes += content.weight(self.messages[-1]["content"], window)
+            case "transcript":
+                self.prompt_at = 0
+                self._count_afresh()
+                self._new_bytes += self._weight()
+
+    def _keep_repairs(self) -> None:
+        for repair in self.trials:  # A later compaction must not undo these.
+            if repair.kind == "format":
+                self.prompt = [*self.prompt, content.text(repair.detail)]
+        self._unrepaired, self.trials, self.insisted = None, [], False
+
+    def _take_back_repairs(self) -> None:
+        if was := self._unrepaired:
+            self.messages[:], self.setup, self.container = was.messages, was.setup, was.container
+            self.format_refused, self.prompt_at = was.format_refused, was.prompt_at
+            self._known_tokens, self._new_bytes = was.known_tokens, was.new_bytes
+        self._unrepaired, self.trials = None, []
+
+    def _revise(self, revision: Revision) -> None:
+        self._take_back_repairs()
+        self.bad_summaries, self.insisted = 0, self.insisted or revision.refused
+        if revision.window != self._declared_window:
+            self._declared_window, self.overflows = revision.window, 0
+            self.setup = replace(self.setup, window=revision.window)
+        old, new = self.setup, revision.setup or self.setup
+        self.setup = replace(
+            old, system=new.system, tools=new.tools, remote=new.remote, idempotent=new.idempotent
         )
+        if (new.system, new.tools) != (old.system, old.tools):
+            self.messages[:] = repairs.without_thinking(self.messages)
+            if self.compactable:
+                self._new_bytes += len(json.dumps([new.system, new.tools])) + _TOOL_PROMPT_TOKENS
+            else:
+                self._count_afresh()
+                self._new_bytes += self._weight()
+
+    def _weight(self) -> int:
+        return sum(content.weight(m["content"], self.setup.window) for m in self.messages)
 
     def _count_afresh(self) -> None:
         self._known_tokens = _TOOL_PROMPT_TOKENS if self.setup.tools else 0
         self._new_bytes = len(json.dumps([self.setup.system, self.setup.tools]))
 
     def _append(self, role: str, blocks: list[Block]) -> None:
+        weight = content.weight(blocks, self.setup.window)
         self.messages.append({"role": role, "content": blocks})
-        self._new_bytes += content.weight(blocks)
+        self._new_bytes += weight
+        if self._unrepaired:
+            self._unrepaired.messages.append(self.messages[-1])
+            self._unrepaired.new_bytes += weight
 
 
 def last_conversation(events: Iterable[Event]) -> tuple[Setup, list[Event]] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import json
+import re
 from typing import Annotated, Any
 
 import anthropic
@@ -71,7 +72,10 @@ class Signature:
 
 
 class Output:
-    """The type of an agent's answer. The API wants an object, so any other is put inside one."""
+    """The type of an agent's answer. The API wants an object, so any other is put inside one.
+
+    ``format`` is None if the API cannot enforce the schema. ``in_words`` then asks for it.
+    """
 
     def __init__(self, declared: Any) -> None:
         try:
@@ -80,17 +84,46 @@ class Output:
             if self._boxed:
                 box = pydantic.create_model("Answer", value=(declared, ...))
                 self._adapter = pydantic.TypeAdapter(box)
-            schema = anthropic.transform_schema(self._adapter.json_schema())
+            schema = self._adapter.json_schema()
+            enforceable = _is_closed(schema, schema.get("$defs", {}), ())
+            closed = anthropic.transform_schema(schema) if enforceable else None
         except (pydantic.PydanticUserError, TypeError, ValueError) as error:
             cause = str(error).partition(". ")[0]
             raise UsageError(
                 f"output={spell(declared)} has no usable JSON schema: {cause}"
             ) from None
-        self.format: Block = {"type": "json_schema", "schema": schema}
+        self.format: Block | None = closed and {"type": "json_schema", "schema": closed}
+        self.in_words = (
+            "Give your final answer as one JSON object that fits this schema, with no other text.\n"
+            + json.dumps(schema, ensure_ascii=False)
+        )
 
     def parse(self, text: str) -> Any:
+        if fenced := re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.S):
+            text = fenced[1]
         try:
             value = self._adapter.validate_json(text)
         except pydantic.ValidationError as error:
             raise UsageError(_complaint(error)) from None
         return value.value if self._boxed else value
+
+
+def _is_closed(schema: Block, definitions: Block, within: tuple[str, ...]) -> bool:
+    """Whether the API's form of a schema admits all that it does.
+
+    That form has no free keys, no value of any type, no tuple and no recursion.
+    """
+    if name := schema.get("$ref", "").rpartition("/")[2]:
+        known = name in definitions and name not in within
+        return known and _is_closed(definitions[name], definitions, (*within, name))
+    parts = [part for key in ("anyOf", "oneOf", "allOf") for part in schema.get(key, ())]
+    if schema.get("type") == "object":
+        free = schema.get("additionalProperties", "properties" not in schema)
+        if free is not False or "patternProperties" in schema:
+            return False
+        parts += schema.get("properties", {}).values()
+    elif schema.get("type") == "array":
+        parts.append({} if "prefixItems" in schema else schema.get("items", {}))
+    elif not parts and not schema.keys() & {"type", "enum", "const"}:
+        return False
+    return all(isinstance(p, dict) and _is_closed(p, definitions, within) for p in parts)

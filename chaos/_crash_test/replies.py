@@ -11,7 +11,7 @@ from actors import UsageError
 from actors._common import codec
 from actors._journal.core.events import FINISHED, OUTCOMES, Event
 from actors.agent import _content, _conversation
-from actors.agent._loop import _SUMMARIZE
+from actors.agent._compaction import SUMMARIZE
 from chaos.mock import Fault, Reply, Request
 from chaos.mock._script import Json, blocks_of, text_of
 from supervisor.api import Client, connect
@@ -44,7 +44,7 @@ class Question:
     def likeness(self, other: Question) -> tuple[int, ...] | None:
         """None if `other` cannot be the same request."""
         same = (self.prompt == other.prompt, self.system == other.system)
-        summaries = [self.system, other.system].count(_SUMMARIZE)
+        summaries = [self.system, other.system].count(SUMMARIZE)
         if (self.length, self.said) != (other.length, other.said) or not any(same):
             return None
         shared = len(os.path.commonprefix([self.prompt, other.prompt]))  # noqa: RUF071 (not paths)
@@ -104,7 +104,7 @@ def _answers(log: Iterable[Event]) -> Iterator[tuple[Question, Reply | Fault]]:
 def _question(conversation: _conversation.Conversation, event: Event) -> Question:
     if event.name == _conversation.COMPACT:
         return Question(
-            _SUMMARIZE, _content.transcript(conversation.messages, _TRANSCRIPT_CHARS), 1, ()
+            SUMMARIZE, _content.transcript(conversation.messages, _TRANSCRIPT_CHARS), 1, ()
         )
     return Question.of(text_of(conversation.setup.system), conversation.messages)
 

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from chaos.mock import _content_rules
 from chaos.mock._script import Json, blocks_of
 
 BYTES_PER_TOKEN = 4
@@ -40,19 +41,19 @@ def _essence(value: Any) -> Any:
     return {key: _essence(item) for key, item in value.items() if key != "cache_control"}
 
 
-def _image_discount(value: Any) -> int:
-    """An image costs a flat number of tokens, whatever the length of its encoding."""
+def _media_discount(value: Any) -> int:
+    """An image or a page costs a flat number of tokens, whatever the length of its encoding."""
     if isinstance(value, list):
-        return sum(map(_image_discount, value))
+        return sum(map(_media_discount, value))
     if not isinstance(value, dict):
         return 0
-    if value.get("type") == "image":
-        return len(_encode(value)) // BYTES_PER_TOKEN - _IMAGE_TOKENS
-    return _image_discount(value.get("content"))
+    if pictures := _content_rules.pictures(value):
+        return len(_encode(value)) // BYTES_PER_TOKEN - pictures * _IMAGE_TOKENS
+    return _media_discount(value.get("content"))
 
 
 def count_tokens(value: Any) -> int:
-    return math.ceil(len(_encode(value)) / BYTES_PER_TOKEN) - _image_discount(value)
+    return math.ceil(len(_encode(value)) / BYTES_PER_TOKEN) - _media_discount(value)
 
 
 def sealed(block: Json, prefix_digest: str) -> Json:
@@ -92,6 +93,8 @@ def admit(root: Prefix, body: Json, context_window: int) -> list[Prefix]:
     try:
         _check_parameters(body)
         path = _walk(root, body)
+        for complaint in _content_rules.of_request(body):
+            raise Rejected(complaint)
     except (AttributeError, KeyError, TypeError) as error:
         raise Rejected(f"malformed request: {error!r}") from None
     tokens = path[-1].tokens
@@ -156,6 +159,8 @@ def _check_tool(tool: Json, where: str) -> None:
         f"{where}.input_schema: does not support oneOf, allOf, or anyOf at the top level",
     )
     require(schema.get("type") == "object", f"{where}.input_schema.type: should be 'object'")
+    for complaint in _content_rules.of_tool(tool, where):
+        raise Rejected(complaint)
 
 
 def _check_message(message: Json, before: Prefix, where: str) -> tuple[str, ...]:
@@ -174,6 +179,8 @@ def _check_message(message: Json, before: Prefix, where: str) -> tuple[str, ...]
 def _check_block(block: Json, role: str, before: Prefix, where: str) -> None:
     kind = block["type"]
     _check_text(block, where)
+    for complaint in _content_rules.of_block(block, role, where):
+        raise Rejected(complaint)
     require(
         block == sealed(block, before.digest),
         f"{where}: Invalid signature in `{kind}` block: it or its prefix was changed",

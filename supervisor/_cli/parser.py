@@ -147,7 +147,11 @@ def _operator_commands(commands: Subparsers) -> None:
     answer = resolve.add_mutually_exclusive_group(required=True)
     answer.add_argument("--done", metavar="JSON", help="it took effect, with this result")
     answer.add_argument("--retry", action="store_true", help="it did not; run it again")
-    answer.add_argument("--fail", metavar="TEXT", help="raise a ToolError in the actor")
+    answer.add_argument(
+        "--fail",
+        metavar="TEXT",
+        help="raise a ToolError in the actor, or an AgentError at a blocked step",
+    )
     resolve.add_argument("--step", help="which step, if several are in doubt")
     resolve.add_argument(
         "--seq", type=positive, metavar="N", help="answer only this try, as show numbers it"

@@ -240,6 +240,8 @@ class Client:
         ``show`` lists such calls under "in_doubt". If there are several, ``step`` picks one. With
         the ``seq`` that ``show`` gave, an answer that comes too late is refused, and is never taken
         for a later try. Raises ``UsageError`` if no such call is in doubt.
+
+        ``fail`` also ends a step at which an agent is blocked, with an ``AgentError``.
         """
         self._drive(self._commands.resolve(id, done, retry, fail, step, seq))
 

@@ -21,7 +21,8 @@ def page(address: Address, query: RunQuery) -> Json:
     """The messages up to number ``query.at``, oldest first."""
     events = Reader(address, query.user).events(query.id)
     setup, outcomes = last_conversation(itertools.islice(events, _EVENTS)) or (None, [])
-    messages = _fold(setup, outcomes) if setup else []
+    talk = Conversation()
+    messages = _fold(talk, setup, outcomes) if setup else []
     last = min(max(query.at, _MESSAGES) if query.at else len(messages), len(messages))
     items = [
         {"seq": i + 1, "role": messages[i]["role"], "parts": [*map(_part, messages[i]["content"])]}
@@ -31,15 +32,14 @@ def page(address: Address, query: RunQuery) -> Json:
         "items": items,
         "total": len(messages),
         "size": _MESSAGES,
-        "system": _words(setup.system) if setup else "",
+        "system": _words(talk.setup.system),
         "after": setup and setup.after,
         "cut_at": _EVENTS if next(events, None) else None,
     }
 
 
-def _fold(setup: Setup, outcomes: list[Event]) -> list[Block]:
+def _fold(talk: Conversation, setup: Setup, outcomes: list[Event]) -> list[Block]:
     """Every message, including those that a compaction has since replaced with a summary."""
-    talk = Conversation()
     talk.begin(setup)
     eras, results = [talk.messages], 0
     for event in outcomes:
@@ -61,6 +61,8 @@ def _part(block: Block) -> Json:
         return {"kind": kind, "label": kind, "text": _words(block["content"])}
     if kind in ("text", "thinking"):
         return {"kind": kind, "label": kind, "text": text.clip(block.get(kind, ""), _CHARS)}
+    if kind in ("image", "document"):
+        return {"kind": "text", "label": kind, "text": _words([block])}
     return {"kind": "result", "label": kind, "text": text.spell(block, text.BRIEF)}
 
 

@@ -12,7 +12,7 @@ from actors._common.units import CAPS
 from actors._journal.core import details
 from actors._journal.core.events import Event, Run, Status
 from actors._journal.core.rules import error_of
-from actors._journal.handlers.operator import blocker
+from actors._journal.handlers.operator import blocked_steps, blocker
 from actors._journal.stores import queries
 from actors._journal.stores.address import DEFAULT, Address
 from actors._journal.stores.store import Store
@@ -103,10 +103,21 @@ def explanation(
         "next": [
             {"when": label.removesuffix(":"), "command": text}
             for label, text in _choices(now, address)
+            + _ways_out(store, now.blocker or run, address)
         ],
         "crashes": [_crash(crash) for crash in found],
         "crashes_since": since,
     }
+
+
+def _ways_out(store: Store, run: Run, address: Address) -> list[tuple[str, str]]:
+    return [
+        (
+            f"to give up step {step}:",
+            command("resolve", run, address, "--step", step, "--fail", "TEXT", "--seq", str(seq)),
+        )
+        for step, seq in blocked_steps(store, run).items()
+    ]
 
 
 def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:

@@ -108,6 +108,7 @@ class Poll(Command[replies.Outcome], frozen=True):
     expect: Expect
     expired: bool
     child: Submit | None = None  # Spawn this first, unless it exists.
+    optional: bool = False  # Once it has expired, complete the step with no value instead.
 
 
 class Suspend(Command[replies.Reply], frozen=True):

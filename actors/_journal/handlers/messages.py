@@ -97,6 +97,8 @@ def poll(txn: Transaction, command: c.Poll, request: Request) -> Outcome:
             _adopt(txn, run, expect.step.key, command.child)
         if outcome := _outcome(txn, run, expect):
             return outcome
+        if command.expired and command.optional:
+            return _outcome_of(expect.step, details.Completed(), None)
         if command.expired:
             return _failed(expect.step, "TimeoutError", f"no {expect.what} came in time")
         _watch(txn, run, expect)

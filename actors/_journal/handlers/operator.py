@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator
 
@@ -121,6 +122,9 @@ def resolve(txn: Transaction, command: c.Resolve, request: Request) -> RunState:
     run = txn.named(command)
     if _repeated(txn, run, request):
         return RunState(request.op, run)
+    blocked = blocked_steps(txn.store, run)
+    if blocked and (not run.unsettled or command.step in blocked):
+        return RunState(request.op, _fail_blocked(txn, run, blocked, command, request))
     if run.status != "parked" or not run.unsettled:
         raise Refused("state", f"run {run.id!r} is {run.status}, with no step in doubt to resolve")
     step = _step_in_doubt(txn.store, run, command) if command.seq else command.step
@@ -131,6 +135,30 @@ def resolve(txn: Transaction, command: c.Resolve, request: Request) -> RunState:
     if run.reason == "in_doubt" and not run.unsettled:
         run = txn.add(run, Event("run_resumed"))
     return RunState(request.op, run)
+
+
+def blocked_steps(store: Store, run: Run) -> dict[str, int]:
+    """The steps at which a run has parked as blocked, and the seq of each one's ``step_blocked``."""
+    if run.reason != "blocked":
+        return {}
+    events = events_since(store, run, 0)
+    attempt = itertools.takewhile(lambda event: event.kind != "attempt_started", events)
+    return {event.step: event.seq for event in attempt if event.kind == "step_blocked"}
+
+
+def _fail_blocked(
+    txn: Transaction, run: Run, blocked: dict[str, int], command: c.Resolve, request: Request
+) -> Run:
+    if command.answer != "fail":
+        raise Refused(
+            "state",
+            f"run {run.id!r} is blocked, with no step in doubt; resume it, or resolve it with --fail",
+        )
+    step = txn.store.event(run.number, _pick(run, blocked, command.step, "blocked"))
+    if command.seq not in (0, step.seq):
+        raise Refused("state", f"event {command.seq} of run {run.id!r} is not what blocks it now")
+    answer = details.Resolved("fail").event(step.step, step.name, step.digest, command.value)
+    return txn.add(txn.add(run, answer, request.op), Event("run_resumed"))
 
 
 def _step_in_doubt(store: Store, run: Run, command: c.Resolve) -> str:

@@ -4,6 +4,7 @@ One module, because every app and environment pays for an import of the SDK.
 """
 
 import json
+import shlex
 import threading
 import time
 
@@ -333,6 +334,15 @@ def test_a_bad_key_parks_the_run_until_it_is_mended(project, mock):
     assert (run.parked()["reason"], [r.status for r in mock.requests]) == ("blocked", [401])
     mock.api_key = KEY
     assert (output(run.resume()), run.show()["usage"]["tokens"]) == ("done", billed(mock))
+
+
+def test_the_command_that_show_suggests_gives_up_a_blocked_step(project, mock):
+    mock.script = [Fault.error(400)]
+    run = ask(project)
+    project.cli(*shlex.split(run.parked()["next"][-1]["command"])[1:])
+    with pytest.raises(RunFailed, match="AgentError: TEXT"):
+        run.resume().result()
+    assert len(mock.requests) == 1
 
 
 @pytest.mark.parametrize("status", [400, 429])
