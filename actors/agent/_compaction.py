@@ -38,7 +38,9 @@ def request(
     thinking = (params.get("thinking") or {}).get("budget_tokens", 0)
     most = max(max_tokens, _LEAST_TOKENS)  # The model may allow no more than the agent asks for.
     length = max(min(_SUMMARY_TOKENS, window // 8, most), 2)
-    asked = f"<transcript>\n{transcript}\n</transcript>\n\nUse at most {length // 2} words."
+    asked = (
+        f"{transcript}\n\n[The transcript ends here. Summarize it in at most {length // 2} words.]"
+    )
     return body | {
         "model": model,
         "max_tokens": min(thinking + (length << tries), most),

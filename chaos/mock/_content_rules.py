@@ -115,9 +115,7 @@ def of_request(body: Json) -> Iterator[str]:
         yield f"too much media: {len(images)} images > {_IMAGES}"
     inline = (image for image in images if image["source"]["type"] == "base64")
     if len(images) > _MANY_IMAGES and any(_measure(x)[1] > _SIDE_OF_MANY for x in inline):
-        yield (
-            f"{_TOO_LARGE} for many-image requests: {_SIDE_OF_MANY} pixels"
-        )
+        yield (f"{_TOO_LARGE} for many-image requests: {_SIDE_OF_MANY} pixels")
     marked = [body, *blocks, *body.get("tools", ()), *blocks_of(body.get("system") or [])]
     if sum(bool(each.get("cache_control")) for each in marked) > _CACHE_MARKS:
         yield f"A maximum of {_CACHE_MARKS} blocks with cache_control may be provided"
@@ -128,7 +126,7 @@ def of_request(body: Json) -> Iterator[str]:
 def of_tool(tool: Json, where: str) -> Iterator[str]:
     schema = tool["input_schema"]
     if not all(map(_PROPERTY.fullmatch, schema.get("properties", ()))):
-        yield f"{where}.input_schema.properties: Property keys should match pattern '^{_PROPERTY.pattern}$'"
+        yield f"{where}.input_schema.properties: keys should match '^{_PROPERTY.pattern}$'"
     for part in _parts(schema):
         types = part.get("type", [])
         known = all(each in _TYPES for each in (types if isinstance(types, list) else [types]))

@@ -96,7 +96,7 @@ def test_calls_outlive_every_summary_that_omits_them_and_so_do_attachments():
 def test_a_list_of_calls_that_is_too_long_keeps_effects_first_and_counts_the_rest():
     calls = [_compaction.Call("pay", "{1}", "done", "r" * 200)]
     calls += [_compaction.Call("read", f"{{{n}}}", "done", "") for n in range(1000, 2000)]
-    listed = _compaction.list_calls(calls, {"read"}, 12 + 2 * 17)
+    listed = _compaction.list_calls(calls, {"read"}, 13 + 2 * 17)
     assert listed.splitlines()[2:-1] == [
         "read, 998 calls not listed: done",
         "pay {1}: done",
@@ -178,7 +178,11 @@ def test_a_remote_tool_with_a_bad_schema_is_left_out(remote):
 
 SEARCHED = [
     {"type": "server_tool_use", "id": "srv", "name": "web_search", "input": {}},
-    {"type": "web_search_tool_result", "tool_use_id": "srv", "content": [{"encrypted_content": "e"}]},
+    {
+        "type": "web_search_tool_result",
+        "tool_use_id": "srv",
+        "content": [{"encrypted_content": "e"}],
+    },
 ]
 
 
@@ -377,7 +381,9 @@ def test_a_schema_that_the_api_refuses_is_asked_for_in_words():
 TALL = [
     png(10, 8100),
     inline("image", "image/gif", b"GIF89a" + struct.pack("<HH", 10, 8100)),
-    inline("image", "image/jpeg", b"\xff\xd8\xff\xe0\0\2\xff\xc0\0\7\b" + struct.pack(">HH", 8100, 9)),
+    inline(
+        "image", "image/jpeg", b"\xff\xd8\xff\xe0\0\2\xff\xc0\0\7\b" + struct.pack(">HH", 8100, 9)
+    ),
     *(
         inline("image", "image/webp", b"RIFF\0\0\0\0WEBP" + chunk + bytes(4) + head)
         for chunk, head in [
