@@ -96,6 +96,7 @@ class Conversation:
         self.bad_summaries = 0  # In a row.
         self.prompt: list[Block] = []
         self.prompt_at = 0  # Its place in `messages`.
+        self.prompt_answered = False
         self.trials: list[repairs.Repair] = []  # Those since the last reply.
         self.insisted = False  # Since then, a refusal has parked the run, and it was resumed.
         self.format_refused = False
@@ -142,7 +143,7 @@ class Conversation:
         self.prompt = [content.text(given)] if isinstance(given, str) else content.scrub(given)
         if setup.schema_in_words:
             self.prompt.append(content.text(setup.schema_in_words))
-        self.prompt_at = len(self.messages)
+        self.prompt_at, self.prompt_answered = len(self.messages), False
         self._append("user", self.prompt)
 
     def take(self, event: Event) -> None:
@@ -204,7 +205,7 @@ class Conversation:
         # What was billed is a sum over each time that a server tool made the model read it all.
         billed = details.Billed.of(event).usage.get("tokens", 0)
         self._known_tokens, self._new_bytes = int(reply.get("context_tokens") or billed), 0
-        self._turn, self.compactable = event.step, True
+        self._turn, self.compactable, self.prompt_answered = event.step, True, True
         self.overflows = int(reply["stop_reason"] == "model_context_window_exceeded")
         self.calls = [block for block in blocks if block["type"] == "tool_use"]
         hosted = [block for block in blocks if block["type"].endswith("_tool_use")]

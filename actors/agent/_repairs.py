@@ -111,7 +111,7 @@ def apply(kind: str, talk: Conversation) -> list[Block]:
         case "result_media":
             changed = _each(messages, _in_results(_note))
         case "prompt_media":
-            answered = max(seen, talk.prompt_at)  # An earlier run may have ended at its prompt.
+            answered = len(messages) if talk.prompt_answered else talk.prompt_at
             changed = _each(messages[:answered], _note) + messages[answered:]
         case "server_blocks":
             changed = _each(old, _plain) + new

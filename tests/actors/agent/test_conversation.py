@@ -10,9 +10,10 @@ from typing import Any
 import pydantic
 import pytest
 
-from actors import Context, RunFailed, RunParked, UsageError, actor, tool
+from actors import Context, RunFailed, RunParked, UsageError, actor, current_run, tool
 from actors.agent import Agent, AgentError, Budget, _compaction, _media
 from actors.agent._mcp import RemoteTool
+from actors.agent._provider import Provider
 from actors.agent._toolbox import Toolbox
 from chaos import Simulation
 from chaos.mock import Fault, MockAnthropic, Reply, thinking, tool_use
@@ -209,6 +210,37 @@ def test_a_refused_part_of_the_history_is_repaired_for_later_runs_too(poison, re
     assert len(model.requests) == count + 1
 
 
+def test_an_answered_prompts_image_can_be_left_out_after_a_compaction():
+    def script(r):
+        if is_summary(r):
+            return "Summary."
+        if "Summary." not in r.prompt:
+            return Reply(EMAIL, usage=FULL)
+        return Fault.error(400, "Unable to download the file") if "//gone" in sent(r) else "done"
+
+    prompt = [{"type": "image", "source": {"type": "url", "url": "https://gone.invalid"}}]
+    with Simulation(model=script) as sim:
+        assert sim.run(Agent(model=MODEL, tools=[email]), {"prompt": prompt}).output == "done"
+
+
+def test_an_expired_container_is_left_out(monkeypatch):
+    call = Provider._call
+
+    async def in_a_container(*args, **kwargs):
+        reply = await call(*args, **kwargs)
+        return reply | {"container": {"id": "box"}} if isinstance(reply, dict) else reply
+
+    def script(r):
+        if "container" in r.body:
+            return Fault.error(400, "Container box has expired")
+        return "done" if r.turn else EMAIL
+
+    monkeypatch.setattr(Provider, "_call", in_a_container)
+    with Simulation(model=script, replay_every_step=True) as sim:
+        assert sim.run(Agent(model=MODEL, tools=[email]), GO, id="r").output == "done"
+        assert "left out the container" in warnings(sim)[0]
+
+
 def test_repairs_that_do_not_help_are_taken_back_and_an_edit_reaches_the_run():
     def script(r):
         if r.system == "old" and "ada" in sent(r):
@@ -268,7 +300,8 @@ def test_a_fork_of_a_rejected_run_asks_again():
     with Simulation(model=model) as sim:
         with pytest.raises(RunFailed):
             sim.run(Agent(model=MODEL, on_rejection="fail"), GO, id="r")
-        assert sim.wait(sim.fork("r", at=sim.log("r")[-1]["seq"]))["output"] == "done"
+        fork = sim.fork("r", at=sim.log("r")[-1]["seq"])
+        assert sim.wait(fork["id"])["output"] == "done"
 
 
 def test_resolve_fails_a_blocked_step():
@@ -319,10 +352,12 @@ class Account:
 
 @pytest.mark.parametrize("deps", [{"token": "hidden"}, Account("hidden")])
 def test_deps_are_recorded_and_never_sent_and_a_healthy_run_has_no_failed_step(deps):
-    model = MockAnthropic([EMAIL, "done"])
-    with Simulation(model=model, replay_every_step=True) as sim:
+    model, read = MockAnthropic([EMAIL, "done"]), []
+    stand_ins = {email: lambda to: read.append(current_run().input["deps"]) or "sent"}
+    with Simulation(stand_ins, model, replay_every_step=True) as sim:
         sim.run(Agent(model=MODEL, tools=[email]), GO | {"deps": deps}, id="r")
         log = sim.log("r")
+    assert read == [deps]
     assert "hidden" in json.dumps(log[0]) and "hidden" not in "".join(map(sent, model.requests))
     assert [e["kind"] for e in log if e.get("name") == "agent.inbox"] == ["step_completed"]
 
