@@ -264,9 +264,12 @@ class Step:
         deadline = math.inf if timeout_s is None else timeout_s and self._deadline(timeout_s)
         Poller(self._state, c.Expect(self.ref, what, id, number), child).begin(deadline)
 
-    async def take_mail(self) -> None:
-        """Take a waiting message, or complete with no value. It is answered as the attempt ends too."""
-        poll = c.Poll(c.Expect(self.ref, "message"), expired=True, optional=True)
+    async def take_mail(self, optional: bool) -> None:
+        """Take a waiting message. With none it fails, or if ``optional`` completes with no value.
+
+        It is answered even as the attempt ends.
+        """
+        poll = c.Poll(c.Expect(self.ref, "message"), expired=True, optional=optional)
         reply = await self.settle(lambda: self._state.recorder.ask(poll, alone=self.alone))
         self._deliver(reply)
 

@@ -80,7 +80,8 @@ class Loop:
         """A message that came during the last reply keeps the conversation going."""
         if not self._mailbox:
             return False
-        event = await self._next_step(steps.INBOX).take(Step.take_mail)
+        optional = not self._line.began_in_format_1  # Such a run keeps its steps' outcomes.
+        event = await self._next_step(steps.INBOX).take(lambda step: step.take_mail(optional))
         self._talk.take(event)
         return event.value is not None
 
