@@ -16,6 +16,7 @@ from actors._api.actor import Actor
 from actors._api.tool import Tool
 from actors._common.errors import UsageError
 from actors._common.text import check_name
+from actors._common.types import ITS_OWN
 from actors.agent import _content as content
 from actors.agent import _media, _prices
 from actors.agent._mcp import MCPServer
@@ -97,7 +98,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     ) -> None:
         super().__init__(self._as_run, name)
         self.__module__, self.__name__ = _binding_module(), name or "agent"
-        self._hints = {"prompt": Prompt, "after": str | None}
+        self._hints = {"prompt": Prompt, "after": str | None, "deps": ITS_OWN}
         self._hints["return"] = AgentResult[output]  # type: ignore[valid-type]
         self._system = content.scrub(system if isinstance(system, str) else [*map(dict, system)])
         self._model = check_name("model", model)

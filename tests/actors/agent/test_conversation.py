@@ -345,12 +345,18 @@ def test_a_pdf_is_reserved_by_its_pages():
         sim.run(Agent(model=MODEL, budget=Budget(max_tokens=20_000)), {"prompt": [pdf(20)]})
 
 
+class Report(pydantic.BaseModel):
+    scores: dict[str, int]
+
+
 @dataclasses.dataclass
 class Account:
     token: str
 
 
-@pytest.mark.parametrize("deps", [{"token": "hidden"}, Account("hidden")])
+@pytest.mark.parametrize(
+    "deps", [{"token": ["hidden", 1.5]}, Account("hidden"), ("hidden", Report(scores={}))]
+)
 def test_deps_are_recorded_and_never_sent_and_a_healthy_run_has_no_failed_step(deps):
     model, read = MockAnthropic([EMAIL, "done"]), []
     stand_ins = {email: lambda to: read.append(current_run().input["deps"]) or "sent"}
@@ -377,10 +383,6 @@ def test_keywords_that_went_into_the_request_still_do():
 
 class Tree(pydantic.BaseModel):
     children: list["Tree"]
-
-
-class Report(pydantic.BaseModel):
-    scores: dict[str, int]
 
 
 @pytest.mark.parametrize(
