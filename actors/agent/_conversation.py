@@ -75,6 +75,7 @@ class _Unrepaired(msgspec.Struct):
     format_refused: bool
     prompt_at: int
     known_tokens: int
+    overcount: int
     new_bytes: int
 
 
@@ -106,6 +107,7 @@ class Conversation:
         self._turn = ""
         self._results: dict[int, Event] = {}
         self._known_tokens = 0  # As the API last counted them.
+        self._overcount = 0  # How many of those are likely to be repeated readings.
         self._new_bytes = 0
 
     @property
@@ -120,9 +122,22 @@ class Conversation:
     @property
     def crowded(self) -> bool:
         """If the model will not write a summary, the history stays whole for as long as it fits."""
-        likely = self._known_tokens + self._new_bytes / 3
         wanted = self.compactable and self.bad_summaries < SUMMARY_TRIES
-        return self.overflows > 0 or (wanted and likely > _CROWDED * self.setup.window)
+        return self.overflows > 0 or (wanted and self._likely_tokens > _CROWDED * self.setup.window)
+
+    @property
+    def _likely_tokens(self) -> float:
+        return self._known_tokens - self._overcount + self._new_bytes / 3
+
+    def notes_for(self, step_name: str, reply: Block) -> Block:
+        """What to record with a new reply, so that its fold does not change with this code."""
+        if step_name == COMPACT:
+            return {"calls": self.listed()}
+        blocks = reply["content"]
+        if "context_tokens" in reply or not any(b["type"].endswith("_tool_result") for b in blocks):
+            return {}
+        size = self._likely_tokens + content.weight(blocks, self.setup.window) / 3
+        return {"likely_tokens": int(size)}
 
     def listed(self) -> str:
         """The tool calls that have been made, which no summary is trusted to keep."""
@@ -205,6 +220,9 @@ class Conversation:
         # What was billed is a sum over each time that a server tool made the model read it all.
         billed = details.Billed.of(event).usage.get("tokens", 0)
         self._known_tokens, self._new_bytes = int(reply.get("context_tokens") or billed), 0
+        self._overcount = max(
+            self._known_tokens - reply.get("likely_tokens", self._known_tokens), 0
+        )
         self._turn, self.compactable, self.prompt_answered = event.step, True, True
         self.overflows = int(reply["stop_reason"] == "model_context_window_exceeded")
         self.calls = [block for block in blocks if block["type"] == "tool_use"]
@@ -244,7 +262,7 @@ class Conversation:
             return
         self._unrepaired = self._unrepaired or _Unrepaired(
             [*self.messages], self.setup, self.container, self.format_refused, self.prompt_at,
-            self._known_tokens, self._new_bytes,
+            self._known_tokens, self._overcount, self._new_bytes,
         )  # fmt: skip
         self.trials.append(repair)
         before, window = self._weight(), self.setup.window
@@ -277,6 +295,7 @@ class Conversation:
             self.messages[:], self.setup, self.container = was.messages, was.setup, was.container
             self.format_refused, self.prompt_at = was.format_refused, was.prompt_at
             self._known_tokens, self._new_bytes = was.known_tokens, was.new_bytes
+            self._overcount = was.overcount
         self._unrepaired, self.trials = None, []
 
     def _revise(self, revision: Revision) -> None:
@@ -301,6 +320,7 @@ class Conversation:
         return sum(content.weight(m["content"], self.setup.window) for m in self.messages)
 
     def _count_afresh(self) -> None:
+        self._overcount = 0
         self._known_tokens = _TOOL_PROMPT_TOKENS if self.setup.tools else 0
         self._new_bytes = len(json.dumps([self.setup.system, self.setup.tools]))
 

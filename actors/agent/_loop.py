@@ -140,9 +140,10 @@ class Loop:
                 why = f"it has taken {self._turns} turns, its limit; raise the Agent's max_turns."
                 await step.park("budget", why)
             outcome = await _requests.call_model(step, self._agent._provider, build())
-            if name == steps.COMPACT and outcome and outcome.value:
+            if outcome and outcome.value:
                 reply = codec.decode(outcome.value)
-                outcome.value = codec.encode(reply | {"calls": self._talk.listed()})
+                if notes := self._talk.notes_for(name, reply):
+                    outcome.value = codec.encode(reply | notes)
             return outcome
 
         event = await self._next_step(name).take(work)

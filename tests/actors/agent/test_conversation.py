@@ -147,6 +147,13 @@ def test_a_summary_is_asked_for_with_the_settings_that_apply_and_sees_server_res
     assert "FOUND" in summary.prompt and "OPAQUE" not in summary.prompt
 
 
+def test_what_server_tools_were_billed_for_is_not_taken_for_the_size():
+    model = MockAnthropic([Reply([*SEARCHED, EMAIL], usage=FULL), "done"])
+    with Simulation(model=model, replay_every_step=True) as sim:
+        assert sim.run(Agent(model=MODEL, tools=[email]), GO).output == "done"
+    assert [r.turn for r in model.requests] == [0, 1]
+
+
 # Refused requests
 
 
