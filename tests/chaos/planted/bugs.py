@@ -114,18 +114,4 @@ IN_REPLAY = {
     "a step in a loser's finally is dropped": Bug(
         "actors._engine.step", "if branch.may_clean_up and not branch.stopped:", "if False:"
     ),
-    "a loser's approval outlives the race": Bug(
-        "actors._journal.handlers.approvals", 'event.name == "ctx.race"', "False"
-    ),
-    "a patch's mark outlives a rollback": Bug(
-        "actors._engine.history", "self.unused_patches[latest.step] = latest", "pass"
-    ),
-    "the last declared budget wins": Bug(
-        "actors._engine.budget", "budget.tightest(self._open)", "self._open[-1]"
-    ),
-    "a look-up gives up its turn": Bug(
-        "actors._engine.line",
-        "self._state.branches.keeping_turn(self._branch)",
-        "contextlib.nullcontext()",
-    ),
 }

@@ -1,0 +1,72 @@
+"""The oracle accepts a right execution, and each of its checks rejects a wrong one."""
+
+import pytest
+
+from chaos._programs import oracle
+from chaos._programs.ledger import CUT, Fact
+from chaos._programs.nodes import Node
+
+CALLED = ["began n1", "try n1", "effect n1 7", "ended n1 = 7"]
+
+
+def log(*kinds):
+    return [
+        {"seq": seq, "kind": kind, "step": "1", "info": {}}
+        for seq, kind in enumerate((*kinds, "run_completed"), 1)
+    ]
+
+
+def run(**changes):
+    done = oracle.FinishedRun("main", "", "main", "completed", [], None, 10**6, log())
+    return done._replace(**changes)
+
+
+def failed_checks(node, lines, runs=None):
+    facts = [Fact(*line.split(" ", 2)) for line in [*lines, "ended n0 = []"]]
+    findings = oracle.judge(Node("block", 0, (node,)), facts, runs or [run()])
+    return {check for check, _ in findings}
+
+
+def call(**options):
+    return Node("call", 1, **options)
+
+
+def race_around_try():
+    attempt = Node("try", 3, (Node("block", 4), Node("block", 5)))
+    return Node("race", 1, (Node("block", 2, (attempt,)),))
+
+
+WRONG = {
+    "contiguous_log": (call(), CALLED, [run(log=log("log")[1:])]),
+    "one_outcome_a_step": (call(), CALLED, [run(log=log("step_completed", "step_failed"))]),
+    "recorded_step_never_reruns": (call(guarantee="idempotent"), [*CALLED, "try n1"]),
+    "faithful_replay": (call(), ["began n1 other", *CALLED]),
+    "no_repeated_effect": (call(), ["try n1", "effect n1 7", *CALLED]),
+    "stable_idempotency_keys": (call(guarantee="keyed"), ["key n1 a", "key n1 b", *CALLED]),
+    "faithful_arguments": (call(shares=True), ["try n1 changed", *CALLED]),
+    "approved_first": (call(approval=True), CALLED),
+    "no_needless_question": (call(guarantee="reconciled"), ["doubted n1 3 sum", *CALLED]),
+    "budget_holds": (Node("agent", 1, variant="budget"), ["billed n1.0 5001"]),
+    "delivered_exactly_once": (Node("receive", 1), ["sent  0", "ended n1 = Letter(number=1)"]),
+    "no_needless_divergence": (call(), ["loaded  1", "diverged main step 1", *CALLED]),
+    "right_result": (call(), [*CALLED[:-1], "ended n1 = 8"]),
+    "losers_clean_up": (race_around_try(), [f"ended n{n} {CUT}" for n in (4, 5, 3)]),
+    "no_early_timer": (Node("sleep", 1, seconds=60), ["began n1", "ended n1 = None"]),
+    "one_child_a_spawn": (call(), CALLED, [run(), run(id="twin")]),
+    "logged_once": (Node("log", 1), ["ended n1 = None"]),
+    "cancel_wins": (call(), [*CALLED, "cancelled main"]),
+}
+
+
+def test_a_right_execution_has_no_finding():
+    assert failed_checks(call(), CALLED) == set()
+
+
+@pytest.mark.parametrize("check", WRONG)
+def test_a_wrong_execution_fails_just_its_check(check):
+    assert failed_checks(*WRONG[check]) == {check}
+
+
+def test_each_check_has_a_wrong_execution():
+    made_by_the_case = {"every_run_ends", "no_error"}
+    assert WRONG.keys() == oracle.CHECKS.keys() - made_by_the_case

@@ -1,0 +1,48 @@
+"""`python -m chaos --simulate`."""
+
+import json
+import os
+
+import pytest
+
+from tests.chaos.planted import bugs
+
+
+def simulate(sandbox, *flags, code=0, **options):
+    process = sandbox.python("-m", "chaos", "--simulate", "--json", *flags, **options)
+    return json.loads(sandbox.finish(process, code=code).stdout)
+
+
+def test_a_slice_passes_and_its_seed_gives_one_history_on_any_number_of_cores(sandbox):
+    def use_one_core():
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+    report = simulate(sandbox, "--seed", 7, "--kills", 1500)
+    assert (report["verdict"], report["violations"], report["program"]) == ("pass", [], None)
+    assert min(report["kills"][role] for role in ("actor", "journal", "supervisor")) > 0
+    reached = [feature for feature, count in report["features"].items() if count]
+    assert len(reached) > 0.8 * len(report["features"])
+
+    again = simulate(sandbox, "--seed", 7, "--kills", 1500, preexec_fn=use_one_core)
+    assert again["workers"] == 1
+    for field in ("history_digest", "programs", "kills"):
+        assert again[field] == report[field]
+
+
+def test_a_planted_bug_is_found_and_printed_as_a_program_that_shows_it(sandbox):
+    planted = bugs.IN_REPLAY["a keyed call leaves no record"].env()
+    report = simulate(sandbox, "--seed", 1, "--duration", 150, code=1, env=planted)
+    assert [each["check"] for each in report["violations"]] == ["stable_idempotency_keys"]
+
+    script = sandbox.folder / "shrunk.py"
+    script.write_text(report["program"])
+    shown = sandbox.finish(sandbox.python(script, env=planted), code=1)
+    assert "stable_idempotency_keys" in shown.stdout
+    assert sandbox.finish(sandbox.python(script)).stdout == ""
+
+
+@pytest.mark.parametrize("name", bugs.IN_REPLAY)
+def test_the_source_that_a_bug_of_replay_replaces_occurs_exactly_once(name):
+    """If this fails after a refactoring, give the bug in planted/bugs.py the new text."""
+    bug = bugs.IN_REPLAY[name]
+    assert bug.source().count(bug.right) == 1
