@@ -4,14 +4,16 @@ import pytest
 from hypothesis import settings
 
 from chaos._common import postgres as _postgres
+from chaos._common.environment import PROVIDER_PREFIXES
 from tests.support.sandbox import Sandbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 for name in list(os.environ):
-    if name.startswith(("ANTHROPIC_", "PERDURE_", "OTEL_")):
+    if name.startswith((*PROVIDER_PREFIXES, "PERDURE_", "OTEL_")):
         del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,20 @@
-"""Claude agents whose turns, tool calls and budgets outlive any crash."""
+"""Agents whose turns, tool calls and budgets outlive any crash."""
 
 from actors.agent._agent import Agent
+from actors.agent._cloud import Bedrock, Vertex
 from actors.agent._mcp import MCPServer
+from actors.agent._openai import OpenAIChat
 from actors.agent._values import AgentError, AgentResult, Budget, Price, Usage
 
-__all__ = ["Agent", "AgentError", "AgentResult", "Budget", "MCPServer", "Price", "Usage"]
+__all__ = [
+    "Agent",
+    "AgentError",
+    "AgentResult",
+    "Bedrock",
+    "Budget",
+    "MCPServer",
+    "OpenAIChat",
+    "Price",
+    "Usage",
+    "Vertex",
+]

@@ -8,6 +8,11 @@ from collections.abc import Iterator, Mapping
 
 Variables = Mapping[str, str | None]  # None stands for a variable that is not set.
 
+# The variables from which a model's SDK would take an address or credentials.
+PROVIDER_PREFIXES = (
+    "ANTHROPIC_", "OPENAI_", "AZURE_", "AWS_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "CLOUD_ML_",
+)  # fmt: skip
+
 
 @contextlib.contextmanager
 def overriding(variables: Variables) -> Iterator[None]:

@@ -31,24 +31,25 @@ class Question:
 
     system: str
     prompt: str
-    length: int
-    said: tuple[str, ...]  # The texts and the ids of the calls in the model's latest reply.
+    turn: int
+    length: int  # Only a hint, since Chat Completions joins neighbouring messages of the user.
+    said: tuple[str, ...]  # The text and the ids of the calls in the model's latest reply.
 
     @classmethod
     def of(cls, system: str, messages: list[Json]) -> Question:
         replies = [x for x in messages if x["role"] == "assistant"]
         blocks = blocks_of(replies[-1]["content"]) if replies else []
-        said = tuple(x.get("id") or x.get("text", "") for x in blocks)
-        return cls(system, text_of(messages[0]["content"]), len(messages), said)
+        said = tuple(filter(None, [text_of(blocks), *(x.get("id") for x in blocks)]))
+        return cls(system, text_of(messages[0]["content"]), len(replies), len(messages), said)
 
     def likeness(self, other: Question) -> tuple[int, ...] | None:
         """None if `other` cannot be the same request."""
         same = (self.prompt == other.prompt, self.system == other.system)
         summaries = [self.system, other.system].count(SUMMARIZE)
-        if (self.length, self.said) != (other.length, other.said) or not any(same):
+        if (self.turn, self.said) != (other.turn, other.said) or not any(same):
             return None
         shared = len(os.path.commonprefix([self.prompt, other.prompt]))  # noqa: RUF071 (not paths)
-        return None if summaries == 1 else (*same, shared)
+        return None if summaries == 1 else (self.length == other.length, *same, shared)
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def _answers(log: Iterable[Event]) -> Iterator[tuple[Question, Reply | Fault]]:
 def _question(conversation: _conversation.Conversation, event: Event) -> Question:
     if event.name == _conversation.COMPACT:
         return Question(
-            SUMMARIZE, _content.transcript(conversation.messages, _TRANSCRIPT_CHARS), 1, ()
+            SUMMARIZE, _content.transcript(conversation.messages, _TRANSCRIPT_CHARS), 0, 1, ()
         )
     return Question.of(text_of(conversation.setup.system), conversation.messages)
 

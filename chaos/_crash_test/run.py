@@ -30,7 +30,7 @@ from chaos._crash_test.record import ROLES, PlannedKill
 from chaos._crash_test.report import CrashReport
 from chaos._crash_test.runner import Runner, open_runner
 from chaos._workloads.model import pointed_at
-from chaos.mock import MockAnthropic
+from chaos.mock import MockAnthropic, MockOpenAI
 from supervisor._cli.io import read_json
 
 if TYPE_CHECKING:
@@ -201,7 +201,11 @@ def _model(test: _Test) -> Iterator[Mapping[str, Any] | None]:
     from chaos._crash_test import replies  # Here, since it imports the slow Anthropic SDK.
 
     recording = replies.read(test.from_run, test.store, test.user)
-    with MockAnthropic(recording.answer) as mock, pointed_at(mock):
+    with (
+        MockAnthropic(recording.answer) as messages,
+        MockOpenAI(recording.answer) as chat,
+        pointed_at(messages, chat),
+    ):
         yield recording.input if test.input is None else test.input
 
 

@@ -7,6 +7,7 @@ is blocked outright: nothing moves while a test looks at a run or patches a tool
 from __future__ import annotations
 
 import contextvars
+import functools
 import queue
 import random
 import sys
@@ -26,6 +27,8 @@ T = TypeVar("T")
 _Job = tuple[Callable[[], Awaitable[Any]], Future[Any]]
 
 _STOP_S = 10.0
+# A stream that breaks off leaves generators of these packages unfinished, which no user can help.
+_STREAMING = ("anthropic.", "openai.", "httpx2.", "chaos.mock.")
 
 
 class Loop:
@@ -65,9 +68,16 @@ class Loop:
             if not self._current.done():
                 self._current.set_exception(self._broken)
 
+    def _finalize(self, close: Any, generator: Any) -> None:
+        """Garbage may be collected long after the loop has ended, and in another test."""
+        module = generator.ag_frame.f_globals.get("__name__", "")
+        if self._thread.is_alive() and not module.startswith(_STREAMING):
+            close(generator)
+
     async def _serve(self) -> None:
         # Or trio would close abandoned generators as it ends, and run their `finally` blocks.
-        sys.set_asyncgen_hooks(firstiter=None)
+        close = sys.get_asyncgen_hooks().finalizer
+        sys.set_asyncgen_hooks(firstiter=None, finalizer=functools.partial(self._finalize, close))
         await trio.testing.wait_all_tasks_blocked()
         async with trio.open_nursery() as self.nursery:
             while taken := self._jobs.get():

@@ -69,7 +69,8 @@ class Simulation(Client):
         tools: Maps a tool, or a ``reconcile`` hook, to the function that runs in its place. The tool
             keeps its options and declared types. A tool that is not listed really runs.
         model: What the model answers: a script as ``chaos.mock.MockAnthropic`` takes it, or such a
-            mock, whose ``requests`` you can then read. No request leaves the process.
+            mock, whose ``requests`` you can then read. It answers on every provider, and no request
+            leaves the process.
         seed: Fixes run ids, ``ctx.random``, ``ctx.uuid`` and the order of parallel work.
         replay_every_step: Replay the run from the top after each recorded step. Code that breaks
             the rules of replay then parks as ``diverged`` at once, and the error names its line.
@@ -245,13 +246,13 @@ class Simulation(Client):
             targets.home_of.reset(home)
 
     def _model_transport(self) -> Any:
-        from chaos.mock._transport import Transport  # Only an agent needs the HTTP library.
+        from chaos._simulation.model import ModelTransport  # Only an agent needs the HTTP library.
 
         async def wait_set(event: threading.Event) -> None:
             while not event.is_set():  # A test sets it between two calls.
                 await self._next_call.park()
 
-        return Transport(self._mock, wait_set)
+        return ModelTransport(self._mock, wait_set)
 
 
 class _AlwaysUp(Liveness):

@@ -10,11 +10,12 @@ import time
 from collections.abc import Iterator
 from dataclasses import asdict
 
+from actors.agent._openai import MOCKED_URL, OPENAI_URL
 from chaos._common import history
-from chaos._common.environment import overriding
+from chaos._common.environment import PROVIDER_PREFIXES, overriding
 from chaos._common.witness import read_notes
 from chaos._workloads.tools import Call, amount, charge, compute, fetch, post, send
-from chaos.mock import MockAnthropic, Reply, Request, thinking, tool_use
+from chaos.mock import MockAnthropic, MockOpenAI, Reply, Request, thinking, tool_use
 
 TOOLS = (fetch, send, charge, post, compute)
 TURNS = 4  # Each of these calls every tool. One more turn gives the answer.
@@ -70,9 +71,14 @@ class Model:
 
 
 @contextlib.contextmanager
-def pointed_at(mock: MockAnthropic) -> Iterator[None]:
-    """Processes started inside the block reach the mock, and never learn the machine's key."""
-    ours = {**mock.env, "no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
-    theirs = [name for name in os.environ if name.startswith("ANTHROPIC_")]
+def pointed_at(*mocks: MockAnthropic) -> Iterator[None]:
+    """Processes started inside the block reach the mocks, and never learn the machine's keys."""
+    ours = {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1", "AWS_EC2_METADATA_DISABLED": "true"}
+    for mock in mocks:
+        if isinstance(mock, MockOpenAI):  # An agent with its own base_url must not pass it by.
+            ours |= mock.env | {MOCKED_URL: os.getenv("OPENAI_BASE_URL") or OPENAI_URL}
+        else:
+            ours |= mock.env | mock.bedrock_env | mock.vertex_env
+    theirs = [name for name in os.environ if name.startswith(PROVIDER_PREFIXES)]
     with overriding({**dict.fromkeys(theirs), **ours}):
         yield
