@@ -1,16 +1,25 @@
-"""Research that Claude plans and writes, with the same search and fetch tools."""
+"""Research that a model plans and writes, with the same search and fetch tools."""
 
+from collections.abc import Callable
 from typing import Any
 
 from actors import Context, Tool, UsageError, actor, tool
 from actors._common import codec
-from actors.agent import Agent, AgentResult, Budget
+from actors.agent import Agent, AgentResult, Budget, OpenAIChat
+from actors.agent._cloud import Bedrock, Vertex
 from actors.research import _citations, _tools
 from actors.research._sources import identify
 from actors.research._values import Page, Search
 
 DEFAULT_MAX_TOKENS = 1_000_000
 DEFAULT_MAX_COST_USD = 5.0
+
+_PROVIDERS: dict[str, Callable[[], Any]] = {
+    "anthropic": lambda: None,
+    "openai": OpenAIChat,
+    "bedrock": Bedrock,
+    "vertex": Vertex,
+}
 
 _SYSTEM = """\
 You research a topic and write a report on it. Nobody can answer questions while you work.
@@ -36,11 +45,14 @@ async def research_with_model(
     allow_private: bool,
     max_tokens: int,
     max_cost_usd: float | None,
+    provider: str = "anthropic",
+    context_window: int | None = None,
 ) -> AgentResult[str]:
     """Let a model search a source and read from it, and return its cited report."""
-    agent = Agent(
-        _SYSTEM,
-        model=model,
+    agent = _agent_on(
+        provider,
+        model,
+        context_window,
         tools=_confined_tools(source, allow_private),
         budget=Budget(max_tokens=max_tokens, max_cost_usd=max_cost_usd),
     )
@@ -67,12 +79,19 @@ async def _pages_read(ctx: Context) -> dict[str, str]:
 
 
 def choose_budget(
-    model: str, max_tokens: int = DEFAULT_MAX_TOKENS, max_cost_usd: float | None = None
+    model: str,
+    provider: str = "anthropic",
+    context_window: int | None = None,
+    max_tokens: int = DEFAULT_MAX_TOKENS,
+    max_cost_usd: float | None = None,
 ) -> Budget:
-    """Tokens are always capped, and dollars whenever they can be counted."""
+    """Tokens are always capped, and dollars whenever they can be counted.
+
+    It also refuses, before a run starts, a model that its provider could not run.
+    """
     if not model.strip():
         raise UsageError("--model is empty; give a name such as claude-opus-4-7")
-    if Agent.has_price(model):
+    if _agent_on(provider, model, context_window)._prices.are_known:
         max_cost_usd = DEFAULT_MAX_COST_USD if max_cost_usd is None else max_cost_usd
     elif max_cost_usd is not None:
         raise UsageError(
@@ -80,6 +99,19 @@ def choose_budget(
             " check the name, or cap it with --max-tokens"
         )
     return Budget(max_tokens=max_tokens, max_cost_usd=max_cost_usd)
+
+
+def _agent_on(provider: str, model: str, window: int | None, **options: Any) -> Agent[str]:
+    if provider not in _PROVIDERS:
+        raise UsageError(f"the provider is one of {', '.join(_PROVIDERS)}, not {provider!r}")
+    try:
+        return Agent(
+            _SYSTEM, model=model, provider=_PROVIDERS[provider](), context_window=window, **options
+        )
+    except UsageError as error:  # Whoever reads it has flags to give, and no Agent.
+        raise UsageError(
+            str(error).replace("the Agent a context_window=", "--context-window")
+        ) from None
 
 
 def _confined_tools(source: str, allow_private: bool) -> list[Tool[..., Any]]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 _SETTINGS = ("topic", "source", "allow_private")
 _BUDGET_FLAGS = ("max_tokens", "max_cost_usd")
+_PROVIDER_FLAGS = ("provider", "context_window")  # In the input only if they were given.
 _INPUTS = {"research": _SETTINGS, "research_with_model": (*_SETTINGS, "model", *_BUDGET_FLAGS)}
 
 
@@ -67,8 +68,10 @@ def _start(arguments: Namespace, store: str) -> tuple[str, Any, str]:
     id = f"research-{os.urandom(6).hex()}"
     if arguments.model is not None:
         input |= _model_input(arguments, store)
-    elif _given_budget(arguments):
+    elif _given(arguments, _BUDGET_FLAGS):
         raise UsageError("--max-tokens and --max-cost-usd cap a model's usage; give --model too")
+    elif _given(arguments, _PROVIDER_FLAGS):
+        raise UsageError("--provider and --context-window describe a model; give --model too")
     elif address.parse(store) is None:
         io.say("using the memory store, which ends with this command; to resume, give --store FILE")
 
@@ -93,11 +96,17 @@ def _model_input(arguments: Namespace, store: str) -> dict[str, Any]:
         )
     from actors.research import _claude
 
-    budget = _claude.choose_budget(arguments.model, **_given_budget(arguments))
+    where = _given(arguments, _PROVIDER_FLAGS)
+    budget = _claude.choose_budget(arguments.model, **where, **_given(arguments, _BUDGET_FLAGS))
     dollars = budget.max_cost_usd
     cost = "; the model has no known price" if dollars is None else f" and ${dollars:g}"
     io.say(f"budget: {budget.max_tokens:,} tokens{cost}")
-    return {"model": arguments.model, "max_tokens": budget.max_tokens, "max_cost_usd": dollars}
+    return {
+        "model": arguments.model,
+        "max_tokens": budget.max_tokens,
+        "max_cost_usd": dollars,
+        **where,
+    }
 
 
 def _resume(arguments: Namespace, store: str) -> tuple[str, Any, str]:
@@ -110,10 +119,12 @@ def _resume(arguments: Namespace, store: str) -> tuple[str, Any, str]:
     with InternalClient(store, arguments.user) as client:
         run = client.show(id)
         input = run["input"]
-        if run["actor"] not in _INPUTS or not set(input) <= set(_INPUTS[run["actor"]]):
+        if run["actor"] not in _INPUTS or not input.keys() - _PROVIDER_FLAGS <= set(
+            _INPUTS[run["actor"]]
+        ):
             raise UsageError(f"run {id!r} is not a research run; use 'perdure resume {id}'")
-        budget = _given_budget(arguments) if "model" in input else {}
-        for name in (*_SETTINGS, "model", *_BUDGET_FLAGS):
+        budget = _given(arguments, _BUDGET_FLAGS) if "model" in input else {}
+        for name in (*_SETTINGS, "model", *_PROVIDER_FLAGS, *_BUDGET_FLAGS):
             if name not in budget and getattr(arguments, name) not in (
                 None,
                 False,
@@ -140,12 +151,10 @@ def _is_portable(actor: str, input: dict[str, Any]) -> bool:
 
     That holds for a run that this command started, whose input is complete and has no relative path.
     """
-    if input.keys() != set(_INPUTS[actor]):
+    if input.keys() - _PROVIDER_FLAGS != set(_INPUTS[actor]):
         return False
     return _sources.identify(input["source"]).kind != "folder" or os.path.isabs(input["source"])
 
 
-def _given_budget(arguments: Namespace) -> dict[str, Any]:
-    return {
-        name: value for name in _BUDGET_FLAGS if (value := getattr(arguments, name)) is not None
-    }
+def _given(arguments: Namespace, flags: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in flags if (value := getattr(arguments, name)) is not None}

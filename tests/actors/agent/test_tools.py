@@ -8,7 +8,7 @@ from datetime import date, timedelta
 import pytest
 import trio
 
-from actors import Context, Done, OutcomeUnknown, RunParked, UsageError, actor, tool
+from actors import Context, Done, OutcomeUnknown, RunParked, UsageError, actor, current_run, tool
 from actors.agent import Agent, Budget
 from actors.research import synthesize_findings
 from chaos import Simulation
@@ -243,6 +243,27 @@ def test_an_actor_gets_the_deps_which_the_model_can_neither_see_nor_set(deps):
     results, _, offered = converse(front, tool_use("whoami"), forged, input={"deps": deps})
     assert results[0] == ("6", False) and results[1][1]
     assert [*offered[0]["input_schema"]["properties"]] == ["loud"]
+
+
+def test_the_deps_pass_through_a_sub_agent_to_its_tools_and_reach_no_model():
+    @tool
+    def peek() -> bool:
+        return current_run().input["deps"] == Account("secret")
+
+    helper = Agent("Help.", model=MODEL, name="helper", tools=[peek, whoami])
+
+    def script(request):
+        if request.turn:
+            return " ".join(result["text"] for result in request.results)
+        if request.system == "Help.":
+            return [tool_use("peek"), tool_use("whoami")]
+        return tool_use("helper", prompt="look")
+
+    model = MockAnthropic(script)
+    with Simulation(model=model) as sim:
+        result = sim.run(Agent(model=MODEL, tools=[helper]), GO | {"deps": Account("secret")})
+    assert result.output == "true 6"
+    assert not any("secret" in json.dumps(request.body) for request in model.requests)
 
 
 @pytest.mark.parametrize(("input", "why"), [({}, "has none"), ({"deps": "secret"}, "do not fit")])

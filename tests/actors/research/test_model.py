@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from chaos.mock import MockAnthropic, Reply, tool_use
+from actors import UsageError
+from actors.research._claude import choose_budget
+from chaos.mock import MockAnthropic, MockOpenAI, Reply, tool_use
 
 NO_STORE = {"PERDURE_STORE": ""}
 
@@ -51,9 +53,25 @@ def test_a_model_researches_within_its_source_and_budget_and_resumes_unaided(san
         (["--model", "claude-haiku-4-5", "--store", "memory"], "would lose paid work"),
         (["--model", "unheard-of", "--max-cost-usd", "1"], "no known price"),
         (["--max-tokens", "1000"], "give --model too"),
+        (["--provider", "openai"], "give --model too"),
     ],
 )
 def test_a_run_that_could_not_keep_its_promises_is_refused(sandbox, flags, complaint):
     with MockAnthropic([]) as mock:
         assert complaint in sandbox.cli("research", *flags, env=mock.env, code=2).stderr
     assert list(sandbox.folder.iterdir()) == []
+
+
+def test_a_run_on_another_provider_finishes_and_is_known_to_resume(sandbox):
+    with MockOpenAI(["Nothing was found."]) as mock:
+        flags = ["--provider", "openai", "--model", "local", "--context-window", 32_000]
+        sandbox.cli("research", *flags, "--idfile", "id", env=mock.env)
+        id = (sandbox.folder / "id").read_text().strip()
+        done = sandbox.cli("research", "--resume", id, env=mock.env)
+    assert [request.body["model"] for request in mock.requests] == ["local"]
+    assert done.stdout.startswith("Nothing was found.") and "cites no source" in done.stdout
+
+
+def test_an_unlisted_model_on_openai_is_refused_with_the_flag_that_it_needs():
+    with pytest.raises(UsageError, match="give --context-window"):
+        choose_budget("local", "openai")
