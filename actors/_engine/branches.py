@@ -62,6 +62,7 @@ class Branch:
         self.may_clean_up = True  # Whether it may take steps while it unwinds.
         self.loses_in_log = False  # The log says that it loses its race.
         self.overdue = False  # It, or a branch in it, was woken while the attempt caught up.
+        self.frozen = False  # It stays where it is, since the attempt is ending.
         self.ended = False
         self.value: Any = None
         self.error: BaseException | None = None
@@ -69,7 +70,7 @@ class Branch:
     @property
     def at_rest(self) -> bool:
         """It does nothing, and will do nothing until it is woken."""
-        return self.ended or (self.blocked and self.work is None)
+        return self.ended or (self.blocked and self.work is None and not self.frozen)
 
     def family(self) -> Iterator[Branch]:
         """This branch and all that are inside it."""
@@ -139,8 +140,12 @@ class Branches(trio.abc.Instrument):
 
     @property
     def quiet(self) -> bool:
-        """No branch is about to run."""
-        return self._running is None and not self._ready and not self._woken_not_run
+        """No branch is about to run. A frozen loser whose turn it is holds up the rest for good."""
+        return (
+            self._running is None
+            and not self._woken_not_run
+            and (not self._ready or self._ready[0].frozen)
+        )
 
     def awaits(self, step: str) -> bool:
         return step in self._waiters
@@ -300,7 +305,7 @@ class Branches(trio.abc.Instrument):
 
     async def freeze(self, branch: Branch) -> NoReturn:
         """Leave a branch where it is for the rest of the attempt."""
-        branch.work = trio.CancelScope()  # It is never at rest, so no race ends or unwinds it.
+        branch.frozen = True  # It is never at rest, so no race ends or unwinds it.
         await self._block(branch, lambda: False)
         raise RuntimeError("a frozen branch was woken")
 

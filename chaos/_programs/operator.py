@@ -116,10 +116,12 @@ class Operator:
             self.acts.add("approve" if approves else "deny")
             (client.approve if approves else client.deny)(id, step=call["step"])
         elif report["reason"] == "budget":
-            tokens = report["usage"]["tokens"] + 2 * BUDGET_TOKENS
+            whose = re.search(r"of run '(.+?)'", report["detail"])  # It may be an ancestor's.
+            capped = whose[1] if whose else id
+            tokens = client.show(capped)["usage"]["tokens"] + 2 * BUDGET_TOKENS
             ledger.add("raised", "", tokens)
             self.acts.add("raise budget")
-            self._unpark(id, max_tokens=tokens)
+            self._unpark(id if capped in self.finished else capped, max_tokens=tokens)
         elif report["reason"] == "diverged":
             ledger.add("diverged", id, report["detail"])
             if "edit" in self._kinds:

@@ -494,3 +494,24 @@ def test_misuse_of_an_open_or_closed_simulation_is_refused():
     for use in (lambda: sim.advance(1), lambda: sim.run(app.failing), sim.check):
         with pytest.raises(UsageError):
             use()
+
+
+def test_a_run_parks_when_the_loser_of_a_recorded_race_diverges():
+    code = {"to": "ada"}
+
+    @tool
+    async def greet(to: str, seconds: float) -> None:
+        await trio.sleep(seconds)
+
+    @actor
+    async def contest(ctx):
+        await ctx.race(lambda c: c.call(greet, code["to"], 2), lambda c: c.call(greet, "", 1))
+        return await ctx.receive()
+
+    with Simulation() as sim:
+        id = sim.start(contest)
+        sim.advance(60)
+        code["to"] = "grace"
+        sim.send(id, "go")
+        with pytest.raises(RunParked, match="other arguments"):
+            sim.wait(id)
