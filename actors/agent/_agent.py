@@ -80,7 +80,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         system: str | Sequence[Mapping[str, Any]] = "",
         *,
         model: str,
-        tools: Iterable[Tool[..., Any] | Agent[Any] | Mapping[str, Any]] = (),
+        tools: Iterable[Tool[..., Any] | Actor[Any] | Mapping[str, Any]] = (),
         mcp: Iterable[MCPServer] = (),
         budget: Budget | None = None,
         output: type[T] = str,  # type: ignore[assignment]

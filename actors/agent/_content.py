@@ -71,12 +71,14 @@ def result(call: Block, outcome: Event | None, remote: bool, limit: int) -> Bloc
         failure = details.Failed.of(outcome)
         words = clip(f"{failure.type}: {failure.message}", limit)
         return block | {"is_error": True, "content": words}
-    child = details.Awaited.of(outcome)  # It has a status only if the tool is an agent.
+    child = details.Awaited.of(outcome)  # It has a status only if the tool is a child run.
     if child.status not in ("", "completed"):
         words = clip(f"The agent's run {child.status}. {child.error or ''}", limit)
         return block | {"is_error": True, "content": words}
     value = codec.decode(outcome.value or b"")
-    value = value["output"] if child.status else value
+    match value:
+        case {"output": answer, "usage": {"cut_off_calls": _}} if child.status:  # An agent's.
+            value = answer
     if remote and isinstance(value, list) and value and all(map(_is_block, value)):
         share = max(limit // len(value), 200)
         parts = [text(clip(p["text"], share)) if p["type"] == "text" else p for p in value]

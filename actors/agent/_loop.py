@@ -162,7 +162,7 @@ class Loop:
             if not self._talk.compactable or self._talk.overflows > _OVERFLOWS:
                 raise AgentError(f"the conversation cannot be made to fit: {message}")
         elif trouble.remedy == "wait" and self._failures < _OUTAGE_TRIES:
-            wait_s = trouble.wait_s or doubling_s(self._failures, 0.25, 60)
+            wait_s = trouble.wait_s or _requests.jittered(doubling_s(self._failures, 0.25, 60))
             self._ctx.log(f"{message}; trying again in {wait_s:.4g} s")
             await self._ctx.sleep(wait_s)
         elif trouble.remedy == "rejected":

@@ -72,7 +72,7 @@ async def call_model(step: Step, provider: Provider, request: ModelRequest) -> E
             step.report("failed", model)
             return step.event(details.ModelFailed(
                 "ModelError", storable(answer.message), "",
-                answer.remedy, answer.cut_off, jittered(answer.wait_s), answer.window,
+                answer.remedy, answer.cut_off, answer.wait_s and jittered(answer.wait_s), answer.window,
             ))  # fmt: skip
         step.report("finished", model)
         return _reply_event(step, provider, request, answer, granted)
@@ -81,9 +81,9 @@ async def call_model(step: Step, provider: Provider, request: ModelRequest) -> E
     return await step.perform_billed(quote, call, unless_mail=request.after_mail)
 
 
-def jittered(wait_s: float | None) -> float | None:
+def jittered(wait_s: float) -> float:
     """A little longer, so that runs which were turned away together do not come back together."""
-    return wait_s and wait_s * (1 + _JITTER * int(chance.random_hex(4), 16) / 16**4)
+    return wait_s * (1 + _JITTER * int(chance.random_hex(4), 16) / 16**4)
 
 
 def _reply_event(
@@ -91,6 +91,7 @@ def _reply_event(
 ) -> Event:
     stop = message["stop_reason"]
     reply = {"content": message["content"], "stop_reason": stop, "model": message.get("model")}
+    reply |= {"request_model": request.body["model"], "provider": request.prices.price_list}
     if container := message.get("container"):
         reply["container"] = container["id"]
     if stop_details := message.get("stop_details"):

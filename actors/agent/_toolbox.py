@@ -5,10 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from actors._api.tool import Tool, tool
-from actors._common import codec
 from actors._common.errors import UsageError
 from actors._common.text import one_line, suggest
 from actors._engine import messages
@@ -66,7 +63,7 @@ class Toolbox:
         async def one(index: int, line: Line) -> Event:
             name = one_line(calls[index]["name"], 200) or "?"
             work = functools.partial(self._work, calls[index], setup, line)
-            return _as_result(await line.step(f"{turn}.{index}", name).take(work))
+            return await line.step(f"{turn}.{index}", name).take(work)
 
         unfinished = not all(self._line.is_recorded(f"{turn}.{i}") for i in range(len(calls)))
         if len(calls) == 1:
@@ -168,16 +165,6 @@ async def _await_child(step: Step, id: str, child: Submit | None) -> Event | Non
     await step.expect("end", id, child=child)
     step.report("started", step.name)
     return None
-
-
-def _as_result(outcome: Event) -> Event:
-    """A conversation takes the ``output`` of a child's result, which only an agent's has."""
-    if outcome.kind != "step_completed" or details.Awaited.of(outcome).status != "completed":
-        return outcome
-    match codec.decode(outcome.value or b""):
-        case {"output": _, "usage": {"cut_off_calls": _}}:
-            return outcome
-    return replace(outcome, info="")
 
 
 def _wrong_loop(chosen: Tool[..., Any], outcome: Event) -> str:

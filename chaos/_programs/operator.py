@@ -116,7 +116,7 @@ class Operator:
             self.acts.add("approve" if approves else "deny")
             (client.approve if approves else client.deny)(id, step=call["step"])
         elif report["reason"] == "budget":
-            whose = re.search(r"of run '(.+?)'", report["detail"])  # It may be an ancestor's.
+            whose = re.search(r"of run '(.+?)'", report["detail"] or "")  # It may be an ancestor's.
             capped = whose[1] if whose else id
             tokens = client.show(capped)["usage"]["tokens"] + 2 * BUDGET_TOKENS
             ledger.add("raised", "", tokens)

@@ -22,6 +22,8 @@ ROOT = 1  # The seq that names a run's own span.
 _ENDS_TRY = OUTCOMES | {details.Retrying.kind, details.TimedOut.kind}
 _ENDS_ATTEMPT = TERMINAL | {details.AttemptEnded.kind, details.Parked.kind, details.Suspended.kind}
 _ENDS = {"failed": "RunFailed", "cancelled": "RunCancelled"}  # Of a child run that is a tool.
+# Where the conventions name a provider otherwise than the price list does.
+_PROVIDERS = {"aws": "aws.bedrock", "google": "gcp.vertex_ai", "azure": "azure.ai.openai"}
 _FROM_OUTSIDE: frozenset[Kind] = frozenset(
     {"message", "reply", "cancel_requested", "budget_set", "code_moved"}
 )
@@ -59,6 +61,7 @@ class ExportState(msgspec.Struct, omit_defaults=True):
     calls: dict[str, Begun] = {}
     agent: bool = False
     model: str = ""  # As the latest request named it.
+    provider: str = "anthropic"
     call_ids: dict[str, str] = {}  # By step, the model's ids of the calls that have no outcome yet.
     turn: tuple[str, float] = ("", 0.0)  # The model's latest reply, on which tool calls follow.
 
@@ -147,6 +150,8 @@ class Tracer:
         reply, usage = self._reply_of(event.seq), details.Billed.of(event).usage
         place, answered_by = self.place, reply.get("model") or ""
         place.model = reply.get("request_model") or answered_by
+        listed = reply.get("provider") or place.provider
+        place.provider = _PROVIDERS.get(listed, listed)
         place.turn = (event.step, event.time)
         if reply["stop_reason"] == "tool_use":
             ids = [block["id"] for block in reply["content"] if block["type"] == "tool_use"]
@@ -155,7 +160,7 @@ class Tracer:
         return found | ({"gen_ai.response.model": answered_by} if answered_by else {})
 
     def _chat(self, begun: Begun, end: float, more: Attributes) -> Span:
-        more |= {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic"}
+        more |= {"gen_ai.operation.name": "chat", "gen_ai.provider.name": self.place.provider}
         if self.place.model:
             more["gen_ai.request.model"] = self.place.model
         return self._span(f"chat {self.place.model}".strip(), begun.seq, begun.time, end, more)
@@ -192,7 +197,7 @@ class Tracer:
         operation = "invoke_agent" if self.place.agent else "invoke_workflow"
         more = {"gen_ai.operation.name": operation, "perdure.run.status": run.status}
         if self.place.agent:
-            more |= {"gen_ai.agent.name": run.actor, "gen_ai.provider.name": "anthropic"}
+            more |= {"gen_ai.agent.name": run.actor, "gen_ai.provider.name": self.place.provider}
             more |= _usage(run.usage)
         else:
             more["gen_ai.workflow.name"] = run.actor

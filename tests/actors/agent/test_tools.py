@@ -276,3 +276,18 @@ def test_deps_that_are_missing_or_unfit_are_explained_only_to_the_developer(inpu
 def test_an_actor_shows_its_name_and_the_keys_of_its_input():
     assert repr(book) == "<actor book(day, nights)>"
     assert repr(Agent(model=MODEL, name="clerk")).startswith("<agent clerk(prompt, ")
+
+
+def test_a_later_run_sees_the_whole_result_of_an_actor_that_was_a_tool():
+    @actor
+    async def report(ctx) -> dict:
+        return {"output": "a field like any other", "pages": 3}
+
+    agent = Agent(model="claude-opus-4-7", tools=[report], name="writer")
+
+    def script(request):
+        return [tool_use("report"), "Done.", str(request.messages[2]["content"])][request.turn]
+
+    with Simulation(model=script) as sim:
+        sim.run(agent, {"prompt": "Report."}, id="first")
+        assert '"pages": 3' in sim.run(agent, {"prompt": "Again?", "after": "first"}).output
