@@ -19,7 +19,7 @@ from actors._common.errors import (
 
 if TYPE_CHECKING:
     from actors._api.actor import Actor, actor
-    from actors._api.current import current_run
+    from actors._api.current import current_context, current_run
     from actors._api.tool import Done, Tool, idempotency_key, tool
     from actors._common.handles import Child, Exit, Request
     from actors._context import Context
@@ -42,6 +42,7 @@ __all__ = [
     "ToolError",
     "UsageError",
     "actor",
+    "current_context",
     "current_run",
     "idempotency_key",
     "tool",
@@ -51,6 +52,7 @@ __all__ = [
 _HOMES = {
     "Actor": "_api.actor",
     "actor": "_api.actor",
+    "current_context": "_api.current",
     "current_run": "_api.current",
     "Context": "_context",
     "Child": "_common.handles",

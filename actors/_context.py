@@ -10,12 +10,12 @@ import random
 import sys
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from hashlib import sha256
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from actors._api.actor import Actor
 from actors._api.submission import RunOptions
-from actors._api.tool import Done, Tool, current_key
+from actors._api.tool import Done, Options, Tool, current_key
 from actors._common import codec, limits
 from actors._common.errors import UsageError
 from actors._common.handles import Child, Exit, Request, current_context
@@ -23,11 +23,14 @@ from actors._common.lazy import lazy_module
 from actors._common.text import check_name
 
 if TYPE_CHECKING:
-    from actors._engine import loops, messages, tool_call
+    from actors._billing.amounts import Price, Usage
+    from actors._engine import loops, messages, model_call, named_step, tool_call
     from actors._engine.line import Line, LineBody
 else:  # A script that only submits runs imports this too, and trio is half of its start-up.
     loops = lazy_module("actors._engine.loops")
     messages = lazy_module("actors._engine.messages")
+    model_call = lazy_module("actors._engine.model_call")
+    named_step = lazy_module("actors._engine.named_step")
     tool_call = lazy_module("actors._engine.tool_call")
 
 P = ParamSpec("P")
@@ -43,15 +46,18 @@ class Context:
     Each awaited method is a *step*: its outcome is recorded, and after a crash the same call returns
     that outcome and does nothing. So the actor must take the same steps, with the same arguments,
     each time it runs. Every branch of ``gather`` or ``race``, and every iteration of ``iterate``, is
-    given a context of its own and must use that one.
+    given a context of its own and must use that one. In an actor with ``asyncio=True``, any task may
+    use any context.
     """
 
     def __init__(self, line: Line) -> None:
-        self._line = line
+        self._home = line
         self._iteration: Context | None = None  # While a loop runs in this context.
-        self._uuids = 0
-        self._random: random.Random | None = None
         current_context.set(self)
+
+    @property
+    def _line(self) -> Line:
+        return self._home.current()
 
     @property
     def id(self) -> str:
@@ -71,6 +77,58 @@ class Context:
         """
         line = self._line
         return await tool_call.ToolCall(line.as_tool(tool), args, kwargs).run(line, line.next_key())
+
+    async def step(
+        self,
+        key: str,
+        fn: Callable[..., Any],
+        *,
+        args: Mapping[str, Any] | None = None,
+        returns: Any = Any,
+        **options: Unpack[Options],
+    ) -> Any:
+        """Call ``fn(**args)`` as a step that is known by ``key``, and return its result.
+
+        ``fn`` is any function, closure or bound method, and ``returns`` the type of its result. It
+        takes the options of ``@tool``, so it runs at most once by default, and ``name`` is what
+        people see. Only ``args`` is recorded, compared in a replay, and shown to an approver.
+        """
+        named_step.check_function("step", fn)
+        line, key = self._line, check_name("a step's key", key)
+        name = options.pop("name", None) or key
+        return await named_step.take(
+            line, key, named_step.closure(fn, name, returns, options), args
+        )
+
+    async def model_call(
+        self,
+        key: str,
+        fn: Callable[[int], Any],
+        *,
+        model: str,
+        max_input_tokens: int,
+        max_tokens: int,
+        usage: Callable[[Any], Usage],
+        returns: Any = Any,
+        provider: str | None = None,
+        price: Price | None = None,
+    ) -> Any:
+        """Call a model as a step that is known by ``key``, within the run's budget.
+
+        It reserves the most that the call can cost, calls ``fn`` with the output tokens that it may
+        ask for, and bills what ``usage(result)`` returns. A call that a crash cuts off counts at its
+        reserve, and is made again. ``provider`` is an id of genai-prices, and ``price`` replaces that
+        list's. If ``fn`` raises, this raises ``ToolError``.
+        """
+        named_step.check_function("model_call", fn)
+        call = model_call.ModelCall(
+            fn, model, max_input_tokens, max_tokens, usage, returns, provider, price
+        )
+        return await call.run(self._line, check_name("a step's key", key))
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """``with ctx.scope(name):`` starts the keys of steps with ``name``, in new tasks too."""
+        return self._line.scope(check_name("a scope's name", name))
 
     @overload
     async def map(
@@ -125,18 +183,18 @@ class Context:
         _check_branches("iterate", [fn])
         line, key = self._line, self._line.next_key()
 
-        async def once(index: int, state: Any) -> Any:
-            inner = self._iteration = Context(line.iteration(key, index))
-            try:
-                return await fn(inner, state)
-            finally:
-                inner._line.usable = False
+        def once(index: int, state: Any) -> Awaitable[Any]:
+            def body(inner: Line) -> Awaitable[Any]:
+                self._iteration = Context(inner)
+                return fn(self._iteration, state)
 
-        line.usable = False
+            return line.iteration(key, index, body)
+
         try:
-            result: R = await loops.iterate(line, key, fn, state, once)
+            with line.looping(key):
+                result: R = await loops.iterate(line, key, fn, state, once)
         finally:
-            line.usable, self._iteration = True, None
+            self._iteration = None
             current_context.set(self)
         return result
 
@@ -225,15 +283,12 @@ class Context:
     def random(self) -> random.Random:
         """A generator that gives the same numbers in every replay. It is not for secrets."""
         self._line.check_owner()
-        if self._random is None:
-            self._random = random.Random(self._entropy("random"))
-        return self._random
+        return self._line.random
 
     def uuid(self) -> uuid.UUID:
         """A new UUID, the same in every replay. Use it in place of ``uuid4``."""
         self._line.check_owner()
-        self._uuids += 1
-        return uuid.UUID(bytes=self._entropy(f"uuid{self._uuids}")[:16], version=4)
+        return self._line.uuid()
 
     async def patched(self, name: str) -> bool:
         """False when replaying history from before the change ``name``, and otherwise true.
@@ -251,9 +306,6 @@ class Context:
             raise UsageError("ctx.log belongs in the actor; what a tool prints is captured")
         else:
             self._line.log(str(text))
-
-    def _entropy(self, purpose: str) -> bytes:
-        return sha256(f"{self._line.run.seed}/{self._line.prefix}/{purpose}".encode()).digest()
 
 
 def _bodies(verb: str, branches: Iterable[Callable[[Context], Any]]) -> list[LineBody]:

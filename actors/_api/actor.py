@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, overload
 
 from actors import _values as values
+from actors._billing.amounts import Budget
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
 from actors._common.types import hints, is_field
@@ -23,21 +24,44 @@ R = TypeVar("R")
 class Actor(Generic[R_co]):
     """What ``@actor`` returns. Inside another actor, ``await it(ctx, ...)`` runs it in place."""
 
-    def __init__(self, function: Callable[..., Awaitable[R_co]], name: str | None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Awaitable[R_co]],
+        name: str | None,
+        asyncio: bool = False,
+        budget: Budget | None = None,
+    ) -> None:
         label = getattr(function, "__name__", None) or repr(function)
         if not inspect.iscoroutinefunction(function):
             raise UsageError(f"@actor needs an 'async def' function, and {label} is not one")
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters:
             raise UsageError(f"actor {label} must take a Context as its first parameter")
+        if not isinstance(asyncio, bool):
+            raise UsageError(f"actor {label}: asyncio must be True or False, not {asyncio!r}")
+        if not isinstance(budget, Budget | None):
+            raise UsageError(
+                f"actor {label}: budget must be an actors.agent.Budget, not {budget!r}"
+            )
         functools.update_wrapper(self, function, updated=())
+        self._needs_asyncio, self._caps = asyncio, budget._caps() if budget else None
         self._function = function
         self._name = None if name is None else check_name("an actor's name", name)
         self._parameters = parameters[1:]
 
     def __call__(self, ctx: Context, /, *args: Any, **kwargs: Any) -> Awaitable[R_co]:
         """Run the actor's code in place, as part of the calling run."""
-        return self._function(ctx, *args, **kwargs)
+        if self._needs_asyncio and not ctx._line.on_asyncio:
+            raise UsageError(
+                f"{self!r} needs asyncio; give its caller asyncio=True too, or spawn it"
+            )
+        if self._caps is None:
+            return self._function(ctx, *args, **kwargs)
+        return self._within(self._caps, ctx, args, kwargs)
+
+    async def _within(self, caps: dict[str, float], ctx: Context, args: Any, kwargs: Any) -> R_co:
+        with ctx._line.under_budget(caps):
+            return await self._function(ctx, *args, **kwargs)
 
     def __repr__(self) -> str:
         """As in ``<actor shop(order, note)>``, with the keys of its input."""
@@ -101,17 +125,34 @@ _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 @overload
-def actor(function: Callable[..., Awaitable[R]], /, *, name: str | None = None) -> Actor[R]: ...
+def actor(
+    function: Callable[..., Awaitable[R]],
+    /,
+    *,
+    name: str | None = None,
+    asyncio: bool = False,
+    budget: Budget | None = None,
+) -> Actor[R]: ...
 @overload
-def actor(*, name: str | None = None) -> Callable[[Callable[..., Awaitable[R]]], Actor[R]]: ...
-def actor(function: Any = None, /, *, name: str | None = None) -> Any:
+def actor(
+    *, name: str | None = None, asyncio: bool = False, budget: Budget | None = None
+) -> Callable[[Callable[..., Awaitable[R]]], Actor[R]]: ...
+def actor(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    asyncio: bool = False,
+    budget: Budget | None = None,
+) -> Any:
     """Declare an actor: an ``async def`` whose first parameter is a ``Context``.
 
     Its other parameters are a run's input, by name. Bind it at the top level of a file, since each run
     imports it in a process of its own. After a crash it runs again from the top, so it must take
     time, chance and I/O from the context and from tools. ``name`` is its identity in the store, by
-    default its name in its module.
+    default its name in its module. With ``asyncio``, the actor and its async tools run on asyncio, and
+    otherwise on trio. ``budget`` caps the run and its descendants.
     """
     if function is None:
-        return lambda function: Actor(function, name)
-    return Actor(function, name)
+        return lambda function: Actor(function, name, asyncio, budget)
+    return Actor(function, name, asyncio, budget)

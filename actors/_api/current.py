@@ -6,9 +6,12 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from actors._api.tool import current_key
+from actors._common import handles
 from actors._common.errors import UsageError
 
 if TYPE_CHECKING:
+    from actors._context import Context
     from actors._engine.line import Line
 
 
@@ -50,3 +53,8 @@ def current_run() -> CurrentRun:
         raise UsageError(
             "current_run() works only in an actor, or in a tool that it runs"
         ) from None
+
+
+def current_context() -> Context | None:
+    """The context of the running actor. It is None outside an actor, and inside a step."""
+    return None if current_key.get(None) else handles.current_context.get(None)

@@ -14,6 +14,7 @@ _MACHINERY = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep + "_",
     f"{os.sep}chaos{os.sep}_simulation{os.sep}",
     f"{os.sep}threading.py",
+    os.path.join(os.path.dirname(os.__file__), "asyncio", ""),
     f"{os.sep}trio{os.sep}_",
     f"{os.sep}outcome{os.sep}_",
     f"{os.sep}importlib{os.sep}",
@@ -44,6 +45,15 @@ def describe(error: BaseException) -> Failure:
         cause = sole(error.__cause__)
         trace += f"caused by {type(cause).__name__}: {_message(cause)}\n{_frames(cause)}"
     return Failure(type(error).__name__, storable(_message(error)), storable(trace))
+
+
+def suggest_asyncio(failure: Failure, decorator: str) -> Failure:
+    """If the failure is that of asyncio code under trio, say what to add."""
+    signs = ("no running event loop", "no current event loop", "trio.run received unrecognized")
+    if any(sign in failure.message for sign in signs) and "asyncio=True" not in failure.message:
+        message = f"{failure.message} (use @{decorator}(asyncio=True) for asyncio)"
+        return msgspec.structs.replace(failure, message=message)
+    return failure
 
 
 def sole(error: BaseException) -> BaseException:

@@ -49,9 +49,9 @@ class Branch:
         self.parent = parent
         self.contends = contends  # Its parent is a race.
         self.racing: bool = contends or bool(parent and parent.racing)  # So it can be stopped.
-        self.children: Sequence[Branch] = ()
+        self.children: list[Branch] = []
         self.task: trio.lowlevel.Task | None = None
-        self.body: Awaitable[Any] | None = None  # Kept only to say where its code stands.
+        self.body: Any = None  # Kept only to say where its code stands.
         self.scope = trio.CancelScope()  # Around its whole body.
         self.work: trio.CancelScope | None = None  # Around a racing branch's step in progress.
         self.step = ""  # The latest step whose outcome it waited for.
@@ -124,6 +124,8 @@ class Branches(trio.abc.Instrument):
         self.ending = False  # The attempt is ending, so no new step may start.
         self._closed = False
         self.busy = 0  # Branches that are not blocked here.
+        # For an asyncio body: whether the root has to run before the next outcome is handed over.
+        self.interposes: Condition | None = None
         self._nursery = nursery
         self._on_live = on_live
         self._on_stuck = on_stuck
@@ -146,6 +148,10 @@ class Branches(trio.abc.Instrument):
             and not self._woken_not_run
             and (not self._ready or self._ready[0].frozen)
         )
+
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._ready)
 
     def awaits(self, step: str) -> bool:
         return step in self._waiters
@@ -187,6 +193,9 @@ class Branches(trio.abc.Instrument):
     def _wake_next(self) -> None:
         while self._ready and self._ready[0].ended:
             self._ready.popleft()
+        if self.interposes and self.root.joining and not self._ready and self.interposes():
+            self.root.joining = False
+            self._ready.append(self.root)
         if self._ready:
             if self._ready[0].at_rest:  # Otherwise it is on its way here, and the rest wait for it.
                 self._running = branch = self._ready.popleft()
@@ -209,8 +218,8 @@ class Branches(trio.abc.Instrument):
             self._check_conditions()
         if self.live:  # With one branch there is no race, and so no need to catch up.
             self.caught_up = not self.root.children or (self.quiet and not self._expects_outcome())
-        elif not self.busy and self.quiet:
-            self._on_stuck()
+        elif not self.busy and self.quiet and (self.history.consumed or not self.interposes):
+            self._on_stuck()  # An asyncio body may be busy with every branch at rest.
 
     def _check_conditions(self) -> None:
         for condition in [each for each in self._held if each()]:
@@ -254,7 +263,13 @@ class Branches(trio.abc.Instrument):
         """Wait for a step's outcome to be next. A loser gets ``Stopped`` instead, in its turn."""
         if not branch.stopped:
             head = self.history.head()
-            if head and head.step == step and not self._ready and self._running in (None, branch):
+            if (
+                head
+                and head.step == step
+                and not self._ready
+                and self._running in (None, branch)
+                and not (self.interposes and self.interposes())
+            ):
                 return self.history.pop()  # It would be next anyway.
             self._waiters[step] = branch
         branch.step = step
@@ -362,7 +377,7 @@ class Branches(trio.abc.Instrument):
                 await self.wait_children(parent)
             except Stopped as stop:  # The parent has lost too, and its children unwind first.
                 lost = stop
-        parent.children = ()
+        parent.children = []
         if lost:
             raise lost
 

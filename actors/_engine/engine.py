@@ -29,13 +29,14 @@ import trio
 
 from actors._common import limits
 from actors._common.clock import Clock, system_clock
-from actors._common.failure import describe
+from actors._common.failure import describe, suggest_asyncio
 from actors._engine.attempt_state import AttemptState
 from actors._engine.branches import Branch
 from actors._engine.ending import Last, Why
 from actors._engine.history import History
 from actors._engine.host import Host
 from actors._engine.line import Line
+from actors._engine.outside import Outside
 from actors._journal.core.commands import Suspend
 from actors._journal.core.events import Event, Run
 from actors._journal.process.client import JournalClient
@@ -74,6 +75,10 @@ class Engine:
         """Whether any tool, hook or model call is under way."""
         return self._state.ending.in_flight
 
+    @property
+    def outside(self) -> Outside:
+        return self._state.outside
+
     async def play(self, body: Callable[[Line], Awaitable[bytes]]) -> Last:
         """Run ``body``, which returns the run's encoded result, until the attempt ends."""
         state = self._state
@@ -100,10 +105,11 @@ class Engine:
         """Stop scheduling, before the attempt's tasks are abandoned in a process that goes on."""
         self._state.recorder.sealed = True
         self._state.branches.close()
+        self._state.outside.close()
 
     def _on_end(self, root: Branch) -> None:
         if root.error is not None:
-            self._state.fail(describe(root.error))
+            self._state.fail(suggest_asyncio(describe(root.error), "actor"))
         elif not self._state.park_if_steps_remain("returned"):
             self._state.ending.begin(Why.FINISH, Event("run_completed", value=root.value))
 
@@ -120,8 +126,10 @@ class Engine:
                 self._suspend_if_idle()
             elif left != len(state.history.recorded):
                 left, moved_at = len(state.history.recorded), trio.current_time()
-            elif trio.current_time() > moved_at + limits.STUCK_REPLAY_S and _nothing_can_wake():
-                state.park_if_steps_remain("began to wait for something outside ctx")
+            elif (still_s := trio.current_time() - moved_at) >= _STUCK_CHECK_S:
+                state.outside.on_standstill()
+                if still_s > state.outside.patience_s():
+                    state.park_if_steps_remain(*state.outside.stuck_how)
 
     def _nap(self) -> Awaitable[None]:
         """On a steady clock, it skips the ticks at which the run could not be suspended."""
@@ -129,10 +137,8 @@ class Engine:
         if state.host.steady_clock and branches.live and state.waits:
             idle_at = state.recorder.active_at + limits.IDLE_S + _JUST_AFTER_S
             if trio.current_time() >= idle_at:
-                if branches.busy:
-                    return state.waits.wait_change_or(
-                        lambda: branches.observe(lambda: not branches.busy)
-                    )
+                if not self._only_waits():
+                    return state.waits.wait_change_or(lambda: branches.observe(self._only_waits))
             elif not state.host.crowded:
                 return state.waits.wait_change_or(lambda: trio.sleep_until(idle_at))
         return state.waits.wait_change(math.inf if branches.live else _STUCK_CHECK_S)
@@ -142,6 +148,9 @@ class Engine:
         await trio.sleep(_LINGER_S)
         self.drain()
 
+    def _only_waits(self) -> bool:
+        return not (self._state.branches.busy or self._state.outside.is_working())
+
     def _suspend_if_idle(self) -> None:
         state = self._state
         if state.branches.busy or not state.branches.quiet or state.recorder.journal.pending:
@@ -149,11 +158,6 @@ class Engine:
         wake_at = state.waits.next_at()
         in_the_way = state.host.crowded and (wake_at or math.inf) > state.clock() + _SOON_S
         idle = trio.current_time() > state.recorder.active_at + limits.IDLE_S
-        if state.waits and (in_the_way or idle):
+        if state.waits and (in_the_way or idle) and self._only_waits():
             suspend = Suspend(self.run.number, self.run.attempt, wake_at, state.waits.expects())
             state.ending.begin(Why.SUSPEND, suspend)
-
-
-def _nothing_can_wake() -> bool:
-    threads = trio.to_thread.current_default_thread_limiter().borrowed_tokens
-    return not threads and trio.lowlevel.current_statistics().seconds_to_next_deadline == math.inf

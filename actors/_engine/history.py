@@ -37,10 +37,12 @@ class History:
         self.outcomes: deque[Event] = deque()  # In journal order; live ones join at the end.
         self.recorded: dict[str, Event] = {}
         self.unfinished: dict[str, list[Event]] = {}  # The events so far of steps with no outcome.
-        self.marks: set[str] = set()  # Of log lines that are written, and patches that are taken.
+        self.marks: set[str] = set()  # Of log lines, patches that are taken, and unseen outcomes.
         # Patches that were taken, with no step recorded after them. The code that took one may have
         # been rolled back since, so it counts only if this attempt asks for it too.
         self.unused_patches: dict[str, Event] = {}
+        # An asyncio body's timers by id: the order in which they fired, and after which outcome.
+        self.timers: dict[int, tuple[tuple[int, int], int]] = {}
         self.reached = 0  # The seq of the outcome last popped.
         self._lost: set[str] = set()  # Branches that lost a race.
         self._load(newest_first)
@@ -57,6 +59,9 @@ class History:
             step, kind = event.step, event.kind
             if kind == "run_started":
                 self.input = event.value or b""
+            elif kind == "timers_fired":
+                for index, (after, id) in enumerate(details.TimersFired.of(event).timers):
+                    self.timers.setdefault(id, ((event.seq, index), after))
             elif not step or step in recorded or (checkpointed and _under(step, checkpointed)):
                 continue
             elif kind in OUTCOMES:
@@ -68,7 +73,7 @@ class History:
                     checkpointed.add(step)
                 elif event.name == "ctx.race":
                     decided.add(step)
-            elif kind == "log":
+            elif kind in ("log", "outcome_unseen"):
                 self.marks.add(step)
             elif kind == "patched":
                 if step not in patches:

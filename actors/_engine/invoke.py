@@ -8,8 +8,8 @@ import functools
 import inspect
 import math
 import threading
-from collections.abc import Awaitable
-from types import CoroutineType, FunctionType
+from collections.abc import Awaitable, Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import outcome
@@ -29,7 +29,7 @@ async def invoke(
     late: object,
     host: Host,
     *,
-    on_asyncio: bool,
+    on_asyncio: Callable[[Any], Awaitable[Any]] | None,
     abandon: bool,
     alone: bool,
     timeout_s: float,
@@ -44,11 +44,11 @@ async def invoke(
         result = call()
     else:
         result = await host.run_sync(call, abandon=abandon, alone=alone)
-        # A plain decorator may have hidden an async function.
-        if type(result) is not CoroutineType:
+        # A plain decorator or a lambda may have hidden an async function.
+        if not hasattr(type(result), "__await__"):
             return result
     if on_asyncio:
-        result = host.run_on_asyncio(result)
+        result = on_asyncio(result)
     if timeout_s == math.inf:
         return await result
     with trio.move_on_at(deadline):

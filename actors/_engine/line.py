@@ -8,7 +8,10 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Awaitable, Callable, Sequence
+import random
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from hashlib import sha256
 from typing import Any, NoReturn
 
 import trio
@@ -17,7 +20,7 @@ from actors._api.submission import began_in_format_1
 from actors._api.tool import Tool, current_key
 from actors._common.errors import UsageError
 from actors._common.failure import Failure
-from actors._engine import parallel
+from actors._engine import names, parallel
 from actors._engine.attempt_state import AttemptState
 from actors._engine.branches import Body, Branch
 from actors._engine.step import OWN_SCOPE, Step, check_may_step
@@ -30,12 +33,24 @@ LineBody = Callable[["Line"], Awaitable[Any]]
 class Line:
     """Gives out the keys that start with ``prefix``, and makes the steps for them."""
 
-    def __init__(self, state: AttemptState, branch: Branch, prefix: str = "") -> None:
+    def __init__(
+        self, state: AttemptState, branch: Branch, prefix: str = "", scope: str = ""
+    ) -> None:
         self.prefix = prefix
         self.position = 0  # Of the latest step.
         self.usable = True  # False while a loop runs in it, and for an iteration that is over.
         self._state, self._branch = state, branch
+        self._scope = scope  # What the names of steps start with.
+        self._uuids = 0
         self._logs = (0, 0)  # A position, and how many lines have been logged there.
+
+    def current(self) -> Line:
+        """The line that a context with this one stands for. On asyncio, that depends on the task."""
+        return self
+
+    @property
+    def on_asyncio(self) -> bool:
+        return False
 
     # The run.
 
@@ -130,6 +145,19 @@ class Line:
         self.position += 1
         return key
 
+    def named_key(self, name: str) -> str:
+        """As ``next_key``, for a step that the code has named."""
+        return f"{self.next_key()}.{names.shortened(self._scope + names.spell(name))}.1"
+
+    @contextlib.contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        self.check_owner()
+        outer, self._scope = self._scope, f"{self._scope}{names.spell(name)}/"
+        try:
+            yield
+        finally:
+            self._scope = outer
+
     def step(
         self, key: str, name: str, digest: int = 0, matches: Callable[[int], bool] | None = None
     ) -> Step:
@@ -138,6 +166,9 @@ class Line:
             recorded = self._state.history.digest_of(key)
             if recorded is not None and recorded != digest and matches(recorded):
                 digest = recorded
+        return self._make_step(key, name, digest)
+
+    def _make_step(self, key: str, name: str, digest: int) -> Step:
         return Step(self._state, self._branch, key, name, digest)
 
     def is_recorded(self, key: str) -> bool:
@@ -149,7 +180,10 @@ class Line:
         loses = any(
             branch.loses_in_log and not branch.unwinding for branch in self._branch.lineage()
         )
-        return not loses and self._state.history.goes_beyond(key)
+        return not loses and self._goes_beyond(key)
+
+    def _goes_beyond(self, key: str) -> bool:
+        return self._state.history.goes_beyond(key)
 
     def check_owner(self) -> None:
         """Refuse a use from a tool, from another task, or from outside the current iteration."""
@@ -169,8 +203,24 @@ class Line:
 
     # Other lines.
 
-    def iteration(self, key: str, index: int) -> Line:
-        return Line(self._state, self._branch, f"{key}.i{index}.")
+    async def iteration(self, key: str, index: int, body: LineBody) -> Any:
+        line = Line(self._state, self._branch, f"{key}.i{index}.", self._scope)
+        try:
+            return await body(line)
+        finally:
+            line.usable = False
+
+    def is_alone_in(self, loop: str) -> bool:
+        """Whether all that was recorded since the last checkpoint of ``loop`` belongs to it."""
+        return self._branch is self._state.branches.root
+
+    @contextlib.contextmanager
+    def looping(self, loop: str) -> Iterator[None]:
+        self.usable = False
+        try:
+            yield
+        finally:
+            self.usable = True
 
     async def gather(self, key: str, bodies: Sequence[LineBody]) -> list[Any]:
         return await parallel.gather(self._state, self._branch, self._bodies(key, bodies))
@@ -180,21 +230,24 @@ class Line:
 
     def _bodies(self, key: str, bodies: Sequence[LineBody]) -> list[Body]:
         def begin(body: LineBody, prefix: str, branch: Branch) -> Awaitable[Any]:
-            return body(Line(self._state, branch, prefix))
+            return body(Line(self._state, branch, prefix, self._scope))
 
         return [functools.partial(begin, body, f"{key}.{i}.") for i, body in enumerate(bodies)]
 
     # Marks: events that belong to a position, and are no steps.
 
     def patched(self, name: str) -> bool:
-        history, mark = self._state.history, f"{self.key_at(0)}#patched:{name}"
+        history, mark = self._state.history, self._patch_mark(name)
         history.unused_patches.pop(mark, None)
         if mark not in history.marks:
-            if history.goes_beyond(self.key_at(1)):
+            if self._goes_beyond(self.key_at(1)):
                 return False
             history.marks.add(mark)
             self._state.recorder.note(Event("patched", mark, name))
         return True
+
+    def _patch_mark(self, name: str) -> str:
+        return f"{self.key_at(0)}#patched:{name}"
 
     def log(self, text: str) -> None:
         """Add a line to the run's log, once however often this point is replayed."""
@@ -204,3 +257,16 @@ class Line:
 
     def log_once(self, mark: str, text: str) -> None:
         self._state.log(mark, text)
+
+    # Chance, which follows from the run's seed and the line's prefix.
+
+    @functools.cached_property
+    def random(self) -> random.Random:
+        return random.Random(self._entropy("random"))
+
+    def uuid(self) -> uuid.UUID:
+        self._uuids += 1
+        return uuid.UUID(bytes=self._entropy(f"uuid{self._uuids}")[:16], version=4)
+
+    def _entropy(self, purpose: str) -> bytes:
+        return sha256(f"{self.run.seed}/{self.prefix}/{purpose}".encode()).digest()

@@ -36,6 +36,9 @@ async def iterate(
     result: Any = None
 
     async def checkpoint(step: Step) -> Event:
+        nonlocal since
+        if not line.is_alone_in(key):
+            since = 0
         done = isinstance(result, Done)
         data, _ = _settle(result.value if done else result, result_type if done else state_type)
         step.report("checkpoint", str(count + 1))
@@ -50,12 +53,13 @@ async def iterate(
         result = await once(0, first)
     while True:
         step = line.step(key, _NAME)
+        step.stoppable = False  # Any other outcome would hide the checkpoint before it.
         event = await step.take(checkpoint)
         reached = details.Checkpoint.of(event)
         count = reached.iteration
-        # With no sibling branches, all between this loop's first checkpoint and its last is its
-        # own, and a resume need not even read it.
-        since = (reached.since or event.seq) if step.alone else 0
+        # While the loop is alone, all between its first checkpoint and its last is its own, and a
+        # resume need not even read it.
+        since = reached.since or event.seq
         try:
             state = values.load(event.value or b"", result_type if reached.done else state_type)
         except UsageError as error:

@@ -15,7 +15,7 @@ from actors._engine.step import Step, Work
 from actors._engine.validate_once import validate_once
 from actors._journal.core import commands as c
 from actors._journal.core import details, rules
-from actors._journal.core.events import Event
+from actors._journal.core.events import Event, Run
 from actors._journal.core.replies import Outcome
 
 # The exceptions that the journal records as the outcome of these steps.
@@ -61,7 +61,7 @@ async def receive(line: Line, declared: Any, timeout_s: float | None) -> Any:
         value = await validate_once(
             line, f"{event.step}.v.0", "message",
             validate=lambda: values.admit(event.value or b"", declared),
-            load=lambda data: values.load(data, declared),
+            load=lambda data: values.load(data, declared), mail=mail_in(line.run, event),
         )  # fmt: skip
     except values.Edited as error:
         how = f"a message (step {event.step}) no longer fits its type: {error}"
@@ -70,6 +70,15 @@ async def receive(line: Line, declared: Any, timeout_s: float | None) -> Any:
         where = f"event {mail.mail} of the run's log"
         raise UsageError(f"a message ({where}) does not fit its type: {error}") from None
     return Request(value, mail.sender, mail.reply_to) if mail.reply_to else value
+
+
+def mail_in(run: Run, received: Event) -> int:
+    """The seq of the message that a step took, or 0 if that is in the log of a fork's source."""
+    return (
+        0
+        if run.forked and received.seq <= run.forked.copied
+        else details.Received.of(received).mail
+    )
 
 
 async def spawn(line: Line, actor: Any, input: object, id: str | None, options: Any) -> Child[Any]:

@@ -29,6 +29,7 @@ class Recorder:
         self.journal = journal
         self.sealed = False  # The attempt's last event is chosen, and nothing may follow it.
         self.active_at = self._hurried_at = trio.current_time()  # When a reply last came.
+        self.before_send: Callable[[], None] | None = None  # It may note what has to come first.
         self._run = run
         self._on_refusal = on_refusal
         self._hurried = 0
@@ -41,6 +42,8 @@ class Recorder:
                 self._on_refusal(reply)
             on_reply(reply)
 
+        if self.before_send:
+            self.before_send()
         if not self.sealed:
             self.journal.send(command, received)
 

@@ -21,10 +21,12 @@ import contextlib
 import math
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from typing import NoReturn, TypeVar
+from hashlib import sha256
+from typing import Any, NoReturn, TypeVar
 
 import trio
 
+from actors._api.tool import Tool
 from actors._common import crash_points
 from actors._common.failure import Failure, here
 from actors._engine import threads
@@ -38,7 +40,7 @@ from actors._engine.waits import Wait
 from actors._journal.core import commands as c
 from actors._journal.core import details
 from actors._journal.core.budget import CostBound
-from actors._journal.core.events import Event, ParkReason
+from actors._journal.core.events import Event, ParkReason, Run
 from actors._journal.core.replies import Outcome, Refusal, Stored
 from actors._protocol.messages import Deadline, NoticeKind
 
@@ -59,6 +61,10 @@ _BUSY_S = 0.1  # Before asking again for a budget that other calls have reserved
 class Step:
     """One step of a branch. ``Line.step`` makes it."""
 
+    # These two matter only if its asyncio task is cancelled.
+    stoppable = True  # Whether its work may be cut short.
+    mail = 0  # The seq of a message that an earlier step took, and that the code has yet to see.
+
     def __init__(
         self, state: AttemptState, branch: Branch, key: str, name: str, digest: int
     ) -> None:
@@ -76,10 +82,8 @@ class Step:
     def host(self) -> Host:
         return self._state.host
 
-    @property
-    def nonce(self) -> str:
-        """A random text of this run's own, from which idempotency keys are made."""
-        return self._state.run.nonce
+    def idempotency_key(self) -> str:
+        return sha256(f"{self._state.run.nonce}/{self.key}".encode()).hexdigest()[:32]
 
     @property
     def ref(self) -> c.StepRef:
@@ -311,6 +315,22 @@ class Step:
         await state.branches.freeze(self._branch)
 
     # For use inside an action.
+
+    def asyncio_for(self, tool: Tool[..., Any] | None) -> Callable[[Any], Awaitable[Any]] | None:
+        """What awaits a tool's coroutine, or a model call's, on asyncio. None if it is for trio."""
+        return self.host.run_on_asyncio if tool and tool._settings.asyncio else None
+
+    def has_leftovers(self) -> bool:
+        """Whether a try that has ended may have left work running."""
+        return self.host.has_leftovers()
+
+    def cut_if_cancelled(self) -> trio.CancelScope:
+        """For a model call, which a lost race lets finish but an asyncio task's timeout does not."""
+        return trio.CancelScope()
+
+    async def look_up(self, id: str) -> Run:
+        """A run of the same user, as it is now."""
+        return (await self._state.recorder.journal.ask(c.Get(self._state.run.user, id))).run
 
     def thread_place(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Hold one of the attempt's limited threads."""

@@ -20,7 +20,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from hashlib import sha256
 from typing import Any, NoReturn
 
 import trio
@@ -30,7 +29,7 @@ from actors import _values as values
 from actors._api.tool import Done, Tool, current_key
 from actors._common import codec, crash_points, limits
 from actors._common.errors import OutcomeUnknown, UsageError
-from actors._common.failure import Failure, describe, sole
+from actors._common.failure import Failure, describe, sole, suggest_asyncio
 from actors._common.text import storable
 from actors._engine.arguments import Arguments
 from actors._engine.call_state import CallState
@@ -189,8 +188,8 @@ class ToolCall:
             host, (args, kwargs) = self._step.host, self._arguments.fresh()
             call = functools.partial(host.stand_in(function), *args, **kwargs)
             return await invoke(
-                call, _NOTHING, host, on_asyncio=self._settings.asyncio, abandon=abandon,
-                alone=self._step.alone, timeout_s=timeout_s,
+                call, _NOTHING, host, on_asyncio=self._step.asyncio_for(self._tool),
+                abandon=abandon, alone=self._step.alone, timeout_s=timeout_s,
             ), None  # fmt: skip
         except BaseException as error:
             if isinstance(sole(error), trio.Cancelled):
@@ -204,7 +203,7 @@ class ToolCall:
         if isinstance(sole(error), _KeyNotRecorded):
             self._on_record = await self._step.record(self._with_arguments("step_keyed"))
             return None
-        failure = _explained(describe(error))
+        failure = suggest_asyncio(describe(error), "tool")
         cut_short = isinstance(sole(error), OutcomeUnknown) and not self._settings.idempotent
         if not cut_short and self._state.failures >= self._settings.retries:
             return self._failed(failure)
@@ -230,7 +229,7 @@ class ToolCall:
             if not self._step.record_blocking(self._keyed_event):
                 raise _KeyNotRecorded
             self._on_record = True
-        return sha256(f"{self._step.nonce}/{self._step.key}".encode()).hexdigest()[:32]
+        return self._step.idempotency_key()
 
     def _keyed_event(self) -> Event | None:
         """A call that has been dropped is never made again, and so needs no record."""
@@ -241,7 +240,7 @@ class ToolCall:
 
     async def _settle(self) -> Event | None:
         """The outcome of the last try, or None if it had no effect. It parks if nobody can tell."""
-        if self._tried_here and self._settings.reconcile and self._step.host.has_leftovers():
+        if self._tried_here and self._settings.reconcile and self._step.has_leftovers():
             # The try may still have its effect after the hook has looked.
             await self._step.restart()
         try:
@@ -337,10 +336,3 @@ async def map_calls(line: Line, key: str, calls: Sequence[ToolCall], limit: int)
     if errors:
         raise errors[min(errors)]
     return results
-
-
-def _explained(failure: Failure) -> Failure:
-    signs = ("no running event loop", "no current event loop", "trio.run received unrecognized")
-    if any(sign in failure.message for sign in signs):
-        return replace(failure, message=f"{failure.message} (use @tool(asyncio=True) for asyncio)")
-    return failure

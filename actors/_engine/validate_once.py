@@ -20,8 +20,12 @@ async def validate_once(
     what: str,
     validate: Callable[[], tuple[Any, bool]],
     load: Callable[[bytes], Any],
+    mail: int = 0,
 ) -> Any:
-    """``validate`` gives the value and whether it was converted. ``key`` is one that no call has."""
+    """``validate`` gives the value and whether it was converted. ``key`` is one that no call has.
+
+    For a message, ``mail`` is its seq.
+    """
     name, data = f"validate.{what}", b""
     if not line.is_recorded(key):
         enforce = what in ("input", "message") and not line.began_in_format_1
@@ -38,6 +42,7 @@ async def validate_once(
             return value
 
     step = line.step(key, name)
+    step.mail = mail
     event = await step.record_value(lambda: data)
     try:
         return load(event.value or b"")

@@ -43,7 +43,12 @@ async def play_actor(actor: Actor[Any], engine: Engine) -> Last:
     async def body(line: Line) -> bytes:
         values.naming_classes.set(not line.began_in_format_1)  # Branches inherit it from here.
         arguments = await _arguments(line, actor)
-        result = await actor(Context(line), **arguments)
+        if actor._needs_asyncio:
+            from actors._asyncio import body as asyncio_body
+
+            result = await asyncio_body.run(line, lambda main: actor(Context(main), **arguments))
+        else:
+            result = await actor(Context(line), **arguments)
         return _stored(result, actor._hints.get("return", Any))
 
     return await engine.play(body)

@@ -7,6 +7,7 @@ Those copies are most of what an actor costs, in time and in memory: without thi
 from __future__ import annotations
 
 import gc
+import importlib
 import socket
 import sys
 from typing import Any
@@ -85,4 +86,6 @@ def warm_up(names: dict[str, Any], runs: int) -> None:
     for each in list(names.values()):  # Fill their cached properties before any fork.
         if type(each) in (Tool, Actor):
             getattr(each, "_flaw" if type(each) is Tool else "_hints")
+        if type(each) is Actor and each._needs_asyncio:
+            importlib.import_module("actors._asyncio.body")
     gc.collect(1)

@@ -14,15 +14,17 @@ from actors import _values as values
 from actors._api import targets
 from actors._api.actor import Actor
 from actors._api.tool import Tool
+from actors._billing.amounts import Budget, Price, Usage
+from actors._billing.prices import Prices
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._common.types import ITS_OWN
 from actors.agent import _content as content
-from actors.agent import _media, _prices
+from actors.agent import _media
 from actors.agent._mcp import MCPServer
 from actors.agent._provider import Provider
 from actors.agent._tool_list import ToolList
-from actors.agent._values import AgentResult, Budget, Price, Usage
+from actors.agent._values import AgentResult
 
 if TYPE_CHECKING:
     import typing_extensions
@@ -126,7 +128,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
             params, provider = params | {"provider": provider}, None
         self._params = _check_params(params)
         self._provider = provider or Provider()
-        self._prices = _prices.Prices(self._model, self._price, self._provider._price_list)
+        self._prices = Prices(self._model, self._price, self._provider._price_list)
         self._provider._check(self)
         if len({server.name for server in self._mcp}) < len(self._mcp):
             raise UsageError("two MCP servers have the same name")
@@ -174,7 +176,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     @staticmethod
     def has_price(model: str) -> bool:
         """Whether a dollar cap works for this model without a ``price``."""
-        return _prices.Prices(model, None, Provider._price_list).are_known
+        return Prices(model, None, Provider._price_list).are_known
 
     def _admit(self, input: bytes | dict[str, Any]) -> tuple[str, ...]:
         arguments, _ = self._bind(input)

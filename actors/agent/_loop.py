@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec.structs import replace
 
+from actors._billing.amounts import Usage
 from actors._common import codec
 from actors._common.backoff import doubling_s
 from actors._common.errors import UsageError
@@ -29,7 +30,7 @@ from actors.agent._conversation import Conversation, Revision, Setup
 from actors.agent._mcp import Unreachable
 from actors.agent._requests import ModelRequest
 from actors.agent._toolbox import Toolbox
-from actors.agent._values import AgentError, AgentResult, Usage
+from actors.agent._values import AgentError, AgentResult
 
 if TYPE_CHECKING:
     from actors.agent._agent import Agent

@@ -18,7 +18,8 @@ import httpx2
 import trio
 
 from actors._common.failure import sole
-from actors.agent._trouble import Trouble, redact, refusal
+from actors._common.redaction import redact
+from actors.agent._trouble import Trouble, refusal
 
 if TYPE_CHECKING:
     from actors.agent._provider import Provider

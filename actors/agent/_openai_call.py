@@ -13,9 +13,10 @@ import openai
 import trio
 
 from actors._common.failure import sole
+from actors._common.redaction import redact
 from actors.agent._content import Block
 from actors.agent._openai_reply import Completion
-from actors.agent._trouble import Trouble, redact, refusal
+from actors.agent._trouble import Trouble, refusal
 
 # An address and a key, or a simulation's transport.
 Endpoint = tuple[str, str] | httpx2.AsyncBaseTransport

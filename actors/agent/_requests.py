@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 
+from actors._billing.prices import LEAST_OUTPUT, Prices, Terms, context_tokens, tokens_in
 from actors._common import chance, codec, crash_points
 from actors._common.text import storable
 from actors._engine.step import Step
@@ -13,11 +14,9 @@ from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Event
 from actors.agent._content import Block
 from actors.agent._conversation import TURN
-from actors.agent._prices import Prices, Terms, context_tokens, tokens_in
 from actors.agent._provider import Provider
 from actors.agent._trouble import Trouble
 
-_LEAST_OUTPUT = 256
 _JITTER = 0.25
 
 
@@ -47,7 +46,7 @@ class ModelRequest:
     def quote(self, provider: Provider) -> CostBound:
         body = self._as_sent
         thinking = (body.get("thinking") or {}).get("budget_tokens", 0)
-        least = min(body["max_tokens"], thinking + _LEAST_OUTPUT)
+        least = min(body["max_tokens"], thinking + LEAST_OUTPUT)
         tools = body.get("tools", ())
         searches = sum(t["max_uses"] for t in tools if t.get("type", "").startswith("web_search"))
         terms = self.terms(provider)

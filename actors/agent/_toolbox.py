@@ -154,7 +154,7 @@ async def _refuse(step: Step, call: Block, problem: str) -> Event:
 
 async def _has_child(line: Line, step: Step, id: str) -> bool:
     try:
-        run = await step.perform(lambda: line.look_up(id))
+        run = await step.perform(lambda: step.look_up(id))
     except rules.Refused:
         return False
     return line.run.number in run.ancestors[-1:]

@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import email.utils
-import math
-import os
 import re
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-_LONGEST_WAIT_S = 86_400.0
-_LONGEST_MESSAGE = 2000
-_SECRET_VARIABLES = (
-    "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY", "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK",
-)  # fmt: skip
-# A local server's key is often a word such as "x" or "none", which a message holds by chance.
-_SHORTEST_SECRET = 6
+from actors._common.redaction import redact
+from actors._common.retry_after import retry_after
+
 _OVERFLOW = re.compile(
     r"(prompt|input) (is )?too long|context[ _](window|limit|length|size)|too many .*tokens"
     r"|maximum (model|prompt) length|maximum number of tokens allowed|max_new_tokens` must be <=",
@@ -90,29 +80,3 @@ def refusal(
 def _window_in(said: str) -> int | None:
     found = _WINDOW.search(said)
     return (int(found[1].replace(",", "")) or None) if found else None
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response asks its client to wait, up to a day."""
-
-    def until(date: str) -> float:
-        return email.utils.parsedate_to_datetime(date).timestamp() - time.time()
-
-    for name, read in (
-        ("retry-after-ms", lambda ms: float(ms) / 1000),
-        ("retry-after", float),
-        ("retry-after", until),
-    ):
-        with contextlib.suppress(ValueError, TypeError, OverflowError):
-            if math.isfinite(wait_s := read(headers.get(name, ""))):
-                return min(max(wait_s, 0), _LONGEST_WAIT_S)
-    return None
-
-
-def redact(text: str, secrets: Iterable[str | None] = ()) -> str:
-    """The text, fit to store: short, and without these secrets or any provider's usual ones."""
-    known = {(secret or "").strip() for secret in (*secrets, *map(os.getenv, _SECRET_VARIABLES))}
-    for secret in sorted(known, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
-    return text[:_LONGEST_MESSAGE]

@@ -180,10 +180,14 @@ class World:
                 self._clock.jump(max(jump_s, 0))
 
     def _has_real_work(self, state: trio.lowlevel.RunStatistics) -> bool:
+        attempts = [each.attempt for each in self.launcher.live if each.attempt]
+        outsides = [attempt.engine.outside for attempt in attempts if attempt.engine]
+        idle_io = self._idle_io + sum(outside.watched_files for outside in outsides)
         return bool(
-            _tasks_waiting_for_io(state) > self._idle_io
+            _tasks_waiting_for_io(state) > idle_io
             or trio.to_thread.current_default_thread_limiter().borrowed_tokens
-            or any(each.attempt.asyncio_tools for each in self.launcher.live if each.attempt)
+            or any(attempt.asyncio_tools for attempt in attempts)
+            or any(outside.has_real_work() for outside in outsides)
         )
 
 

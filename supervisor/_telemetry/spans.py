@@ -28,7 +28,9 @@ _FROM_OUTSIDE: frozenset[Kind] = frozenset(
     {"message", "reply", "cancel_requested", "budget_set", "code_moved"}
 )
 # No call starts at these: a call takes its idempotency key when it is already under way.
-_BEGIN_NOTHING: frozenset[Kind] = frozenset({"step_keyed", "approvals_withdrawn"})
+_BEGIN_NOTHING: frozenset[Kind] = frozenset(
+    {"step_keyed", "approvals_withdrawn", "outcome_unseen", "timers_fired"}
+)
 
 
 class Span(NamedTuple):

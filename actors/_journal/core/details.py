@@ -133,6 +133,17 @@ class TimedOut(Retrying, frozen=True):
     kind: ClassVar[Kind] = "step_timed_out"
 
 
+class Cancelled(Failed, frozen=True):
+    """The step was cut short because its asyncio task was cancelled."""
+
+    cancelled: bool = False  # It tells this from a tool that raised the same exception.
+    cut_off: bool = False  # A model call, which may have been billed.
+
+    @classmethod
+    def now(cls, *, cut_off: bool = False) -> Self:
+        return cls("CancelledError", "its task was cancelled", "", True, cut_off)
+
+
 class ModelFailed(Failed, frozen=True):
     remedy: Literal["wait", "compact", "person", "rejected"] = "person"
     cut_off: bool = False  # It may have been billed, so it counts at its reserve.
@@ -191,6 +202,20 @@ class Logged(Details, frozen=True):
     text: str
 
 
+class Unseen(Details, frozen=True):
+    """A step has its outcome, but its asyncio task was cancelled and never saw it."""
+
+    kind: ClassVar[Kind] = "outcome_unseen"
+    mail: int = 0  # The seq of a message that the step took, and that is now unread again.
+
+
+class TimersFired(Details, frozen=True):
+    """Of an asyncio body, in order: the seq of the outcome that each came after, and its id."""
+
+    kind: ClassVar[Kind] = "timers_fired"
+    timers: list[tuple[int, int]]
+
+
 class Mail(Details, frozen=True):
     """A message from another run. One from a client has no details."""
 
@@ -247,6 +272,23 @@ class ModelReplied(Completed, frozen=True):
 
     usage: Meter = {}
     shrunk: bool = False  # The budget allowed fewer output tokens than were wanted.
+
+
+class Exchange(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What people are shown of a call that a framework's agent made, whatever its own format."""
+
+    agent: str = ""
+    prompt: str = ""  # What a person said since the last call, if anything.
+    text: str = ""
+    calls: list[tuple[str, str]] = []  # Each tool's name, and its arguments as JSON.
+
+
+class ModelCalled(ModelReplied, frozen=True):
+    """Of ``ctx.model_call``. The event's value is the function's result."""
+
+    model: str = ""
+    provider: str | None = None
+    shown: Exchange | None = None
 
 
 class ModelTurn(ModelReplied, frozen=True, kw_only=True):

@@ -27,7 +27,7 @@ Kind = Literal[
     # A step's outcome.
     "step_completed", "step_failed", "checkpoint",
     # Neither.
-    "message", "reply", "patched", "log",
+    "message", "reply", "patched", "log", "outcome_unseen", "timers_fired",
 ]  # fmt: skip
 
 FINISHED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
@@ -141,6 +141,7 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     deadline_at: float | None = None
     unread: int = 0
     mail_cursor: int = 0  # The seq of the last message received.
+    returned: tuple[int, ...] = ()  # The seqs of earlier ones that are unread again.
     wants_mail: bool = False  # A message would end its suspension.
     asks: dict[str, int] = {}  # Steps that await a reply, and its seq once it has come.
 

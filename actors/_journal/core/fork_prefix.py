@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from actors._journal.core import details
 from actors._journal.core.events import OUTCOMES, Event, Run
 
 # These stand on their own. Any other event of a step is kept only along with the step's outcome.
-_LASTING = frozenset({"log", "patched", "step_blocked"})
+_LASTING = frozenset({"log", "patched", "step_blocked", "outcome_unseen"})
 
 
 def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
@@ -30,6 +31,8 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
         step = event.step
         if event.kind == "reply":
             replies[details.MailReply.of(event).reply_to] = event
+        elif event.kind == "timers_fired":
+            kept.append(event)
         elif not step or (loops and _within(step, loops)) or event.kind == "model_started":
             continue
         elif event.kind in OUTCOMES:
@@ -44,7 +47,30 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
             kept.append(event)
         elif event.kind in _LASTING or step in concluded:
             kept.append(event)
-    return kept[::-1], untaken[::-1]
+    return _with_timers_renumbered(kept[::-1]), untaken[::-1]
+
+
+def _with_timers_renumbered(copied: list[Event]) -> list[Event]:
+    """Each timer names the outcome that it came after. The copies will be numbered from 2."""
+    seqs = [event.seq for event in copied]
+
+    def renumbered(event: Event) -> Event:
+        fired = details.TimersFired.of(event).timers
+        timers = [(1 + bisect.bisect(seqs, after), id) for after, id in fired]
+        return replace(event, info=details.TimersFired(timers).json())
+
+    return [renumbered(event) if event.kind == "timers_fired" else event for event in copied]
+
+
+def mailbox(newest_first: Iterable[Event]) -> tuple[int, list[int]]:
+    """The seq of the newest message that was taken, and of those that are unread again."""
+    cursor, is_unread = 0, dict[int, bool]()
+    for event in newest_first:
+        if event.kind in ("step_completed", "outcome_unseen") and event.info:
+            seq = details.Received.of(event).mail
+            cursor = max(cursor, seq)
+            is_unread.setdefault(seq, event.kind == "outcome_unseen")
+    return cursor, sorted(seq for seq, unread in is_unread.items() if seq and unread)
 
 
 def fatal_step(end: Event, newest_first: Iterable[Event]) -> Event | None:
@@ -53,7 +79,7 @@ def fatal_step(end: Event, newest_first: Iterable[Event]) -> Event | None:
     It need not be the last outcome, since ``gather`` and ``map`` let the other branches settle.
     """
     message, position, found = details.Failed.of(end).message, "", None
-    for count, event in enumerate(e for e in newest_first if e.kind in OUTCOMES):
+    for count, event in enumerate(filter(_ended_by_itself, newest_first)):
         position = position or event.step.partition(".")[0]
         if event.kind == "checkpoint" or event.step.partition(".")[0] != position:
             break
@@ -65,6 +91,13 @@ def fatal_step(end: Event, newest_first: Iterable[Event]) -> Event | None:
         elif _map_of(event.step) and _map_of(event.step) == _map_of(found.step):
             found = event
     return found
+
+
+def _ended_by_itself(event: Event) -> bool:
+    """The tasks that an asyncio body leaves behind are cancelled after it has failed."""
+    if event.kind == "step_failed":
+        return not details.Cancelled.of(event).cancelled
+    return event.kind in OUTCOMES
 
 
 def _map_of(step: str) -> str:

@@ -74,6 +74,8 @@ def _advance_step(run: Run, event: Event) -> Run:
     kind, step = event.kind, event.step
     if kind in ("message", "reply") or (kind in ("step_completed", "step_failed") and event.info):
         run = _advance_mail(run, event)
+    if kind == "outcome_unseen" and (seq := details.Unseen.of(event).mail):
+        return replace(run, unread=run.unread + 1, returned=tuple(sorted((*run.returned, seq))))
     if step in run.asking:  # Whatever comes next for the step, its request for approval is closed.
         run = replace(run, asking=_without(run.asking, step))
     if kind in ("step_started", "step_in_doubt"):
@@ -98,6 +100,8 @@ def _advance_mail(run: Run, event: Event) -> Run:
     mail = details.Received.of(event)  # A reply and the sending of an ask have its `reply_to` too.
     if event.kind == "reply":
         return replace(run, asks={**run.asks, mail.reply_to: event.seq})
+    if mail.mail in run.returned:
+        return replace(run, unread=run.unread - 1, returned=run.returned[1:])
     if mail.mail:
         return replace(run, unread=run.unread - 1, mail_cursor=mail.mail)
     if mail.reply_to:

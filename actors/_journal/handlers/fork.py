@@ -114,11 +114,11 @@ def _backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> I
 
 def _unread(store: Store, source: Run, last: int) -> list[Event]:
     """The messages that had come by ``last``, and had not been received."""
-    cursor = source.mail_cursor
-    if cursor:
+    cursor, returned = 0, list[int]()
+    if source.mail_cursor:
         own = source.forked.copied if source.forked else 0  # A copy names its own source's seqs.
-        outcomes = (e for e in _backwards(store, source, last) if e.kind == "step_completed")
-        taken = (details.Received.of(e).mail for e in outcomes if e.seq > own)
-        cursor = next(filter(None, taken), 0)
+        events = itertools.takewhile(lambda e: e.seq > own, _backwards(store, source, last))
+        cursor, returned = fork_prefix.mailbox(events)
     messages = store.events_after(source.number, cursor, limits.UNREAD, "message")
-    return list(itertools.takewhile(lambda message: message.seq <= last, messages))
+    again = [store.event(source.number, seq) for seq in returned]
+    return [*again, *itertools.takewhile(lambda message: message.seq <= last, messages)]

@@ -186,7 +186,8 @@ def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
     if expect.what == "message":
         if not run.unread:
             return None
-        (message,) = txn.store.events_after(run.number, run.mail_cursor, 1, "message")
+        after = run.returned[0] - 1 if run.returned else run.mail_cursor
+        (message,) = txn.store.events_after(run.number, after, 1, "message")
         mail = details.Mail.of(message)
         return _outcome_of(
             step, details.Received(message.seq, mail.sender, mail.reply_to), message.value

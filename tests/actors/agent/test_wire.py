@@ -5,10 +5,11 @@ import itertools
 import pytest
 
 from actors import UsageError, tool
+from actors._billing.prices import Prices, Terms, context_tokens
+from actors._common.redaction import redact
 from actors.agent import Agent, Budget, Price
 from actors.agent._cloud import Bedrock, Vertex
-from actors.agent._prices import Prices, Terms, context_tokens
-from actors.agent._trouble import redact, refusal
+from actors.agent._trouble import refusal
 from chaos import Simulation
 from chaos.mock import Fault, MockAnthropic, Reply, tool_use
 

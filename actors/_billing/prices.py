@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from actors._billing.amounts import Price, Usage
 from actors._journal.core.budget import CostBound, plus
 from actors._journal.core.events import Meter
-from actors.agent._values import Price
 
+LEAST_OUTPUT = 256  # A budget that has no room for this many tokens has none for a call.
 _DEFAULT_WINDOW = 200_000
 _MILLION = 1_000_000
 _US_ONLY = 1.1  # What Anthropic charges for inference_geo="us". The price list lacks it.
@@ -26,7 +27,7 @@ ApiUsage = Mapping[str, Any]  # As the Messages API gives it. Any field may be m
 
 
 @functools.cache
-def _look_up(model: str, price_list: str, *context: tuple[str, str]) -> Any:
+def _look_up(model: str, price_list: str | None, *context: tuple[str, str]) -> Any:
     import genai_prices
 
     try:
@@ -59,7 +60,7 @@ class Terms:
 class Prices:
     model: str
     override: Price | None
-    price_list: str  # The provider's id in genai-prices.
+    price_list: str | None  # The provider's id in genai-prices, which can also guess it.
 
     @property
     def are_known(self) -> bool:
@@ -124,6 +125,20 @@ class Prices:
         if meter.get("unpriced_calls"):
             meter = meter | {"unpriced_calls": 1, "cost_usd": 0}
         return {key: amount for key, amount in meter.items() if amount}
+
+    def bill_usage(self, used: Usage) -> Meter:
+        """Nothing if it counts no token. Its own dollars hold, if it has any."""
+        counts = (used.input_tokens, used.cache_read_tokens, used.cache_write_tokens)
+        output = max(used.output_tokens, used.tokens - sum(counts))  # The dearest kind.
+        if not (output or any(counts)):
+            return {}
+        usage: dict[str, Any] = dict(zip(_TOKENS, (*counts, output), strict=True))
+        usage["server_tool_use"] = {"web_search_requests": used.web_searches}
+        meter = self.bill(usage, Terms())
+        if used.cost_usd:
+            meter.pop("unpriced_calls", None)
+            meter["cost_usd"] = used.cost_usd
+        return meter
 
     def _bill_part(self, part: ApiUsage, terms: Terms) -> Meter:
         fresh, read, written, output = (part.get(name) or 0 for name in _TOKENS)

@@ -1,0 +1,1 @@
+"""Actors whose body runs on asyncio. ``body.py`` explains how."""

@@ -1,0 +1,1 @@
+"""Adapters that make other frameworks' agents durable. Each module needs its own extra."""
