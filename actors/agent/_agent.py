@@ -186,6 +186,9 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
                 f"max_cost_usd cannot be kept, since the price of {self._model} is unknown; "
                 "give the Agent a price=Price(input=..., output=...), or cap max_tokens instead"
             )
+        if arguments.get("deps") is not None:
+            for clash in filter(None, map(self._tools.deps_clash, self._tools.local)):
+                raise UsageError(clash)
         after = arguments.get("after")
         return () if after is None else (check_name("after", after),)
 

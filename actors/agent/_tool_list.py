@@ -91,6 +91,15 @@ class ToolList:
             found[name] = Delegate(name, actor, purpose)
         return found
 
+    def deps_clash(self, name: str) -> str | None:
+        """What is wrong, in a run that has ``deps``, if this function seems to be given them."""
+        if name not in self.local or "deps" not in self.local[name]._signature.parameters:
+            return None
+        return (
+            f"the tool {name} has a parameter named deps, which the model would set, not the run; "
+            'remove it and read current_run().input["deps"], or rename it'
+        )
+
     def definitions(self) -> list[dict[str, Any]]:
         """What the model is shown."""
         own = [s.definition for name, s in self.signatures.items() if name not in self._defined]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from actors import _values as values
 from actors._api.tool import Tool, tool
 from actors._common.errors import UsageError
 from actors._common.text import one_line, suggest
@@ -91,6 +92,10 @@ class Toolbox:
             return await _refuse(step, call, f"wrong arguments for {name}: {error}")
         if child is not None:
             return await _await_child(step, id, child)
+        # Only an agent's own input is checked at the start. An actor's deps may mean something else.
+        clash = self._agent._tools.deps_clash(name)
+        if clash and "deps" in values.split(self._line.input):
+            self._line.log_once(f"{step.key}#deps", f"warning: {clash}")
         prepare = functools.partial(self._connections.ready, server) if server else None
         named = chosen if chosen._settings.name == step.name else chosen.options(name=step.name)
         outcome = await ToolCall(named, (), arguments, 0).work(step, prepare)

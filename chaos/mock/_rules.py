@@ -12,6 +12,7 @@ from chaos.mock._script import Json, blocks_of
 
 BYTES_PER_TOKEN = 4
 _IMAGE_TOKENS = 1500
+_CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
 _SEALS = {"thinking": "signature", "redacted_thinking": "data"}
 
@@ -188,6 +189,10 @@ def _check_block(block: Json, role: str, before: Prefix, where: str) -> None:
     if kind == "tool_use":
         require(role == "assistant", f"{where}: `tool_use` belongs in an assistant message")
         require(isinstance(block["input"], dict), f"{where}.input: should be a dictionary")
+        require(
+            _CALL_ID.fullmatch(block["id"]),
+            f"{where}.tool_use.id: String should match pattern '^{_CALL_ID.pattern}$'",
+        )
     if kind == "tool_result":
         require(role == "user", f"{where}: `tool_result` belongs in a user message")
         content = block.get("content")

@@ -165,6 +165,13 @@ class Request:
         return text_of(self.body.get("system", ""))
 
     @property
+    def wants_summary(self) -> bool:
+        """Whether an `Agent` asks for the summary with which it compacts its conversation."""
+        from actors.agent._compaction import SUMMARIZE
+
+        return self.system == SUMMARIZE
+
+    @property
     def prompt(self) -> str:
         """The text of the first message."""
         return text_of(self.messages[0]["content"]) if self.messages else ""
