@@ -286,7 +286,7 @@ def test_a_later_run_sees_the_whole_result_of_an_actor_that_was_a_tool():
     agent = Agent(model="claude-opus-4-7", tools=[report], name="writer")
 
     def script(request):
-        return [tool_use("report"), "Done.", str(request.messages[2]["content"])][request.turn]
+        return str(request.messages[2]["content"]) if request.turn else tool_use("report")
 
     with Simulation(model=script) as sim:
         sim.run(agent, {"prompt": "Report."}, id="first")
