@@ -19,7 +19,7 @@ from typing import Any
 
 _BACKLOG = 1024
 _LINE_TIMEOUT_S = 10.0
-_TIMING = ("run_suspended", "run_woken")
+_TIMING = ("run_suspended", "run_woken", "timers_fired", "outcome_unseen")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def racy(sites: Iterable[CrashSite]) -> set[CrashSite]:
     """Of the sites that an undisturbed run reached, in order, those that another may not.
 
     They are the branches of a race; the steps from a receive with a timeout on, whose number
-    depends on when messages come; and a suspension, with the claim that follows it.
+    depends on when messages come; asyncio's timers and cancellations; and a suspension, with the
+    claim that follows it.
     """
     sites = list(sites)
     races = {(x.run, f"{x.step}.") for x in sites if x.name == "ctx.race"}

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from actors._common import codec
 from actors._common.text import one_line
-from actors._journal.core.details import Billed, Failed, InDoubt
+from actors._journal.core.details import Billed, Failed, InDoubt, TimersFired
 from actors._journal.core.events import OUTCOMES, Event
+from chaos._crash_test.keys import with_usual_keys
 from chaos._crash_test.record import ROOT, OutcomeKey, RunRecord, Unfinished
 from chaos._crash_test.report import Finding, FindingKind, Verdict
 
-_MODEL_CALLS = ("agent.turn", "agent.compact")
+_AGENT_CALLS = ("agent.turn", "agent.compact")
+_MODEL_CALLS = (*_AGENT_CALLS, "ctx.model_call")
 
 _DETERMINISM = (
     "An actor's own code runs again on every resume, so it must do the same each time. Use "
@@ -42,7 +45,7 @@ _PAID = (
 )
 _VARIES = (
     "Only a `diverged` park can show non-determinism after this point. For a full comparison, "
-    "test with tools that give the same result each time, and with --from-run for the model."
+    "test with tools and a model that give the same result each time, as with --from-run."
 )
 _CHILD_VARIES = (
     "This is harmless if it comes from ctx.random or ctx.uuid(), whose seed is fixed for the "
@@ -61,9 +64,10 @@ _REPLY_MISSING = "the recorded run has no reply"
 
 def judge(records: Sequence[RunRecord]) -> list[Finding]:
     """The first record is of the undisturbed run. Like findings are merged, and counted."""
+    given, records = records, [with_usual_keys(x, records[0]) for x in records]
     baseline, merged = records[0], dict[tuple[object, ...], Finding]()
-    for record in records:
-        found = [*_stopped(record, baseline), *_repeats(record, records), *_doubts(record)]
+    for as_given, record in zip(given, records, strict=True):
+        found = [*_stopped(as_given, given[0]), *_repeats(record, records), *_doubts(record)]
         if record is not baseline:
             found += _differences(record, baseline)
         kills = " and ".join(map(str, record.landed))
@@ -112,7 +116,7 @@ def _stopped(record: RunRecord, baseline: RunRecord) -> Iterator[Finding]:
 
 
 def _named(record: RunRecord, stop: Unfinished) -> Event | None:
-    step = re.search(r"\bstep (\d+(?:\.\w+)*)", stop.detail)
+    step = re.search(r"\bstep (\d(?:[\w.:=,%/~+-]*\w)?)", stop.detail)
     return next((x for x in record.logs[stop.run] if step and x.step == step[1]), None)
 
 
@@ -179,7 +183,8 @@ def _changed_by_repeat(record: RunRecord, records: Sequence[RunRecord], place: O
     Some results vary anyway, so a change counts only if at least two runs called the tool once, and
     all of those agree.
     """
-    if (mine := record.outcomes.get(place)) is None:
+    mine = record.outcomes.get(place)
+    if mine is None or any(place[1] in x.cancelled(place[0]) for x in records):
         return ""
     others = [x.outcomes.get(place) for x in records if len(x.entries(*place[:2])) == 1]
     usual = [x for x in others if x and x.digest == mine.digest and x.name == mine.name]
@@ -254,7 +259,7 @@ def _difference(
 
 def _cause(
     record: RunRecord, baseline: RunRecord, run: str, at: Event | None
-) -> tuple[Event, str] | None:
+) -> tuple[Event | None, str] | None:
     """What reached the code differently before it did something else."""
     mine, theirs = _steps(record, run), _steps(baseline, run)
     reordered = None
@@ -265,7 +270,17 @@ def _cause(
             return event, "it gave another result than in the undisturbed run"
         if place != usual_place:
             reordered = reordered or (event, "parallel steps ended in another order")
+    if not reordered and _timing(record, run) != _timing(baseline, run):
+        return None, "an asyncio timer or a cancellation came at another moment"
     return reordered
+
+
+def _timing(record: RunRecord, run: str) -> object:
+    """Which tasks were cancelled, and after how many outcomes each asyncio timer fired."""
+    log = record.logs[run]
+    outcomes = [x.seq for x in log if x.kind in OUTCOMES]
+    fired = (each for x in log if x.kind == "timers_fired" for each in TimersFired.of(x).timers)
+    return record.cancelled(run), [(bisect(outcomes, after), id) for after, id in fired]
 
 
 def _comparable(event: Event) -> object:
@@ -276,7 +291,7 @@ def _comparable(event: Event) -> object:
 
 def _value(event: Event) -> Any:
     value = codec.jsonable(codec.decode(event.value)) if event.value else None
-    if event.name in _MODEL_CALLS and isinstance(value, dict) and "content" in value:
+    if event.name in _AGENT_CALLS and isinstance(value, dict) and "content" in value:
         return [[block.get(x) for x in ("text", "name", "input")] for block in value["content"]]
     if isinstance(value, dict) and value.keys() == {"output", "usage"}:
         return value["output"]

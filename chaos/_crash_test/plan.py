@@ -58,4 +58,6 @@ def missed(planned: list[PlannedKill], records: list[RunRecord]) -> list[Planned
     """The planned kills that did not land, apart from those that depend on timing."""
     landed = {kill for record in records for kill in record.landed}
     excused = racy(x.site for x in records[0].visits)
+    cancelled = {(run, step) for x in records for run in x.logs for step in x.cancelled(run)}
+    excused |= {x.site for x in planned if (x.site.run, x.site.step) in cancelled}
     return [x for x in planned if not (x in landed or x.delay_s or x.site in excused)]

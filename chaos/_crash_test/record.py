@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from actors._journal.core.details import Received
+from actors._journal.core.details import Cancelled, Received
 from actors._journal.core.events import OUTCOMES, Event
 from chaos._common.crash_points import CrashSite
 
@@ -75,6 +75,14 @@ class RunRecord:
 
     def events(self, run: str, step: str, *kinds: str) -> list[Event]:
         return [x for x in self.logs.get(run, ()) if x.step == step and x.kind in kinds]
+
+    def cancelled(self, run: str) -> set[str]:
+        """The steps whose asyncio task was cancelled, whether or not that cut them short."""
+        return {
+            x.step.partition("#")[0]
+            for x in self.logs.get(run, ())
+            if x.kind == "outcome_unseen" or (x.kind == "step_failed" and Cancelled.of(x).cancelled)
+        }
 
     def received(self) -> int:
         """How many messages the actor under test took from its mailbox."""

@@ -71,6 +71,12 @@ def read(id: str, store: str | os.PathLike[str] | None, user: str | None) -> Rec
         if (status := client.show(id)["status"]) not in FINISHED:
             raise UsageError(f"run {id!r} is {status}; only a finished run can lend its replies")
         logs = [list(client._reader.events(each)) for each in _family(client, id)]
+    if any(event.name == "ctx.model_call" for log in logs for event in log):
+        raise UsageError(
+            f"run {id!r} cannot lend its replies: it calls its model through ctx.model_call, as "
+            "the framework adapters do, and those requests are not recorded. To test at no cost, "
+            "point the model's client at chaos.mock and leave out --from-run"
+        )
     answers = [answer for log in logs for answer in _answers(log)]
     return Recording(codec.decode(logs[0][0].value or b""), answers)
 

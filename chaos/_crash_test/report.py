@@ -33,7 +33,7 @@ class Finding:
     Attributes:
         kind: "nondeterminism", "repeated", "in_doubt", "paid_twice", "varies" or "unfinished".
         run: Empty for the actor under test, and otherwise the id of one of its descendants.
-        step: The step's number, such as "3". It is empty if the finding is about the whole run.
+        step: The step's key, such as "3". It is empty if the finding is about the whole run.
         name: The name of the step's tool or operation.
         what: What happened.
         remedy: What to do about it.

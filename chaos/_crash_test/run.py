@@ -158,7 +158,6 @@ def _run(test: _Test) -> CrashReport:
     """Run the test in a temporary folder, which is kept only if it holds a failure."""
     _check(test)
     name = _spell(test.target)
-    print(_warning(name, test.from_run), file=sys.stderr)
     folder, keep = os.path.realpath(tempfile.mkdtemp(prefix="perdure-chaos-")), False
     try:
         store = os.path.join(folder, "journal.db")
@@ -166,6 +165,7 @@ def _run(test: _Test) -> CrashReport:
             _model(test) as input,
             open_runner(store, test.target, input, test.messages, test.timeout_s) as runner,
         ):
+            print(_warning(name, test.from_run), file=sys.stderr)
             planned = _run_all(runner, test)
         records = runner.records
         findings = judge(records)
@@ -186,7 +186,7 @@ def _run(test: _Test) -> CrashReport:
 
 
 def _warning(name: str, from_run: str | None) -> str:
-    model = "Model calls are real too, and are billed; --from-run ID avoids that."
+    model = "Model calls are real too, and are billed, unless you use --from-run or a mock."
     if from_run is not None:
         model = f"Model replies come from run {from_run!r}, at no cost."
     return inert(f"The tools of {name} will really run, many times over.\n{model}")

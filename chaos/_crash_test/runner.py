@@ -22,6 +22,7 @@ from actors._journal.core.events import FINISHED
 from chaos._common.crash_points import CrashSite, VisitCounter, open_points
 from chaos._common.environment import overriding
 from chaos._common.processes import OwnedProcess, OwnedProcesses, open_tree, wait_until
+from chaos._crash_test.keys import SiteMatcher, usual_keys
 from chaos._crash_test.record import ROOT, PlannedKill, RunRecord, Unfinished, Visit
 from chaos._trial.driver import in_thread
 from supervisor._views.results import RunReport
@@ -45,15 +46,19 @@ class Killer:
         self._pids: dict[str, int] = {}  # Of the latest visitor in each role.
         self.begin(RunRecord(""), ())
 
-    def begin(self, record: RunRecord, planned: Sequence[PlannedKill]) -> None:
+    def begin(
+        self, record: RunRecord, planned: Sequence[PlannedKill], usual: Sequence[Visit] = ()
+    ) -> None:
         with self._lock:
             self._record, self._number = record, VisitCounter()
+            self._match = SiteMatcher(x.site for x in usual)
             self._planned = {kill.site: kill for kill in planned}
 
     def on_visit(self, pid: int, sites: list[CrashSite]) -> None:
         with self._lock:
+            matched = [self._match(site) for site in sites]
             sites, record = [self._number(site) for site in sites], self._record
-            kill = next((self._planned.pop(x) for x in sites if x in self._planned), None)
+            kill = next((self._planned.pop(x) for x in matched if x in self._planned), None)
             self._pids |= {site.role: pid for site in sites}
             victim = self._tree.member(self._pids[kill.role]) if kill else None
             killed = False
@@ -92,7 +97,7 @@ class Runner:
     def run_once(self, planned: Sequence[PlannedKill] = ()) -> RunRecord:
         """Run the actor to its end, or until it cannot go on, with these kills."""
         record = RunRecord(f"run-{len(self.records)}")
-        self._killer.begin(record, planned)
+        self._killer.begin(record, planned, self.records[0].visits if self.records else ())
         client = connect(store=self._store, user=record.user)
         previous, self._client = self._client, client
         try:
@@ -194,9 +199,11 @@ class Runner:
         """A call that finished lost its result, so it gets that of the same undisturbed call."""
         record.logs[id] = list(client._reader.events(id))
         baseline = self.records[0]
-        mine, theirs = (x.events(id, step, "step_started")[-1:] for x in (record, baseline))
+        usual = usual_keys(record.logs[id], baseline.logs.get(id, ())).get(step, step)
+        mine = record.events(id, step, "step_started")[-1:]
+        theirs = baseline.events(id, usual, "step_started")[-1:]
         same = [(x.name, x.value) for x in mine] == [(x.name, x.value) for x in theirs]
-        results = baseline.events(id, step, "step_completed")
+        results = baseline.events(id, usual, "step_completed")
         first_time = not record.events(id, step, "step_resolved")
         if record.returned(id, step) and same and results and first_time:
             return {"done": codec.decode(results[0].value or b"")}
