@@ -128,7 +128,7 @@ class Engine:
                 left, moved_at = len(state.history.recorded), trio.current_time()
             elif (still_s := trio.current_time() - moved_at) >= _STUCK_CHECK_S:
                 state.outside.on_standstill()
-                if still_s > state.outside.patience_s():
+                if still_s > state.outside.patience_s() and not state.recorder.journal.pending:
                     state.park_if_steps_remain(*state.outside.stuck_how)
 
     def _nap(self) -> Awaitable[None]:

@@ -14,8 +14,9 @@ _WEIGHTS: dict[Kind, float] = {
     "call": 10, "map": 2, "sleep": 3, "now": 1, "chance": 1, "log": 1, "raise": 0.4,
     "receive": 1.5, "talk": 1, "agent": 0.5, "edit": 1.5,
     "gather": 3, "race": 5, "iterate": 2, "child": 2, "try": 4,
+    "model": 1, "nap": 3, "limit": 4,
 }  # fmt: skip
-_NESTING: tuple[Kind, ...] = ("gather", "race", "iterate", "child", "try")
+_NESTING: tuple[Kind, ...] = ("gather", "race", "iterate", "child", "try", "limit")
 _DEEPEST = 4
 _SPANS_S = (0, 0.01, 0.3, 1.9, 2.1, 60, 3 * 86_400)  # A run that waits for 2 s is suspended.
 _REAL_SPANS_S = (0, 0.01, 0.05, 0.3)
@@ -29,7 +30,9 @@ FEATURES = {
 
 def generate(seed: int, *, real: bool = False) -> Node:
     """A program for ``real`` processes has short waits and asyncio tools, and no agent."""
-    return _Generator(random.Random(f"program {seed}"), real).block(0, may_receive=True)
+    generator = _Generator(random.Random(f"program {seed}"), real)
+    program = generator.block(0, may_receive=True)
+    return replace(program, variant="asyncio body") if generator.on_asyncio else program
 
 
 class _Generator:
@@ -41,6 +44,9 @@ class _Generator:
         self._weights = {k: w for k, w in _WEIGHTS.items() if k == "call" or self._is(0.65)}
         if real:
             self._weights.pop("agent", None)
+        self.on_asyncio = self._is(0.4)
+        if not self.on_asyncio:
+            self._weights = {k: w for k, w in self._weights.items() if k not in ("nap", "limit")}
         self._shares, self._approvals = self._is(0.6), chance.choice((0, 0.1, 0.4))
         self._patched = self._is(0.6)
 
@@ -82,7 +88,11 @@ class _Generator:
         chance = self._chance
         match kind:
             case "call":
-                return self._call()
+                return self._call() | {"variant": "step" if self._is(0.25) else ""}
+            case "gather" if self.on_asyncio:
+                return {"variant": chance.choice(("", "tasks"))}
+            case "nap" | "limit":
+                return {"seconds": min(self._span_s(), 60)}  # It keeps the run's process.
             case "map":
                 return self._call() | {"count": chance.randint(0, 4), "limit": chance.randint(0, 2)}
             case "edit":

@@ -10,20 +10,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
+import sniffio
 import trio
 
 from actors import Context, Done, OutcomeUnknown, Request, actor, idempotency_key, tool
+from actors._billing.amounts import Price, Usage
 from chaos._programs.ledger import CUT, Ledger
 
 __all__ = [
     "Broken", "Laps", "Letter", "Order", "Watch", "act_async", "act_asyncio", "act_sync",
-    "deployed", "look_up", "talk",
+    "ask_model", "deployed", "in_tasks", "look_up", "talk",
 ]  # fmt: skip
 
 T = TypeVar("T")
 
 ledger = Ledger(os.devnull)  # Whoever runs a program sets it.
 _HANG_S = 3600
+_REPLY_TOKENS = 10
 
 
 class Broken(Exception):
@@ -123,10 +126,15 @@ def _act(order: Order, results: list[Paid | Declined]) -> Iterator[float]:
         raise OutcomeUnknown(tag)
 
 
+async def _pause(seconds: float) -> None:
+    on_trio = sniffio.current_async_library() == "trio"
+    await (trio.sleep(seconds) if on_trio else asyncio.sleep(seconds))
+
+
 @tool
 async def act_async(order: Order) -> Paid | Declined:
     for pause_s in _act(order, results := list[Paid | Declined]()):
-        await trio.sleep(pause_s)
+        await _pause(pause_s)
     return results[0]
 
 
@@ -148,6 +156,29 @@ def act_sync(order: Order) -> Paid | Declined:
 def look_up(order: Order) -> Done[Paid | Declined] | None:
     effects = len(ledger.values("effect", order.tag))
     return Done(result_of(order.tag, effects)) if effects else None
+
+
+async def ask_model(ctx: Context, tag: str) -> Any:
+    """Each reply differs from the last, and uses all the tokens that it may."""
+
+    async def reply(max_tokens: int) -> int:
+        ledger.add("billed", tag, max_tokens)
+        await _pause(0.2)
+        return len(ledger.values("billed", tag))
+
+    return await ctx.model_call(
+        tag, reply, model="own", max_input_tokens=0, max_tokens=_REPLY_TOKENS, price=Price(1, 1),
+        usage=lambda _: Usage(output_tokens=_REPLY_TOKENS),
+    )  # fmt: skip
+
+
+async def in_tasks(ctx: Context, tag: str, *branches: Any) -> list[Any]:
+    """What `ctx.gather` does, in asyncio's own terms."""
+    with ctx.scope(tag):
+        ends = await asyncio.gather(*(branch(ctx) for branch in branches), return_exceptions=True)
+    for error in (end for end in ends if isinstance(end, BaseException)):
+        raise error
+    return ends
 
 
 # Messages between runs.

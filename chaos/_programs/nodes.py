@@ -14,9 +14,10 @@ import msgspec
 
 Kind = Literal[
     "block",  # Its parts, one after another. The parts of every other kind are blocks.
-    "call", "map", "sleep", "now", "chance", "log", "raise", "receive", "talk", "agent",
+    "call", "map", "sleep", "now", "chance", "log", "raise", "receive", "talk", "agent", "model",
     "gather", "race", "iterate", "child",
     "try",  # Its parts are the body, and the `finally` block.
+    "nap", "limit",  # Only in an asyncio body: `asyncio.sleep`, and a block in `asyncio.timeout`.
     "edit",  # A call that only version 2 of the program makes.
 ]  # fmt: skip
 Guarantee = Literal["once", "reconciled", "idempotent", "keyed"]
@@ -24,7 +25,12 @@ Style = Literal["async", "sync", "asyncio"]
 # A broken tool always raises. The others go wrong on their first try: it raises, hangs before its
 # effect, hangs after it, or raises `OutcomeUnknown` after it.
 Trouble = Literal["", "broken", "flaky", "slow", "late", "unknown"]
-Variant = Literal["", "except", "monitor", "named", "patched", "budget", "timeout"]
+Variant = Literal[
+    "", "except", "monitor", "named", "patched", "budget", "timeout",
+    "step",  # A call that is made with `ctx.step`.
+    "tasks",  # A gather that is asyncio's own, in a scope.
+    "asyncio body",  # Of the outermost block.
+]  # fmt: skip
 
 CALLERS = ("call", "map", "edit", "agent")
 
@@ -61,6 +67,13 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def hangs(self) -> bool:
         return self.trouble in ("slow", "late")
+
+    @property
+    def needs_asyncio(self) -> bool:
+        return any(
+            x.kind in ("nap", "limit") or x.variant in ("tasks", "asyncio body")
+            for x in self.walk()
+        )
 
     def walk(self) -> Iterator[Node]:
         yield self

@@ -198,6 +198,7 @@ class Operator:
         log = self.finished[id].log
         at = self._chance.choice([x["seq"] for x in log if not x["kind"].endswith("_failed")])
         ends = [x for x in log[:at] if x["kind"] in ("step_completed", "step_failed")]
+        ends = [x for x in ends if not x["info"].get("cancelled")]
         copied = {_tag_of(x, log) for x in ends if str(x["name"]).startswith(("act_", "n"))}
         spawned = [self.finished[x["info"]["child"]].at for x in ends if x["name"] == "ctx.spawn"]
         for fact in self._ledger.facts():

@@ -49,6 +49,7 @@ _RECORDED = (
     "receive",
     "talk",
     "agent",
+    "model",
     "child",
 )  # Their ends are in the log.
 
@@ -85,8 +86,10 @@ class _Oracle:
         for place, fact in enumerate(facts):
             self._places[fact.kind, fact.tag].append(place)
         self._ends = {fact.tag: fact.value for fact in facts if fact.kind == "ended"}
-        # An edit may rightly change all that the log does not hold yet.
-        self._edited = bool(self._at("deployed"))
+        # An edit may rightly change all that the log does not hold yet. So may an asyncio timer,
+        # since code runs on after one has fired, before the log says so.
+        has_timers = any(node.kind in ("nap", "limit") for node in self._nodes.values())
+        self._may_change = bool(self._at("deployed")) or has_timers
         self._forked = bool(self._tags("forked"))  # It has not itself seen what it inherited.
         self._cancels = any(run.status == "cancelled" and run.actor != "server" for run in runs)
         # A host that was frozen past its lease may still try a call when it wakes.
@@ -162,7 +165,7 @@ class _Oracle:
                 yield "approved_first", f"{tag} was tried after it was denied"
         shown = [x.split()[1] for kind in ("asked", "doubted") for x in self._values(kind, tag)]
         given = {*self._values("try", tag), *shown, *self._values("began", whole)}
-        if node.shares and len(given) > 1 and not self._edited:
+        if node.shares and len(given) > 1 and not self._may_change:
             yield (
                 "faithful_arguments",
                 f"{tag} ran with, or showed, other arguments than it was given",
@@ -197,7 +200,7 @@ class _Oracle:
     def _replays(self, tag: str, node: Node) -> Findings:
         for kind in ("began", "ended"):
             values = set(self._values(kind, tag))
-            if self._edited:
+            if self._may_change:
                 values = values - {CUT} if kind == "ended" and node.kind in _RECORDED else set()
             if len(values) > 1:
                 yield "faithful_replay", f"{tag} {kind} in {len(values)} ways: {sorted(values)}"
@@ -205,7 +208,7 @@ class _Oracle:
     def _end(self, tag: str, node: Node, end: str) -> Findings:
         if node.kind == "try" and self._races[node.number] == 1:
             ends = [self._ends.get(scope_of(tag) + part.name) for part in node.parts]
-            if ends == [CUT, CUT] and not self._edited:
+            if ends == [CUT, CUT] and not self._may_change:
                 yield "losers_clean_up", f"the finally block of {tag} was cut short"
         if node.kind == "race":
             yield from self._late_approvals(tag, node)
@@ -232,7 +235,7 @@ class _Oracle:
             case "race":
                 order = {p: self._at("ended", p)[0] for p in parts if self._ends.get(p, CUT) != CUT}
                 first = min(order, key=order.__getitem__, default="")
-                return end in ends if self._edited else end == self._ends.get(first)
+                return end in ends if self._may_change else end == self._ends.get(first)
             case "iterate":
                 laps = tuple(f"{tag}.{index}:" for index in range(node.count))
                 ends = [self._ends.get(lap + node.parts[0].name, CUT) for lap in laps]
@@ -248,6 +251,8 @@ class _Oracle:
                     "= 'timeout'",
                     "timeout",
                 )
+            case "model":
+                return end == f"= {len(self._at('billed', tag))}" or self._forked
             case "now" | "chance" | "sleep" | "log":
                 return end[0] == "="
         return True  # How the others end is up to Python.
@@ -301,6 +306,10 @@ class _Oracle:
         tags = [tag for tag in self._ends if self._node(tag).kind == "receive"]
         got = [end for tag in tags if (end := self._ends[tag]).startswith("= Letter")]
         sent = [f"= Letter(number={number})" for number in self._values("sent")]
+        # A letter that a timeout gave back may follow one that a sibling took, or stay unread.
+        if {"limit", "gather"} <= {node.kind for node in self._nodes.values()}:
+            got.sort(key=lambda letter: (len(letter), letter))
+            sent = [letter for letter in sent if letter in got]
         if got != sent[: len(got)]:
             yield "delivered_exactly_once", f"{len(sent)} letters were sent, and these came: {got}"
 
@@ -341,7 +350,7 @@ class _Oracle:
         if end != (seen := self._ends.get(run.at + block.name)):
             yield "right_result", f"{run.id} ended with {end}, and its code with {seen}"
         lines = Counter(event["info"].get("text") for event in log if event["kind"] == "log")
-        for tag in self._ends if not (self._edited or self._forked) else ():
+        for tag in self._ends if not (self._may_change or self._forked) else ():
             if self._node(tag).kind == "log" and run_of(tag) == run.at and lines[tag] != 1:
                 yield "logged_once", f"the line {tag} was logged {lines[tag]} times"
 
@@ -354,6 +363,6 @@ def _whole(tag: str) -> str:
 def _races_around(node: Node, count: int) -> Iterator[tuple[int, int]]:
     """For each node, how many races of its own run it is inside."""
     yield node.number, count
-    inside = 0 if node.kind == "child" else count + (node.kind == "race")
+    inside = 0 if node.kind == "child" else count + (node.kind in ("race", "limit"))
     for part in node.parts:
         yield from _races_around(part, inside)

@@ -14,16 +14,17 @@ from chaos._programs.kit import *
 
 def render(program: Node) -> str:
     nodes = list(program.walk())
-    actors = [_actor(f"child{n.number}", n.parts[0]) for n in nodes if n.kind == "child"]
-    header = _HEADER
+    mark = "@actor(asyncio=True)" if program.needs_asyncio else "@actor"
+    actors = [_actor(mark, f"child{n.number}", n.parts[0]) for n in nodes if n.kind == "child"]
+    header = "import asyncio\n\n" * program.needs_asyncio + _HEADER
     if any(node.kind == "agent" for node in nodes):
         header += "from chaos._programs.agents import frugal, lavish\n"
-    return "\n\n".join([header, *actors, _actor("main", program)])
+    return "\n\n".join([header, *actors, _actor(mark, "main", program)])
 
 
-def _actor(name: str, block: Node) -> str:
+def _actor(mark: str, name: str, block: Node) -> str:
     body = ["seen, version = [], deployed(at)", *_block(block, "list(seen)")]
-    lines = ["@actor", f'async def {name}(ctx: Context, at: str = "") -> list[str]:', *_in(body)]
+    lines = [mark, f'async def {name}(ctx: Context, at: str = "") -> list[str]:', *_in(body)]
     return "\n".join(lines) + "\n"
 
 
@@ -54,6 +55,9 @@ def _lines(node: Node) -> Lines:
         return f"{name}.got({value})"
 
     match node.kind:
+        case "call" if node.variant == "step":
+            args = f'{{"order": {_order(node, tag)}}}'
+            return [got(f"await ctx.step({tag}, {_tool(node)}, args={args})")]
         case "call" | "edit":
             return [got(f"await ctx.call({_tool(node)}, {_order(node, tag)})")]
         case "map":
@@ -63,6 +67,13 @@ def _lines(node: Node) -> Lines:
             return [orders, got(f"await ctx.map({_tool(node)}, orders{limit})")]
         case "sleep":
             return [f"await ctx.sleep({node.seconds})"]
+        case "nap":
+            return [f"await asyncio.sleep({node.seconds})"]
+        case "limit":
+            limited = [f"async with asyncio.timeout({node.seconds}):", *_in(_block(node.parts[0]))]
+            return ["try:", *_in(limited), "except TimeoutError:", "    " + got("'late'")]
+        case "model":
+            return [got(f"await ask_model(ctx, {tag})")]
         case "now":
             return [got("await ctx.now()")]
         case "chance":
@@ -87,6 +98,8 @@ def _lines(node: Node) -> Lines:
                 lines += [f"async def branch{part.number}(ctx):"]
                 lines += _in(_block(part, f"{part.name}.tag"))
             branches = ", ".join(f"branch{part.number}" for part in node.parts)
+            if node.variant == "tasks":
+                return [*lines, got(f"await in_tasks(ctx, {tag}, {branches})")]
             return [*lines, got(f"await ctx.{node.kind}({branches})")]
         case "iterate":
             body = [

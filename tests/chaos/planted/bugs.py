@@ -111,6 +111,14 @@ IN_REPLAY = {
                 raise Stopped
             event = await state.branches.wait_outcome(branch, key)\n""",
     ),
+    "asyncio timers are not recorded": Bug(
+        "actors._asyncio.timers", "self._unwritten.append((reached, timer.id))", "pass"
+    ),
+    "a cancelled task hears before its call settles": Bug(
+        "actors._asyncio.errands",
+        "            self._on_cancel()\n",
+        "            self._on_cancel()\n            return super().cancel(msg)\n",
+    ),
     "a step in a loser's finally is dropped": Bug(
         "actors._engine.step", "if branch.may_clean_up and not branch.stopped:", "if False:"
     ),
