@@ -1,0 +1,192 @@
+"""A chat model whose calls are steps.
+
+Only the model's own message is recorded. Whatever LangChain makes of it, such as a structured
+response or the error of one that does not parse, is made again in a replay.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks, ensure_config
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.config import merge_configs
+
+from actors._api import targets
+from actors._billing.amounts import Price
+from actors._billing.prices import Prices
+from actors._common.errors import UsageError
+from actors._engine.line import Line
+from actors._engine.model_call import ModelCall, report_text
+from actors.frameworks.langchain import _chat, _errors, _watch
+
+if TYPE_CHECKING:
+    from actors._context import Context
+
+M = TypeVar("M")
+PriceGiven = Price | Mapping[str, Price] | None
+
+_ASSUMED_LIMIT = 16_384  # Output tokens, if neither the user nor the model's profile says.
+
+
+def recorded(model: M, *, price: PriceGiven = None) -> M:
+    """A copy of a chat model whose ``ainvoke`` and ``astream`` are billed steps in an actor.
+
+    It is for a model that no agent calls as its own: a middleware's, or one in a graph's node.
+    """
+    check_price(price)
+    return adapted(model, price, None)
+
+
+def check_price(price: object) -> None:
+    for each in price.values() if isinstance(price, Mapping) else [price]:
+        if not isinstance(each, Price | None):
+            raise UsageError(f"price must be a Price, or a dict of them by model, not {price!r}")
+
+
+def adapted(model: M, price: PriceGiven, conversation: str | None) -> M:
+    """The copy is of a subclass, since LangChain chooses what to send by the model's class."""
+    given: Any = model
+    if isinstance(given, RunnableBindingBase):
+        copy: Any = given.model_copy(update={"bound": adapted(given.bound, price, conversation)})
+    elif isinstance(given, RunnableWithFallbacks):
+        first, *rest = (adapted(each, price, conversation) for each in given.runnables)
+        copy = given.model_copy(update={"runnable": first, "fallbacks": rest})
+    elif isinstance(given, BaseChatModel):
+        copy = given.model_copy()
+        if not isinstance(given, _Recorded):
+            object.__setattr__(copy, "__class__", _subclass(type(given)))
+        vars(copy).update(_price=price or vars(given).get("_price"), _conversation=conversation)
+    else:
+        raise UsageError(
+            f"only a chat model can be recorded, and found {type(model).__name__}. Make it with "
+            "its class or with init_chat_model(name), and add with_structured_output afterwards"
+        )
+    result: M = copy
+    return result
+
+
+@functools.cache
+def _subclass(kind: type) -> type:
+    return type(kind.__name__, (_Recorded, kind), {"__module__": kind.__module__})
+
+
+class _Recorded:
+    __slots__ = ()
+
+    async def ainvoke(self: Any, input: Any, config: Any = None, **options: Any) -> Any:
+        if (ctx := _watch.context()) is None:
+            return await super().ainvoke(input, config, **options)  # type: ignore[misc]
+        return await _call(ctx, self, input, ensure_config(config), options)
+
+    async def astream(
+        self: Any, input: Any, config: Any = None, **options: Any
+    ) -> AsyncIterator[Any]:
+        """In an actor it gives one chunk, so that the caller sees the same in a replay."""
+        if _watch.context() is None:
+            async for chunk in super().astream(input, config, **options):  # type: ignore[misc]
+                yield chunk
+        else:
+            yield _as_chunk(await self.ainvoke(input, config, **options))
+
+
+async def _call(
+    ctx: Context, original: Any, input: Any, config: RunnableConfig, options: dict[str, Any]
+) -> AIMessage:
+    messages = original._convert_input(input).to_messages()
+    model, retries = _chat.without_retries(original)
+    about = original._get_ls_params(**options)
+    name, price = about.get("ls_model_name") or type(model).__name__, vars(original)["_price"]
+    known = _chat.own_limit(model, options) or (model.profile or {}).get("max_output_tokens")
+    wanted = known or _ASSUMED_LIMIT
+    agent = config.get("metadata", {}).get("lc_agent_name", "")
+    line, is_live = ctx._line, False
+
+    async def ask(granted: int) -> dict[str, Any]:
+        nonlocal is_live
+        is_live, is_shrunk = True, granted < wanted
+        needs_limit = is_shrunk or (not known and _may_be_capped(line))
+        sent = _chat.limited(model, options, granted) if needs_limit else options
+        watched = merge_configs(config, {"callbacks": [_TextReporter()]})
+        reply = await model.ainvoke(messages, watched, **sent)
+        is_starved = is_shrunk and _chat.was_cut_short(reply)
+        return {"message": reply.model_dump(mode="json", exclude={"type"}), "starved": is_starved}
+
+    call = ModelCall(
+        ask, name, _chat.most_input_tokens(messages, options), wanted,
+        usage=lambda result: _chat.usage(_reply_in(result)),
+        provider=_chat.PROVIDERS.get(about.get("ls_provider", "")),
+        price=price.get(name) if isinstance(price, Mapping) else price,
+        retries=retries,
+        shown=lambda result: _chat.exchange(agent, messages, _reply_in(result)),
+        dump_error=_errors.dump, load_error=_errors.load,
+    )  # fmt: skip
+    key = vars(original)["_conversation"] or _watch.conversation(
+        ctx, messages, config, of_agent=False
+    )
+    # A reply that the budget cut short is no answer. Each try spends, so the run soon parks.
+    while (result := await call.run(line, f"{key}:model"))["starved"]:
+        is_live = False
+    if not is_live:
+        shared = ("callbacks", "tags", "metadata", "disable_streaming")
+        echo = _Echo(reply=_reply_in(result), cache=False, **{x: getattr(model, x) for x in shared})
+        await echo.ainvoke(messages, merge_configs(config, {"metadata": {_watch.REPLAYED: True}}))
+    return _reply_in(result)
+
+
+def _may_be_capped(line: Line) -> bool:
+    """``line.run`` lacks the caps that this attempt declared, and no run knows its ancestors'."""
+    caps = line._state.budgets._run.caps
+    return bool(line.run.parent or caps.keys() & {"max_tokens", "max_cost_usd"})
+
+
+def _reply_in(result: dict[str, Any]) -> AIMessage:
+    return AIMessage(**result["message"])
+
+
+def _as_chunk(reply: AIMessage) -> AIMessageChunk:
+    calls = [
+        tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=at)
+        for at, call in enumerate(reply.tool_calls)
+    ]
+    fields = reply.model_dump(exclude={"type", "tool_calls"})
+    return AIMessageChunk(**fields, tool_call_chunks=calls, chunk_position="last")
+
+
+class _TextReporter(BaseCallbackHandler):
+    run_inline = True
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        if chunk and chunk.text:
+            report_text(str(chunk.text))
+
+
+class _Echo(BaseChatModel):
+    """Says a recorded reply again, so that streams and callbacks hear of it in a replay too."""
+
+    reply: AIMessage
+
+    @property
+    def _llm_type(self) -> str:
+        return "replayed"
+
+    def _generate(self, *_: Any, **__: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.reply)])
+
+    async def _agenerate(self, *_: Any, **__: Any) -> ChatResult:
+        return self._generate()
+
+    async def _astream(self, *_: Any, **__: Any) -> AsyncIterator[ChatGenerationChunk]:
+        yield ChatGenerationChunk(message=_as_chunk(self.reply))
+
+
+if targets.loading:
+    targets.warm_ups.append(lambda: Prices("gpt-5", None, "openai").are_known)
