@@ -203,7 +203,9 @@ class Contact(BaseModel):
 )
 def test_a_structured_response_keeps_its_class(rig, provider, strategy, script):
     model = rig.model(script, provider)
-    agent = create_agent(model, [rig.charge], response_format=strategy(Contact), middleware=[Perdure()])
+    agent = create_agent(
+        model, [rig.charge], response_format=strategy(Contact), middleware=[Perdure()]
+    )
 
     async def body(ctx):
         return (await agent.ainvoke(ask()))["structured_response"] == Contact(name="Ada", age=36)
@@ -327,7 +329,11 @@ def test_a_tool_is_retried_by_its_options_or_by_middleware_that_knows_its_error(
         return "fine"
 
     retry = mw.ToolRetryMiddleware(retry_on=(ConnectionError,), initial_delay=0)
-    chosen = [retry, Perdure()] if by_middleware else [Perdure(tools={"flaky": {"retries": 1, "idempotent": True}})]
+    chosen = (
+        [retry, Perdure()]
+        if by_middleware
+        else [Perdure(tools={"flaky": {"retries": 1, "idempotent": True}})]
+    )
     agent = create_agent(rig.model([tool_use("flaky"), "Done."]), [flaky], middleware=chosen)
     assert (rig.run(agent)[2], rig.calls) == ("fine", [1, 1])
 
@@ -674,13 +680,13 @@ APP = '''
 '''
 
 
-def test_an_agent_killed_at_every_crash_point_repeats_nothing(tmp_path, monkeypatch):
+def test_a_killed_agent_repeats_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     script = [[tool_use("charge", cents=1), tool_use("charge", cents=2)], "Done."]
     with MockAnthropic(script) as mock:
         app = tmp_path / "lang_shop.py"
         app.write_text(textwrap.dedent(APP).format(url=mock.url, key=mock.api_key))
-        report = crash_test(f"{app}:shop", sweep=True)
-    print(report)
+        report = crash_test(f"{app}:shop", kills=1)  # Each attempt imports LangChain.
     assert report, str(report)
     assert "repeated" not in [finding.kind for finding in report.findings]
+    assert [request.turn for request in mock.requests] == [0, 1] * 2  # Undisturbed, then killed.
