@@ -53,6 +53,11 @@ async def stepper(ctx: Context, kind: str, once: bool, steps: int) -> float:
     return steps / (time.perf_counter() - started)
 
 
+@actor(asyncio=True)
+async def asyncio_stepper(ctx: Context, kind: str, once: bool, steps: int) -> float:
+    return await stepper(ctx, kind, once, steps)
+
+
 @actor
 async def brief(ctx: Context) -> str:
     return await ctx.call(async_tool, 0)
