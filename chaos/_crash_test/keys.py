@@ -13,8 +13,8 @@ from chaos._crash_test.record import RunRecord
 
 
 def _is_named(key: str) -> bool:
-    """Positions and branches take turns in a key, and only a name comes after the position 0."""
-    return "0" in key.split(".")[::2]
+    """Positions and branches take turns in a key, and a name stands in place of a branch."""
+    return any(not part.removeprefix("i").isdigit() for part in key.split(".")[1::2])
 
 
 class SiteMatcher:

@@ -82,10 +82,12 @@ def read(id: str, store: str | os.PathLike[str] | None, user: str | None) -> Rec
 
 
 def _family(client: Client, id: str) -> list[str]:
-    family = [id]
-    for member in family:
-        family += client.show(member)["children"]
-    return family
+    """``show`` would list only the children that have not finished."""
+    family = {id: None}
+    for run in client.list():  # Oldest first, so a parent comes before its children.
+        if run["parent"] in family:
+            family[run["id"]] = None
+    return list(family)
 
 
 def _answers(log: Iterable[Event]) -> Iterator[tuple[Question, Reply | Fault]]:

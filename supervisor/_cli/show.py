@@ -8,10 +8,11 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from actors._common.text import inert, one_line
+from actors._journal.core.events import Event
 from supervisor._cli import io
 from supervisor._client.internal import InternalClient
-from supervisor._views import crashes, shapes
-from supervisor._views.results import LogEntry, RunReport, StepName
+from supervisor._views import crashes, notes, shapes
+from supervisor._views.results import RunReport, StepName
 
 _OUTPUT_LINES = 20
 _CRASHES = 10
@@ -83,16 +84,22 @@ def log(arguments: Namespace) -> None:
     with InternalClient(arguments.store, arguments.user) as client:
         # Client.log would hold the whole log in memory.
         for event in client.reader.events(arguments.id, follow=arguments.follow):
-            view = shapes.event(event)
-            print(json.dumps(view) if arguments.json else _log_line(view), flush=arguments.follow)
+            line = json.dumps(shapes.event(event)) if arguments.json else _log_line(event)
+            print(line, flush=arguments.follow)
 
 
-def _log_line(event: LogEntry) -> str:
+def _log_line(stored: Event) -> str:
+    event, note = shapes.event(stored), notes.note(stored)
     words = [event["name"], event["step"] and f"(step {event['step']})"]
-    if event["value"] is not None:
+    if reply := notes.model_reply(stored):
+        words.append(
+            f"{reply.model}, {io.spell_usage(shapes.usage(reply.usage))}{':' * bool(note)}"
+        )
+    elif event["value"] is not None and stored.name != notes.MODEL_CALL:
         words.append(io.brief(event["value"]))
     note_keys = ("text", "type", "message", "reason", "detail", "cause", "answer")
-    words += [one_line(str(event["info"][key])) for key in note_keys if key in event["info"]]
+    said = [note] if note else [event["info"][key] for key in note_keys if key in event["info"]]
+    words += [one_line(str(each)) for each in said]
     text = " ".join(word for word in words if word)
     return inert(
         f"{event['seq']:>4}  {io.when(event['time'])}  {event['kind']:<16} {text}".rstrip()

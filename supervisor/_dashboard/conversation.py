@@ -1,33 +1,36 @@
-"""A page of an agent's conversation, folded from its log as the agent itself folds it."""
+"""A page of a run's conversation. An ``Agent``'s is folded from the log as the agent folds it."""
 
 from __future__ import annotations
 
 import itertools
+import math
 
 from actors._journal.core.events import Event
 from actors._journal.stores.address import Address
 from actors.agent._content import Block
 from actors.agent._conversation import TURN, Conversation, Setup, last_conversation
 from supervisor._dashboard import text
+from supervisor._dashboard.exchanges import CHARS, Exchanges
 from supervisor._dashboard.parameters import Json, RunQuery
 from supervisor._views.reader import Reader
 
 _MESSAGES = 40
 _EVENTS = 50_000
-_CHARS = 20_000
 
 
 def page(address: Address, query: RunQuery) -> Json:
     """The messages up to number ``query.at``, oldest first."""
-    events = Reader(address, query.user).events(query.id)
-    setup, outcomes = last_conversation(itertools.islice(events, _EVENTS)) or (None, [])
+    reader = Reader(address, query.user)
+    with reader.reading_run(query.id) as (_, run):
+        exchanges = Exchanges(run.forked.copied if run.forked else 0)
+    events = reader.events(query.id)
+    read = exchanges.watch(itertools.islice(events, _EVENTS))
+    setup, outcomes = last_conversation(read) or (None, [])
     talk = Conversation()
     messages = _fold(talk, setup, outcomes) if setup else []
+    messages = _amid(exchanges, messages, outcomes)
     last = min(max(query.at, _MESSAGES) if query.at else len(messages), len(messages))
-    items = [
-        {"seq": i + 1, "role": messages[i]["role"], "parts": [*map(_part, messages[i]["content"])]}
-        for i in range(max(last - _MESSAGES, 0), last)
-    ]
+    items = [{"seq": i + 1} | _item(messages[i]) for i in range(max(last - _MESSAGES, 0), last)]
     return {
         "items": items,
         "total": len(messages),
@@ -52,15 +55,29 @@ def _fold(talk: Conversation, setup: Setup, outcomes: list[Event]) -> list[Block
     return [message for era in eras for message in era]
 
 
+def _amid(exchanges: Exchanges, messages: list[Block], outcomes: list[Event]) -> list[Json]:
+    """An ``Agent``'s messages stand together, where it began among the run's other model calls."""
+    own, began = {event.seq for event in outcomes}, outcomes[0].seq if outcomes else math.inf
+    before = [each for seq, each in exchanges.messages if seq < began]
+    after = [each for seq, each in exchanges.messages if seq >= began and seq not in own]
+    return [*before, *messages, *after]
+
+
+def _item(message: Json) -> Json:
+    if "parts" in message:
+        return message
+    return {"role": message["role"], "parts": [*map(_part, message["content"])]}
+
+
 def _part(block: Block) -> Json:
     kind = block["type"]
     if kind.endswith("tool_use"):
-        return {"kind": "call", "label": block["name"], "text": text.spell(block["input"], _CHARS)}
+        return {"kind": "call", "label": block["name"], "text": text.spell(block["input"], CHARS)}
     if kind == "tool_result":
         kind = "error" if block.get("is_error") else "result"
         return {"kind": kind, "label": kind, "text": _words(block["content"])}
     if kind in ("text", "thinking"):
-        return {"kind": kind, "label": kind, "text": text.clip(block.get(kind, ""), _CHARS)}
+        return {"kind": kind, "label": kind, "text": text.clip(block.get(kind, ""), CHARS)}
     if kind in ("image", "document"):
         return {"kind": "text", "label": kind, "text": _words([block])}
     return {"kind": "result", "label": kind, "text": text.spell(block, text.BRIEF)}
@@ -69,4 +86,4 @@ def _part(block: Block) -> Json:
 def _words(content: str | list[Block]) -> str:
     if not isinstance(content, str):
         content = "\n".join(block.get("text", f"[{block['type']}]") for block in content)
-    return text.clip(content, _CHARS)
+    return text.clip(content, CHARS)

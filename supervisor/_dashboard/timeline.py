@@ -7,6 +7,7 @@ from actors._journal.core.events import Event
 from actors._journal.stores.address import Address
 from supervisor._dashboard import text
 from supervisor._dashboard.parameters import Json, RunQuery
+from supervisor._views import notes
 from supervisor._views.reader import Reader
 
 _EVENTS = 100
@@ -26,7 +27,9 @@ def page(address: Address, query: RunQuery) -> Json:
 
 def _item(event: Event) -> Json:
     details = event.details()
-    note = " · ".join(str(details[key]) for key in _NOTE_KEYS if details.get(key))
+    note = notes.note(event) or " · ".join(
+        str(details[key]) for key in _NOTE_KEYS if details.get(key)
+    )
     if event.kind == "approval_answered":
         answer = ApprovalAnswered.of(event)
         note = f"{'approved' if answer.approved else 'denied'} {answer.reason}"
@@ -34,12 +37,14 @@ def _item(event: Event) -> Json:
         "seq": event.seq,
         "time": event.time,
         "kind": event.kind,
-        "step": "" if "#" in event.step else event.step,
+        "step": notes.step_of(event),
         "name": event.name,
         "note": text.clip(note, text.BRIEF),
         "value": text.stored(event.value, text.BRIEF),
         "info": text.spell(details, text.BRIEF) if details else "",
         "attempt": details.get("attempt"),
         "died": bool(details.get("died")),
+        "cancelled": notes.is_cancelled(event),
+        "model": details.get("model") if notes.model_reply(event) else None,
         "usage": details.get("usage"),
     }

@@ -14,6 +14,7 @@ import msgspec
 
 from actors._journal.core import budget, details
 from actors._journal.core.events import OUTCOMES, TERMINAL, Event, Kind, Meter, Run
+from supervisor._views import notes
 
 Attributes = dict[str, Any]
 
@@ -66,6 +67,7 @@ class ExportState(msgspec.Struct, omit_defaults=True):
     provider: str = "anthropic"
     call_ids: dict[str, str] = {}  # By step, the model's ids of the calls that have no outcome yet.
     turn: tuple[str, float] = ("", 0.0)  # The model's latest reply, on which tool calls follow.
+    asked: list[str] = []  # The tools that a framework's latest reply called, until each has ended.
 
 
 def trace_id(run: Run) -> int:
@@ -90,7 +92,7 @@ class Tracer:
     ) -> None:
         """``reply_of`` gives the model's reply that is stored at a seq."""
         self.place = msgspec.structs.replace(
-            place, calls=dict(place.calls), call_ids=dict(place.call_ids)
+            place, calls=dict(place.calls), call_ids=dict(place.call_ids), asked=list(place.asked)
         )
         self._run, self._parent, self._reply_of = run, parent, reply_of
         self._trace, self._root = trace_id(run), span_id(run, ROOT)
@@ -114,6 +116,8 @@ class Tracer:
                 yield from self._step(event)
                 if event.kind in OUTCOMES:
                     place.call_ids.pop(event.step, None)
+                    if event.name in place.asked:
+                        place.asked.remove(event.name)
             elif event.kind in _ENDS_ATTEMPT and place.attempt_at is not None:
                 yield from self._attempt(event, place.attempt_at)
             if event.kind in TERMINAL:
@@ -127,12 +131,17 @@ class Tracer:
         if not begun and event.name.startswith(("ctx.", "agent.")):
             return
         more: Attributes = {"perdure.step": event.step}
-        if event.kind not in (details.Completed.kind, details.Checkpoint.kind):
+        completed = event.kind in (details.Completed.kind, details.Checkpoint.kind)
+        if notes.is_cancelled(event):  # The code chose that, so it is no error.
+            more["perdure.cancelled"] = True
+        elif not completed:
             more["error.type"] = details.Failed.of(event).type
         elif event.step in place.call_ids and (end := details.Awaited.of(event).status) in _ENDS:
             more["error.type"] = _ENDS[end]
         if begun and begun.reserve is not None:
-            if "error.type" not in more:
+            if called := notes.model_reply(event):
+                more |= self._called(event, called)
+            elif completed:
                 more |= self._reply(event)
             elif details.Billed.of(event).cut_off:
                 more |= _reserved(begun.reserve)
@@ -141,7 +150,7 @@ class Tracer:
             yield self._tool(begun, event.time, more)
         else:  # The log holds no start for it, so take the event that it most likely followed.
             start = place.time
-            if event.step.rpartition(".")[0] == place.turn[0] != "":
+            if event.step.rpartition(".")[0] == place.turn[0] != "" or event.name in place.asked:
                 start = max(place.turn[1], place.attempt_at or 0)
             # The name of a call that could not be made is the model's own text.
             name = "invalid" if more.get("error.type") == "InvalidCall" else event.name
@@ -161,11 +170,22 @@ class Tracer:
         found = _usage(usage) | {"gen_ai.response.finish_reasons": [reply["stop_reason"]]}
         return found | ({"gen_ai.response.model": answered_by} if answered_by else {})
 
+    def _called(self, event: Event, called: details.ModelCalled) -> Attributes:
+        """Of ``ctx.model_call``, whose value is in a format that only its caller knows."""
+        place, listed = self.place, called.provider or ""
+        provider = _PROVIDERS.get(listed, listed)
+        if called.shown:
+            place.agent, place.provider = True, provider
+            place.turn, place.asked = ("", event.time), [name for name, _ in called.shown.calls]
+        agent = {"gen_ai.agent.name": called.shown.agent} if called.shown else {}
+        return _usage(called.usage) | _given(_model(called.model, provider) | agent)
+
     def _chat(self, begun: Begun, end: float, more: Attributes) -> Span:
-        more |= {"gen_ai.operation.name": "chat", "gen_ai.provider.name": self.place.provider}
-        if self.place.model:
-            more["gen_ai.request.model"] = self.place.model
-        return self._span(f"chat {self.place.model}".strip(), begun.seq, begun.time, end, more)
+        more |= {"gen_ai.operation.name": "chat"}
+        if begun.name != notes.MODEL_CALL:  # Each of those may be to another model than the last.
+            more |= _given(_model(self.place.model, self.place.provider))
+        name = f"chat {more.get('gen_ai.request.model', '')}".strip()
+        return self._span(name, begun.seq, begun.time, end, more)
 
     def _tool(self, begun: Begun, end: float, more: Attributes) -> Span:
         more |= {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": begun.name}
@@ -199,7 +219,7 @@ class Tracer:
         operation = "invoke_agent" if self.place.agent else "invoke_workflow"
         more = {"gen_ai.operation.name": operation, "perdure.run.status": run.status}
         if self.place.agent:
-            more |= {"gen_ai.agent.name": run.actor, "gen_ai.provider.name": self.place.provider}
+            more |= {"gen_ai.agent.name": run.actor} | _given(_model("", self.place.provider))
             more |= _usage(run.usage)
         else:
             more["gen_ai.workflow.name"] = run.actor
@@ -213,6 +233,14 @@ class Tracer:
         attributes = self._common | {"perdure.attempt": self.place.attempt} | more
         id = span_id(self._run, seq)
         return Span(name, self._trace, id, self._root, start, max(start, end), attributes)
+
+
+def _model(model: str, provider: str) -> Attributes:
+    return {"gen_ai.request.model": model, "gen_ai.provider.name": provider}
+
+
+def _given(attributes: Attributes) -> Attributes:
+    return {name: value for name, value in attributes.items() if value}
 
 
 def _usage(meter: Meter) -> Attributes:

@@ -40,8 +40,10 @@ def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
     """For a parked run: each choice, and its command."""
     choices = []
     for step, seq in run.unsettled.items():
-        pick = ["--step", step] if len(run.unsettled) > 1 else []
-        it = f"step {step}" if pick or run.reason != "in_doubt" else "it"
+        pick = ["--step", shlex.quote(step)] if len(run.unsettled) > 1 else []
+        # The detail may be about another step, which has been resolved since.
+        named = run.reason == "in_doubt" and f"(step {step})" in run.detail
+        it = "it" if named and not pick else f"step {step}"
         did = "did" if it == "it" else "took effect"
         done = [*pick, "--done", "RESULT_JSON", "--seq", str(seq)]
         retry = [*pick, "--retry", "--seq", str(seq)]
@@ -50,7 +52,7 @@ def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
             (f"if {it} did not:", command("resolve", run, address, *retry)),
         ]
     for step in run.asking:
-        pick = ["--step", step] if len(run.asking) > 1 else []
+        pick = ["--step", shlex.quote(step)] if len(run.asking) > 1 else []
         it = f"step {step}" if pick else "it"
         choices += [
             (f"to allow {it}:", command("approve", run, address, *pick)),
@@ -114,7 +116,17 @@ def _ways_out(store: Store, run: Run, address: Address) -> list[tuple[str, str]]
     return [
         (
             f"to give up step {step}:",
-            command("resolve", run, address, "--step", step, "--fail", "TEXT", "--seq", str(seq)),
+            command(
+                "resolve",
+                run,
+                address,
+                "--step",
+                shlex.quote(step),
+                "--fail",
+                "TEXT",
+                "--seq",
+                str(seq),
+            ),
         )
         for step, seq in blocked_steps(store, run).items()
     ]

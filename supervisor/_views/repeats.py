@@ -67,7 +67,7 @@ def _unsettled_effects(reader: Reader, source: Run, last: int) -> Iterator[Repea
                 if child.parent == run.id and child.id not in tally.kept_children
             ]
             for id in (*tally.children, *unrecorded):
-                spare = spare_id(run, id.rpartition("/")[2])
+                spare = spare_id(run, id.removeprefix(f"{run.id}/"))
                 child = store.find(run.user, spare) or store.find(run.user, id)
                 if child and child.id not in seen:
                     seen.add(child.id)

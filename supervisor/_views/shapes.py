@@ -16,6 +16,7 @@ from actors._journal.handlers.fork import is_reused
 from actors._journal.handlers.operator import blocker
 from actors._journal.stores.shared import SharedStore
 from actors._journal.stores.store import Store
+from supervisor._views import notes
 from supervisor._views.results import (
     CheckpointEntry,
     LogEntry,
@@ -122,7 +123,7 @@ def event(event: Event) -> LogEntry:
         "seq": event.seq,
         "time": moment(event.time),
         "kind": event.kind,
-        "step": event.step if event.step and "#" not in event.step else None,
+        "step": notes.step_of(event) or None,
         "name": event.name or None,
         "value": value(event.value),
         "info": event.details(),

@@ -40,6 +40,10 @@ async def shop(ctx):
     slow.cancel()
     await asyncio.wait([slow])
     return paid
+
+@actor
+async def parent(ctx):
+    return await (await ctx.spawn(shop, {})).result()
 """
 
 
@@ -58,12 +62,13 @@ def test_a_sweep_reaches_steps_whose_keys_differ_in_every_run(shop, tmp_path):
     assert len(payments) == len(set(payments)) == report.runs
 
 
-def test_from_run_refuses_such_a_run_before_any_model_is_called(shop, tmp_path):
+def test_from_run_refuses_a_run_with_such_a_child_before_any_model_is_called(shop, tmp_path):
+    parent = shop.replace(":shop", ":parent")
     with connect(store=tmp_path / "store.db") as client:
-        client.run(shop, id="first")
+        client.run(parent, id="first")
     (tmp_path / "calls").unlink()
     with pytest.raises(UsageError, match=r"cannot lend its replies.*chaos\.mock"):
-        crash_test(shop, from_run="first", store=tmp_path / "store.db")
+        crash_test(parent, from_run="first", store=tmp_path / "store.db")
     assert not (tmp_path / "calls").exists()
 
 
@@ -76,9 +81,10 @@ def findings(*logs):
     return [(x.kind, x.step) for x in judge([RunRecord("run", logs=each) for each in ended])]
 
 
-def test_parallel_calls_of_one_tool_are_matched_by_their_arguments():
-    usual = [step("0.m.1", "ab", "m"), step("0.a.1", 1, digest=1), step("0.b.1", 2, digest=2)]
-    other = [step("0.m.1", "cd", "m"), step("0.d.1", 2, digest=2), step("0.c.1", 1, digest=1)]
+@pytest.mark.parametrize("key", ["0.{}.1".format, "2.{}.1".format], ids=["asyncio", "trio"])
+def test_parallel_calls_of_one_tool_are_matched_by_their_arguments(key):
+    usual = [step(key("m"), "ab", "m"), step(key("a"), 1, digest=1), step(key("b"), 2, digest=2)]
+    other = [step(key("m"), "cd", "m"), step(key("d"), 2, digest=2), step(key("c"), 1, digest=1)]
     assert findings(usual, other) == []
 
 

@@ -1,6 +1,6 @@
 // An agent's messages.
 import { h, paint, paintEach } from "./dom.js";
-import { count, empty, runLink } from "./parts.js";
+import { count, dollars, empty, runLink } from "./parts.js";
 
 export function conversation(node, run) {
   const head = h(".stack"), list = h(".stack");
@@ -16,9 +16,10 @@ export function conversation(node, run) {
   };
 }
 
-function message({ role, parts }) {
-  const who = parts.every((p) => p.kind === "result" || p.kind === "error") ? "tools" : role;
-  return h(`.message.${who}`, h("h3", who), h(".stack", parts.map(part)));
+function message({ role, parts, about = [], bill }) {
+  const who = role === "user" && parts.every((p) => p.kind === "result" || p.kind === "error") ? "tools" : role;
+  const facts = [...about, ...(bill ? [`${count(bill.tokens)} tokens`, dollars(bill.cost_usd).replace("unknown", "price unknown")] : [])];
+  return h(`.message.${who}`, h("h3", who), h(".stack", parts.map(part), facts.length > 0 && h("p.dim", facts.join(" · "))));
 }
 
 function part({ kind, label, text }) {

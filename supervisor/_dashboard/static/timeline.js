@@ -7,7 +7,7 @@ const TONES = [
   [/failed|timed_out/, "failed"], [/parked|doubt|requested|retrying|blocked/, "parked"],
   [/completed|checkpoint|resolved|answered/, "completed"], [/^(attempt|run)_(started|resumed)/, "running"],
 ];
-const tone = (e) => (e.died ? "failed" : (TONES.find(([kinds]) => kinds.test(e.kind))?.[1] ?? "queued"));
+const tone = (e) => (e.died ? "failed" : e.cancelled ? "queued" : (TONES.find(([kinds]) => kinds.test(e.kind))?.[1] ?? "queued"));
 
 export function timeline(node, run) {
   const list = node.appendChild(h(".timeline"));
@@ -31,6 +31,7 @@ export function timeline(node, run) {
 function label(e) {
   if (e.kind === "attempt_started") return `attempt ${e.attempt} started`;
   if (e.kind === "attempt_ended") return `attempt ${e.attempt} ${e.died ? "crashed" : "ended"}`;
+  if (e.cancelled) return "cancelled";
   if (e.kind === "step_keyed") return "took its idempotency key";
   return words(e.kind.replace("step_", ""));
 }
@@ -38,7 +39,7 @@ function label(e) {
 function row(run, e) {
   const date = new Date(e.time * 1000);
   const bill = !e.copied && e.usage?.tokens && `${count(e.usage.tokens)} tokens · ${dollars(e.usage.cost_usd)}`;
-  const brief = (e.note || bill || e.value).slice(0, 200);
+  const brief = (e.model ? [e.model, bill, e.note].filter(Boolean).join(" · ") : e.note || bill || e.value).slice(0, 200);
   return h(`details.event.${tone(e)}.${e.died ? "crash" : ""}`,
     h("summary", h("span.dim.figure", e.seq), h("span.dim", { title: date.toLocaleString() }, date.toLocaleTimeString("en-GB")),
       h("span.dot"), h("span.what", e.name && h("b", e.name, " "), h("span.kind", label(e), e.copied && " (copied)"), " ", h("span.dim", brief)),
