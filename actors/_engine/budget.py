@@ -33,6 +33,11 @@ class Budgets:
         self._seen: set[tuple[str, float | None]] = set()  # Each cap of each budget so far.
         self._wanted: Meter | None = None  # None until the first conversation.
 
+    @property
+    def caps(self) -> Meter:
+        """The run's own caps, with those that this attempt has declared."""
+        return self._run.caps
+
     @contextlib.contextmanager
     def under(self, caps: Meter) -> Iterator[None]:
         """Hold the run to a budget, beside any others, for as long as a conversation lasts."""

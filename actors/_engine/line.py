@@ -104,6 +104,12 @@ class Line:
         """Hold the run to these caps, beside any others, for the length of a block."""
         return self._state.budgets.under(caps)
 
+    @property
+    def may_be_capped(self) -> bool:
+        """Whether tokens or dollars may be capped. No run knows the caps of its ancestors."""
+        caps = self._state.budgets.caps
+        return bool(self.run.parent or caps.keys() & {"max_tokens", "max_cost_usd"})
+
     async def look_up(self, id: str) -> Run:
         """A run of the same user as it is now. This is no step, so replay may see another answer."""
         with self._state.ending.flight(protected=True), self._keeping_turn():

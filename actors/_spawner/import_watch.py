@@ -30,8 +30,15 @@ from actors._common import linux
 from actors._journal.core.events import App
 from actors._spawner import exit_hooks, sources
 
-# numpy's global generator is seeded again by `reseed`. certifi's hook leaves an empty context.
-_SAFE = ("actors.", "numpy.random.", "certifi.")
+_SAFE = (
+    "actors.",
+    "numpy.random.",  # Its global generator is seeded again by `reseed`.
+    "certifi.",  # Its hook leaves an empty context.
+    "requests.utils.",  # It has certifi make that hook.
+    "langsmith._internal._constants.",  # The boundary between the parts of an upload.
+    "langchain.agents.middleware.internal_call_transformer.",  # A mark that stays in the process.
+    "openai.lib.bedrock.",  # A key for telling whether a client's own credentials have changed.
+)
 _AUDITED = {"sqlite3.connect", "open", "import", "subprocess.Popen", "os.system"}
 _NATIVE_RANDOM = {"cryptography", "nacl", "Crypto", "Cryptodome"}  # They draw where nothing sees.
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)

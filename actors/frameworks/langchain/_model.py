@@ -24,7 +24,6 @@ from actors._api import targets
 from actors._billing.amounts import Price
 from actors._billing.prices import Prices
 from actors._common.errors import UsageError
-from actors._engine.line import Line
 from actors._engine.model_call import ModelCall, report_text
 from actors.frameworks.langchain import _chat, _errors, _watch
 
@@ -113,7 +112,7 @@ async def _call(
     async def ask(granted: int) -> dict[str, Any]:
         nonlocal is_live
         is_live, is_shrunk = True, granted < wanted
-        needs_limit = is_shrunk or (not known and _may_be_capped(line))
+        needs_limit = is_shrunk or (not known and line.may_be_capped)
         sent = _chat.limited(model, options, granted) if needs_limit else options
         watched = merge_configs(config, {"callbacks": [_TextReporter()]})
         reply = await model.ainvoke(messages, watched, **sent)
@@ -140,12 +139,6 @@ async def _call(
         echo = _Echo(reply=_reply_in(result), cache=False, **{x: getattr(model, x) for x in shared})
         await echo.ainvoke(messages, merge_configs(config, {"metadata": {_watch.REPLAYED: True}}))
     return _reply_in(result)
-
-
-def _may_be_capped(line: Line) -> bool:
-    """``line.run`` lacks the caps that this attempt declared, and no run knows its ancestors'."""
-    caps = line._state.budgets._run.caps
-    return bool(line.run.parent or caps.keys() & {"max_tokens", "max_cost_usd"})
 
 
 def _reply_in(result: dict[str, Any]) -> AIMessage:

@@ -686,7 +686,6 @@ def test_a_killed_agent_repeats_nothing(tmp_path, monkeypatch):
     with MockAnthropic(script) as mock:
         app = tmp_path / "lang_shop.py"
         app.write_text(textwrap.dedent(APP).format(url=mock.url, key=mock.api_key))
-        report = crash_test(f"{app}:shop", kills=1)  # Each attempt imports LangChain.
+        report = crash_test(f"{app}:shop", sweep=True)
     assert report, str(report)
     assert "repeated" not in [finding.kind for finding in report.findings]
-    assert [request.turn for request in mock.requests] == [0, 1] * 2  # Undisturbed, then killed.
