@@ -40,6 +40,7 @@ class Nemesis:
         self._goal = goal
         self._lines = witness.LineCounter(str(trial.witness)).lines
         self._lasting: Future[object] | None = None
+        self._disk_was_felt = False
 
     def run(self, faults: Iterable[PlannedFault]) -> None:
         """Go on until the goal is met, or there is plainly nobody left to hit. Leaves all healed."""
@@ -133,9 +134,12 @@ class Nemesis:
             answer = survey(Address(str(trial.store)), timeout_s=1)
             return bool(answer and answer.text)
 
+        # The first one follows a kill of every role, so nothing may write for a long while.
+        timeout_s = _VICTIM_TIMEOUT_S * (1 if self._disk_was_felt else 10)
         began = trial.now()
         trial.machine.set_disk(state)
-        if landed := wait_until(felt, _VICTIM_TIMEOUT_S, _VICTIM_POLL_S):
+        if landed := wait_until(felt, timeout_s, _VICTIM_POLL_S):
+            self._disk_was_felt = True
             trial.stop.wait(fault.hold_s)
         trial.machine.set_disk("well")
         if landed:

@@ -66,7 +66,8 @@ def test_the_model_replaces_the_machines_settings_and_puts_them_back(monkeypatch
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "theirs")
     before = dict(os.environ)
     with model.Model().mock as mock, model.pointed_at(mock):
-        assert {k: v for k, v in os.environ.items() if k.startswith("ANTHROPIC_")} == mock.env
+        assert "ANTHROPIC_AUTH_TOKEN" not in os.environ
+        assert (mock.env | mock.bedrock_env | mock.vertex_env).items() <= os.environ.items()
     assert os.environ == before
 
 

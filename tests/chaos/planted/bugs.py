@@ -56,7 +56,7 @@ RECONCILE_IGNORED = Bug(
     "actors._engine.tool_call", "if self._settings.reconcile is None:", "if True:"
 )
 KEY_CHANGES_WITH_ATTEMPT = Bug(
-    "actors._engine.tool_call", "{self._step.nonce}", "{self._step.ref.attempt}"
+    "actors._engine.step", "{self._state.run.nonce}", "{self.ref.attempt}"
 )
 CUT_OFF_CALL_IS_FREE = Bug(
     "actors._journal.core.budget", "usage = plus(usage, _cut_off(reserve))", "pass"

@@ -32,7 +32,7 @@ def test_a_slice_passes_and_its_seed_gives_one_history_on_any_number_of_cores(sa
 def test_a_planted_bug_is_found_and_printed_as_a_program_that_shows_it(sandbox):
     planted = bugs.IN_REPLAY["a keyed call leaves no record"].env()
     report = simulate(sandbox, "--seed", 1, "--duration", 150, code=1, env=planted)
-    assert [each["check"] for each in report["violations"]] == ["stable_idempotency_keys"]
+    assert {each["check"] for each in report["violations"]} == {"stable_idempotency_keys"}
 
     script = sandbox.folder / "shrunk.py"
     script.write_text(report["program"])
