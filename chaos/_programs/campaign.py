@@ -27,6 +27,7 @@ from chaos._programs.shrink import as_script, shrink
 _BATCH = 16
 _BATCH_S = 300.0
 _CASES_A_SEED = 10**9
+_STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 FEATURES = sorted(generate.FEATURES | nemesis.FEATURES | operator.FEATURES)
 PAIRS = {
     pair
@@ -70,10 +71,9 @@ def run(
     """It stops at the first case that fails, or when either limit is reached."""
     began, campaign = time.monotonic(), Campaign()
     importlib.import_module("chaos._programs.agents").warm_up()  # Once, for all the workers.
-    forking = multiprocessing.get_context("fork")
     with (
         tempfile.TemporaryDirectory(prefix="perdure-chaos-") as folder,
-        forking.Pool(campaign.workers, _begin_worker, [folder], maxtasksperchild=1) as pool,
+        _open_pool(campaign.workers, folder) as pool,
     ):
         for case_seed, played in _cases(pool, campaign.workers, seed * _CASES_A_SEED):
             campaign.add(played)
@@ -89,6 +89,20 @@ def run(
     return campaign
 
 
+def _open_pool(workers: int, folder: str) -> Pool:
+    """Workers are born with the stop signals blocked, as are the pool's threads that replace them.
+
+    Until `_begin_worker`, a worker has our handlers, which raise. Python drops what is raised in a
+    fork hook, so a worker told to stop just then would live on, and be waited for for ever.
+    """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        forking = multiprocessing.get_context("fork")
+        return forking.Pool(workers, _begin_worker, [folder], maxtasksperchild=1)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _cases(pool: Pool, workers: int, first: int) -> Iterator[tuple[int, Played]]:
     firsts = itertools.count(first, _BATCH)
     pending: deque[AsyncResult[list[tuple[int, Played]]]] = deque()
@@ -102,6 +116,7 @@ def _begin_worker(folder: str) -> None:
     tempfile.tempdir = folder  # A worker is killed in the middle of a case, and leaves its store.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     gc.disable()  # Most of what a batch makes is never freed, and searching it is slow.
 
 

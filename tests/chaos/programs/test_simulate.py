@@ -30,15 +30,38 @@ def test_a_slice_passes_and_its_seed_gives_one_history_on_any_number_of_cores(sa
 
 
 def test_a_planted_bug_is_found_and_printed_as_a_program_that_shows_it(sandbox):
-    planted = bugs.IN_REPLAY["a keyed call leaves no record"].env()
+    planted = bugs.IN_REPLAY["arguments are copied at the try"].env()
     report = simulate(sandbox, "--seed", 1, "--duration", 150, code=1, env=planted)
-    assert {each["check"] for each in report["violations"]} == {"stable_idempotency_keys"}
+    assert {each["check"] for each in report["violations"]} == {"faithful_arguments"}
 
     script = sandbox.folder / "shrunk.py"
     script.write_text(report["program"])
     shown = sandbox.finish(sandbox.python(script, env=planted), code=1)
-    assert "stable_idempotency_keys" in shown.stdout
+    assert "faithful_arguments" in shown.stdout
     assert sandbox.finish(sandbox.python(script)).stdout == ""
+
+
+STOPPED_AT_BIRTH = """
+import os, signal
+from chaos._programs.campaign import _open_pool
+
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+born = []
+os.register_at_fork(
+    before=lambda: born.append(True),
+    after_in_child=lambda: len(born) == 1 and signal.raise_signal(signal.SIGTERM),
+)
+
+def place_in_line():
+    return len(born)
+
+with _open_pool(1, ".") as pool:
+    print(pool.apply(place_in_line))
+"""
+
+
+def test_a_worker_that_is_told_to_stop_as_it_is_forked_stops(sandbox):
+    assert sandbox.finish(sandbox.python("-c", STOPPED_AT_BIRTH)).stdout == "2\n"
 
 
 @pytest.mark.parametrize("name", bugs.IN_REPLAY)
