@@ -125,7 +125,7 @@ class Watch:
                 (time, "time", "the time", self._called_by_app),
                 (time, "time_ns", "the time", self._called_by_app),
                 (random.Random, "seed", "a random generator", _unseeded),
-                (atexit, "register", hook, _not_the_finalizers_hook),
+                (atexit, "register", hook, _is_no_safe_hook),
                 (weakref.finalize, "__init__", hook, self._guards_a_resource),
             ):
                 stack.callback(setattr, owner, name, original := getattr(owner, name))
@@ -251,9 +251,16 @@ def _unseeded(_: object, a: object = None, *args: object, **kwargs: object) -> b
     return a is None
 
 
-def _not_the_finalizers_hook(function: object = None, /, *args: object, **kwargs: object) -> bool:
-    """``weakref.finalize`` registers one hook for all, and each finalizer is counted itself."""
-    return getattr(function, "__self__", None) is not weakref.finalize
+def _is_no_safe_hook(function: object = None, /, *args: object, **kwargs: object) -> bool:
+    """Each attempt inherits the safe hooks, and runs them for what it has made itself.
+
+    ``weakref.finalize`` registers one hook for all, and each finalizer is counted itself. The
+    OpenAI Agents SDK's sends the traces still queued, and an import that queues one starts a thread.
+    """
+    return (
+        getattr(function, "__self__", None) is not weakref.finalize
+        and getattr(function, "__module__", None) != "agents.tracing.setup"
+    )
 
 
 def _running_module(frame: FrameType | None) -> tuple[str, str]:
