@@ -1,0 +1,113 @@
+"""Where the steps of an agent's run get their keys.
+
+Pydantic AI spreads a run over tasks, and copies context variables from one to another. A
+``ctx.scope`` belongs to the task that entered it, so each run holds its own line instead.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from pydantic_ai import RunContext
+from pydantic_ai.messages import ToolCallPart
+
+from actors._api.current import current_context
+from actors._asyncio.lines import Namespace, TaskLine
+from actors._common.errors import UsageError
+from actors._engine.line import Line
+from actors.frameworks._shared_state import digest_of
+
+T = TypeVar("T")
+
+
+@dataclass
+class Call:
+    """A tool call in progress, with the hooks around it."""
+
+    part: ToolCallPart
+    run_id: str | None
+    line: Line
+    reached_tool: bool = False
+    refusal: UsageError | None = None  # It ends the run, even if a hook has caught it.
+
+
+_runs: contextvars.ContextVar[Mapping[str | None, Line]] = contextvars.ContextVar("agent_runs")
+_call: contextvars.ContextVar[Call] = contextvars.ContextVar("tool_call")
+_running: WeakKeyDictionary[Namespace, set[str]] = WeakKeyDictionary()
+
+
+def body_line() -> TaskLine:
+    context = current_context()
+    if context is None or not isinstance(line := context._line.current(), TaskLine):
+        raise UsageError("Pydantic AI runs on asyncio; declare the actor with @actor(asyncio=True)")
+    return line
+
+
+def current_call() -> Call | None:
+    return _call.get(None)
+
+
+def line_of(run_id: str | None) -> Line:
+    if (call := current_call()) and call.run_id == run_id:
+        return call.line
+    return _runs.get({}).get(run_id) or body_line()
+
+
+def innermost_run() -> Line:
+    return next(reversed([*_runs.get({}).values()]), None) or body_line()
+
+
+@contextlib.contextmanager
+def agent_run(agent: str, ctx: RunContext[Any]) -> Iterator[Line]:
+    """Runs are told apart by their prompts, since concurrent ones may start in any order."""
+    outer, name = body_line(), f"{agent}:{digest_of(ctx.prompt)}"
+    running = _running.setdefault(outer._namespace, set())
+    if name in running:
+        raise UsageError(
+            f"two runs of the agent {agent} with the same prompt are in progress, and a replay could "
+            'swap their replies. Put each in a scope of its own: with ctx.scope("a name"):'
+        )
+    line = contextvars.copy_context().run(_scope_in, outer, name)
+    running.add(name)
+    try:
+        with _setting(_runs, {**_runs.get({}), ctx.run_id: line}):
+            yield line
+    finally:
+        running.discard(name)
+
+
+@contextlib.contextmanager
+def tool_call(ctx: RunContext[Any], part: ToolCallPart) -> Iterator[Call]:
+    """Some servers give the same id in every turn, so the turn is in the name too."""
+    with (
+        scope(line_of(ctx.run_id), f"{ctx.run_step}:{part.tool_call_id}") as line,
+        _setting(_call, Call(part, ctx.run_id, line)) as call,
+    ):
+        yield call
+
+
+@contextlib.contextmanager
+def scope(line: Line, name: str) -> Iterator[Line]:
+    """Enter a scope of ``line``. The outer one only takes the task back to its own line."""
+    with body_line().scope("#"), line.scope(name):
+        yield body_line()
+
+
+def _scope_in(line: Line, name: str) -> Line:
+    with line.scope(name):
+        return body_line()
+
+
+@contextlib.contextmanager
+def _setting(variable: contextvars.ContextVar[T], value: T) -> Iterator[T]:
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        with contextlib.suppress(ValueError):  # An abandoned run is closed in another context.
+            variable.reset(token)

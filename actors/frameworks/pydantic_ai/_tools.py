@@ -1,0 +1,105 @@
+"""A tool's call as a step."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import json
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.durable_exec import DurableOperation
+
+from actors._api.tool import Options
+from actors._common.errors import UsageError
+from actors.frameworks._shared_state import unchanged
+from actors.frameworks.pydantic_ai import _operations
+from actors.frameworks.pydantic_ai._places import Call
+
+# An ordinary result is recorded as it is. These are the only keys of the other records.
+_OUTCOME, _REFUSED = "pydantic_ai:outcome", "pydantic_ai:refused"
+
+running: ContextVar[str] = ContextVar("recorded_tool")  # The name of the tool that code is in.
+
+
+def cannot_delegate(tool: str) -> UsageError:
+    return UsageError(
+        f"the tool {tool} runs an agent, whose calls would be neither recorded nor budgeted. Give "
+        f'the tool {{"step": False}}, and give that agent a Perdure capability of its own'
+    )
+
+
+async def call_tool(
+    operation: DurableOperation[Any, Any, Any], params: Any, call: Call, options: Options
+) -> Any:
+    name, sent = call.part.tool_name, call.part.args_as_dict()
+
+    async def work(**args: Any) -> Any:
+        # The copy shows what this tool adds, whatever those beside it do.
+        own = replace(params, ctx=replace(params.ctx, usage=copy.deepcopy(params.ctx.usage)))
+        if args != sent:
+            own = replace(own, tool_args=_validated(own, args))
+        running.set(name)
+        failure = None
+        try:
+            with _changing_nothing(own.ctx, name):
+                try:
+                    result = await operation.handler(own)
+                except Exception as error:
+                    failure = error
+        except UsageError as error:  # Raising it would use up `retries`, and a retry might pass.
+            return {_REFUSED: str(error)}
+        if failure is not None:
+            raise failure
+        try:
+            return _record(operation.result_codec.dump(result))
+        except (ValueError, TypeError) as error:
+            return {_REFUSED: f"{name} ran, but its result cannot be recorded: {error}"}
+
+    try:
+        record = await _operations.take(call.line, name, work, options, sent)
+        if _is_only(record, _REFUSED):
+            raise UsageError(record[_REFUSED])
+    except UsageError as error:
+        call.refusal = error
+        raise
+    if _is_only(record, _OUTCOME):
+        return operation.result_codec.load(record[_OUTCOME])
+    return operation.result_codec.load({"kind": "tool_return", "result": record})
+
+
+@contextlib.contextmanager
+def _changing_nothing(ctx: RunContext[Any], tool: str) -> Iterator[None]:
+    requests, history = ctx.usage.requests, {"messages": len(ctx.messages)}
+    with (
+        unchanged(ctx.deps, "ctx.deps", tool),
+        unchanged(ctx.metadata, "ctx.metadata", tool),
+        unchanged(ctx.usage, "ctx.usage", tool),
+        unchanged(history, "ctx", tool),
+    ):
+        yield
+        history["messages"] = len(ctx.messages)
+        if ctx.usage.requests != requests:
+            raise cannot_delegate(tool)
+
+
+def _validated(params: Any, args: dict[str, Any]) -> Any:
+    """Arguments that a person has corrected. A dynamic toolset validates them itself."""
+    if (tool := getattr(params, "tool", None)) is None:
+        return args
+    context = params.ctx.validation_context
+    return tool.args_validator.validate_json(json.dumps(args), context=context)
+
+
+def _record(outcome: Any) -> Any:
+    result = outcome.get("result")
+    is_ordinary = outcome == {"kind": "tool_return", "result": result}
+    is_ambiguous = _is_only(result, _OUTCOME) or _is_only(result, _REFUSED)
+    return result if is_ordinary and not is_ambiguous else {_OUTCOME: outcome}
+
+
+def _is_only(record: Any, key: str) -> bool:
+    return isinstance(record, dict) and record.keys() == {key}
