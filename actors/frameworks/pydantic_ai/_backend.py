@@ -10,7 +10,6 @@ from pydantic_ai import ToolDefinition
 from pydantic_ai.durable_exec import DurableOperation, DurableOperationBackend, ToolsetCallToolId
 
 from actors._api.tool import Options
-from actors._common.errors import UsageError
 from actors.frameworks._tool_options import ToolOptions
 from actors.frameworks.pydantic_ai import _operations, _places, _tools
 
@@ -58,5 +57,5 @@ class _Bound:
 
 def _call_of(tool: str) -> _places.Call:
     if (call := _places.current_call()) is None:
-        raise UsageError(f"the tool {tool} was called on its toolset; use ctx.tool_manager instead")
+        raise _places.refusal(f"the tool {tool} was called on its toolset; use ctx.tool_manager")
     return call

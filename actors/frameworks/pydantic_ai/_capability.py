@@ -19,6 +19,7 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolset, FunctionToolset
 
 from actors._api import targets
@@ -26,7 +27,7 @@ from actors._api.current import current_context
 from actors._billing.amounts import Price
 from actors._billing.prices import Prices
 from actors._common.errors import UsageError
-from actors.frameworks.pydantic_ai import _model, _places, _tools
+from actors.frameworks.pydantic_ai import _model, _places, _tools, _watch
 from actors.frameworks.pydantic_ai._backend import METADATA_KEY, Backend
 
 
@@ -41,6 +42,8 @@ class Perdure(BaseDurabilityCapability[Any]):
         price: For a model that the price list lacks, or a dict of prices by a model's name.
         event_stream_handler: Gets the run's events inside steps, so as they happen and not again
             in a replay.
+        rerun_output_functions: Allows output functions, which are not steps, so that each replay
+            runs them again.
         name: Stands for the agent in the keys of steps. By default it is the agent's name.
         models: Models by an id, for the ``@durable_operation`` methods of other capabilities.
     """
@@ -64,6 +67,7 @@ class Perdure(BaseDurabilityCapability[Any]):
         tools: Mapping[str, Mapping[str, Any]] | None = None,
         price: Price | Mapping[str, Price] | None = None,
         event_stream_handler: EventStreamHandler[Any] | None = None,
+        rerun_output_functions: bool = False,
         name: str | None = None,
         models: Mapping[str, Model] | None = None,
     ) -> None:
@@ -72,6 +76,7 @@ class Perdure(BaseDurabilityCapability[Any]):
         if not all(isinstance(each, Price | None) for each in prices):
             raise UsageError(f"price must be a Price, or a dict of them by model, not {price!r}")
         self._backend, self._price, self._on_events = Backend(tools), price, event_stream_handler
+        self._reruns_output_functions = rerun_output_functions
 
     @property
     def in_durable_context(self) -> bool:
@@ -99,9 +104,10 @@ class Perdure(BaseDurabilityCapability[Any]):
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
         if not self.in_durable_context:
-            if tool := _tools.running.get(None):
-                raise _tools.cannot_delegate(tool)
+            if _tools.is_running():
+                _tools.refuse_delegation()
             return await super().wrap_run(ctx, handler=handler)
+        _watch.install()  # The app may have set the switch since the import.
         with (
             _places.agent_run(self.name, ctx) as line,
             replay_scope(is_replaying=lambda: line.replaying),
@@ -182,24 +188,38 @@ class Perdure(BaseDurabilityCapability[Any]):
     ) -> Any:
         if not self.in_durable_context:
             return await handler(args)
+        _places.raise_if_refused()
         name = call.tool_name
         options = self._backend.options_of(tool_def, name)
         if options and tool_def.durable is False:
-            raise UsageError(f"tool {name}: it has durable=False, so it cannot have options")
+            raise _places.refusal(f"tool {name}: it has durable=False, so it cannot have options")
         with _places.tool_call(ctx, call) as place:
-            try:
-                result = await handler(args)
-            finally:
-                if place.refusal:
-                    raise place.refusal
+            result = await handler(args)
+        _places.raise_if_refused()
         # Pydantic AI's own tools, such as its tool search, have a kind and no effects.
         is_exempt = options is None or tool_def.durable is False or tool_def.tool_kind
         if not (place.reached_tool or is_exempt):
-            raise UsageError(
+            raise _places.refusal(
                 f"a wrapper answered the call of {name}, so it was not recorded. Move the tool to a "
                 f'FunctionToolset, or give it {{"step": False}} if a replay may call it again'
             )
         return result
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Any
+    ) -> Any:
+        """An output function may return any object, and a journal cannot hold every one."""
+        if not (self.in_durable_context and output_context.has_function):
+            return await handler(output)
+        if not self._reruns_output_functions:
+            raise _places.refusal(
+                f"the output function {output_context.function_name or f'of {self.name}'} is no "
+                "step, so each replay would run it again. Wrap its effects in ctx.step, and use "
+                "Perdure(rerun_output_functions=True)"
+            )
+        name = "partial_output" if ctx.partial_output else "output"
+        with _places.scope(_places.line_of(ctx.run_id), name):
+            return await handler(output)
 
 
 def _as_dynamic(leaf: AbstractToolset[Any], id: str) -> DynamicToolset[Any]:
@@ -215,5 +235,6 @@ def _warm_up() -> object:
     return Prices("claude-opus-4-7", None, "anthropic").are_known
 
 
+_watch.install()
 if targets.loading:
     targets.warm_ups.append(_warm_up)

@@ -27,11 +27,10 @@ from pydantic_ai.usage import RequestUsage
 
 from actors._api.current import current_context
 from actors._billing.amounts import Price
-from actors._common.errors import UsageError
 from actors._engine.line import Line
 from actors._engine.model_call import ModelCall, report_text
 from actors._journal.core.details import Exchange
-from actors.frameworks.pydantic_ai import _billing, _errors, _operations, _places
+from actors.frameworks.pydantic_ai import _billing, _errors, _operations, _places, _retries
 
 _MAX_TOKENS = 16_384  # What is reserved for a reply if the user has set no limit.
 _MOST_CUT_REPLIES = 20
@@ -142,7 +141,7 @@ class _Recorded(WrapperModel):
         await self._repeatable("cancel_response", cancel, type(None))
 
     async def batch_create(self, requests: Sequence[Any]) -> NoReturn:
-        raise UsageError(
+        raise _places.refusal(
             "Perdure cannot record batched model requests; take BatchModelRequests off the agent"
         )
 
@@ -167,8 +166,9 @@ class _Recorded(WrapperModel):
     ) -> m.ModelResponse:
         if current_context() is None:  # The step that this is in has the record.
             return await send(given or {})
+        _places.raise_if_refused()
         if any(tool.kind == "mcp_server" for tool in parameters.native_tools):
-            raise UsageError(
+            raise _places.refusal(
                 "the provider would call the tools of an MCPServerTool again if a reply were cut "
                 "off; use an MCPToolset, whose calls are steps"
             )
@@ -177,14 +177,14 @@ class _Recorded(WrapperModel):
         for _ in range(_MOST_CUT_REPLIES):
             record = await call.run(line, key)
             if record.get("cut_by") == "default":
-                raise UsageError(
+                raise _places.refusal(
                     f"the reply was cut off at {_MAX_TOKENS} tokens, the limit under a budget when "
                     "none is set; give the agent model_settings={'max_tokens': ...}"
                 )
             if "cut_by" not in record:
                 return _response(record)
             # The budget is now spent, so the next call parks the run until a person raises it.
-        raise UsageError(f"the budget cut off {_MOST_CUT_REPLIES} replies in a row")
+        raise _places.refusal(f"the budget cut off {_MOST_CUT_REPLIES} replies in a row")
 
     def _call(
         self,
@@ -197,14 +197,13 @@ class _Recorded(WrapperModel):
         model, price = self.wrapped, self._caller.price
         asked: ModelSettings = {**(model.settings or {}), **given}
         most = asked.get("max_tokens") or _MAX_TOKENS
-        sdk_retries = getattr(getattr(model, "client", None), "max_retries", None)
-        retries = asked.get("max_retries", sdk_retries) if isinstance(sdk_retries, int) else None
+        retries = _retries.taken_over(model, asked)
 
         async def request(granted: int) -> dict[str, Any]:
             settings, cut_by = given.copy(), None
             if retries is not None:
                 settings["max_retries"] = 0
-            if granted < most or ("max_tokens" not in asked and _may_have_budget(line)):
+            if granted < most or ("max_tokens" not in asked and line.may_be_capped):
                 settings["max_tokens"] = granted
                 cut_by = "budget" if granted < most else "default"
             with durable_unit_scope():
@@ -226,11 +225,6 @@ class _Recorded(WrapperModel):
             dump_error=_errors.dump,
             load_error=_errors.load,
         )
-
-
-def _may_have_budget(line: Line) -> bool:
-    """A run does not know its ancestors' caps."""
-    return bool(line.run.parent or line.run.caps.keys() & {"max_tokens", "max_cost_usd"})
 
 
 def _response(record: dict[str, Any]) -> m.ModelResponse:

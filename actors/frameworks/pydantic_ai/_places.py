@@ -33,10 +33,16 @@ class Call:
     run_id: str | None
     line: Line
     reached_tool: bool = False
-    refusal: UsageError | None = None  # It ends the run, even if a hook has caught it.
 
 
-_runs: contextvars.ContextVar[Mapping[str | None, Line]] = contextvars.ContextVar("agent_runs")
+@dataclass
+class _Run:
+    line: Line
+    refusal: UsageError | None = None
+
+
+# The runs that code is in, outermost first.
+_runs: contextvars.ContextVar[Mapping[str | None, _Run]] = contextvars.ContextVar("agent_runs")
 _call: contextvars.ContextVar[Call] = contextvars.ContextVar("tool_call")
 _running: WeakKeyDictionary[Namespace, set[str]] = WeakKeyDictionary()
 
@@ -55,11 +61,27 @@ def current_call() -> Call | None:
 def line_of(run_id: str | None) -> Line:
     if (call := current_call()) and call.run_id == run_id:
         return call.line
-    return _runs.get({}).get(run_id) or body_line()
+    run = _runs.get({}).get(run_id)
+    return run.line if run else body_line()
 
 
 def innermost_run() -> Line:
-    return next(reversed([*_runs.get({}).values()]), None) or body_line()
+    runs = [*_runs.get({}).values()]
+    return runs[-1].line if runs else body_line()
+
+
+def refusal(why: str) -> UsageError:
+    """An error that ends every run around this code, even if a hook or a tool catches it."""
+    error = UsageError(why)
+    for run in _runs.get({}).values():
+        run.refusal = run.refusal or error
+    return error
+
+
+def raise_if_refused() -> None:
+    for run in _runs.get({}).values():
+        if run.refusal:
+            raise run.refusal
 
 
 @contextlib.contextmanager
@@ -68,15 +90,16 @@ def agent_run(agent: str, ctx: RunContext[Any]) -> Iterator[Line]:
     outer, name = body_line(), f"{agent}:{digest_of(ctx.prompt)}"
     running = _running.setdefault(outer._namespace, set())
     if name in running:
-        raise UsageError(
+        raise refusal(
             f"two runs of the agent {agent} with the same prompt are in progress, and a replay could "
             'swap their replies. Put each in a scope of its own: with ctx.scope("a name"):'
         )
     line = contextvars.copy_context().run(_scope_in, outer, name)
     running.add(name)
     try:
-        with _setting(_runs, {**_runs.get({}), ctx.run_id: line}):
+        with _setting(_runs, {**_runs.get({}), ctx.run_id: _Run(line)}):
             yield line
+            raise_if_refused()
     finally:
         running.discard(name)
 

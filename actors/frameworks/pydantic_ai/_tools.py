@@ -7,8 +7,8 @@ import copy
 import json
 from collections.abc import Iterator
 from contextvars import ContextVar
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 from pydantic_ai import RunContext
 from pydantic_ai.durable_exec import DurableOperation
@@ -16,19 +16,36 @@ from pydantic_ai.durable_exec import DurableOperation
 from actors._api.tool import Options
 from actors._common.errors import UsageError
 from actors.frameworks._shared_state import unchanged
-from actors.frameworks.pydantic_ai import _operations
+from actors.frameworks.pydantic_ai import _operations, _places
 from actors.frameworks.pydantic_ai._places import Call
 
 # An ordinary result is recorded as it is. These are the only keys of the other records.
 _OUTCOME, _REFUSED = "pydantic_ai:outcome", "pydantic_ai:refused"
 
-running: ContextVar[str] = ContextVar("recorded_tool")  # The name of the tool that code is in.
+
+@dataclass
+class _Running:
+    """The live call of a recorded tool."""
+
+    name: str
+    has_delegated: bool = False  # The tool may catch the error that says so.
 
 
-def cannot_delegate(tool: str) -> UsageError:
-    return UsageError(
-        f"the tool {tool} runs an agent, whose calls would be neither recorded nor budgeted. Give "
-        f'the tool {{"step": False}}, and give that agent a Perdure capability of its own'
+_running: ContextVar[_Running] = ContextVar("recorded_tool")
+
+
+def is_running() -> bool:
+    """Whether this code is in a recorded tool."""
+    return _running.get(None) is not None
+
+
+def refuse_delegation() -> NoReturn:
+    tool = _running.get()
+    tool.has_delegated = True
+    raise UsageError(
+        f"the tool {tool.name} runs an agent or a model, which its step would neither record nor "
+        f'bill. Use Perdure(tools={{"{tool.name}": {{"step": False}}}}), and give the inner agent '
+        "its own Perdure()"
     )
 
 
@@ -42,10 +59,9 @@ async def call_tool(
         own = replace(params, ctx=replace(params.ctx, usage=copy.deepcopy(params.ctx.usage)))
         if args != sent:
             own = replace(own, tool_args=_validated(own, args))
-        running.set(name)
         failure = None
         try:
-            with _changing_nothing(own.ctx, name):
+            with _watching(own.ctx, name):
                 try:
                     result = await operation.handler(own)
                 except Exception as error:
@@ -64,26 +80,26 @@ async def call_tool(
         if _is_only(record, _REFUSED):
             raise UsageError(record[_REFUSED])
     except UsageError as error:
-        call.refusal = error
-        raise
+        raise _places.refusal(str(error)) from None
     if _is_only(record, _OUTCOME):
         return operation.result_codec.load(record[_OUTCOME])
     return operation.result_codec.load({"kind": "tool_return", "result": record})
 
 
 @contextlib.contextmanager
-def _changing_nothing(ctx: RunContext[Any], tool: str) -> Iterator[None]:
-    requests, history = ctx.usage.requests, {"messages": len(ctx.messages)}
+def _watching(ctx: RunContext[Any], tool: str) -> Iterator[None]:
+    """Raises if the tool did what a replay would lose."""
+    requests, running = ctx.usage.requests, _Running(tool)
+    _running.set(running)  # The step has a context of its own.
     with (
         unchanged(ctx.deps, "ctx.deps", tool),
         unchanged(ctx.metadata, "ctx.metadata", tool),
         unchanged(ctx.usage, "ctx.usage", tool),
-        unchanged(history, "ctx", tool),
+        unchanged(ctx.messages, "ctx.messages", tool),
     ):
         yield
-        history["messages"] = len(ctx.messages)
-        if ctx.usage.requests != requests:
-            raise cannot_delegate(tool)
+        if running.has_delegated or ctx.usage.requests != requests:
+            refuse_delegation()
 
 
 def _validated(params: Any, args: dict[str, Any]) -> Any:

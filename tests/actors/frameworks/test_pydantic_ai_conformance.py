@@ -1,10 +1,14 @@
 """Pydantic AI's own suite for durable engines, on Perdure's engine and journal."""
 
 import asyncio
+import dataclasses
 import functools
 
 import pytest
+from mcp.server.mcpserver import MCPServer
+from pydantic_ai.capabilities import MCP
 from pydantic_ai.durable_exec.conformance import DurableEngineSuite, EngineRun
+from pydantic_ai.mcp import MCPToolset
 
 from actors import PerdureError, actor
 from actors.frameworks.pydantic_ai import Perdure
@@ -57,12 +61,21 @@ def on_asyncio(test):
     return run
 
 
+def mcp_on_the_sdks_server(_):
+    """The suite builds this case's server with FastMCP's, which needs ten more packages."""
+    server = MCPServer("extra", instructions="Extra server instructions.")
+    server.add_tool(lambda: "extra", name="extra_tool")
+    return [MCP(local=MCPToolset(server, id="extra"))]
+
+
 class TestPerdure(DurableEngineSuite):
+    cases = dict(DurableEngineSuite.cases)
+    cases["MCP"] = dataclasses.replace(cases["MCP"], build=mcp_on_the_sdks_server)
+
     @pytest.fixture
     def engine(self, monkeypatch):
-        monkeypatch.setenv(
-            "PYDANTIC_AI_REQUIRE_CONFORMANCE_EXTRAS", "1"
-        )  # So that none is skipped.
+        monkeypatch.setenv("PYDANTIC_AI_REQUIRE_CONFORMANCE_EXTRAS", "1")  # None may be skipped.
+        monkeypatch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
         with Simulation() as sim:
             yield Engine(sim)
 
