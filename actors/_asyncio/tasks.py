@@ -8,9 +8,18 @@ tasks of ``as_completed`` and to cancel those of a ``TaskGroup``, and users go t
 from __future__ import annotations
 
 import asyncio
+import gc
+import inspect
 import zlib
 from collections.abc import Collection, Iterable
 from typing import Any
+
+_AWAITING_WRAPPERS = {
+    "async_generator_asend",
+    "async_generator_athrow",
+    "anext_awaitable",
+    "coroutine_wrapper",
+}
 
 
 class BodyTask(asyncio.Task[Any]):
@@ -26,12 +35,19 @@ class BodyTask(asyncio.Task[Any]):
 
 def waits_for_anyio_thread(task: asyncio.Task[Any]) -> bool:
     """anyio has threads of its own, of which the loop learns nothing until they are done."""
-    coroutine: Any = task.get_coro()
-    while code := getattr(coroutine, "cr_code", None):
-        if code.co_name == "run_sync_in_worker_thread":
+    link: Any = task.get_coro()
+    while link is not None:
+        if inspect.iscoroutine(link) and link.cr_code.co_name == "run_sync_in_worker_thread":
             return True
-        coroutine = coroutine.cr_await
+        link = _awaited_by(link)
     return False
+
+
+def _awaited_by(link: Any) -> Any:
+    if type(link).__name__ in _AWAITING_WRAPPERS:  # No attribute tells what one of these wraps.
+        return next(iter(gc.get_referents(link)), None)
+    names = ("cr_await", "ag_await", "gi_yieldfrom")
+    return next((getattr(link, name) for name in names if hasattr(link, name)), None)
 
 
 def _set_or_coroutines_in_order(items: Iterable[Any] = ()) -> Collection[Any]:

@@ -294,6 +294,23 @@ def test_a_step_runs_in_its_callers_context_and_has_no_ctx(sim):
     assert current_context() is None
 
 
+@pytest.mark.parametrize("way", ["await", "async for", "anext"])
+def test_a_replay_waits_for_a_thread_of_anyios(sim, way):
+    async def work():
+        await anyio.to_thread.run_sync(time.sleep, 0.05)
+
+    async def stream():
+        yield await work()
+
+    async def body(ctx):
+        if way == "async for":
+            return [await ctx.call(echo, n) async for _ in stream() for n in range(2)]
+        await (work() if way == "await" else anext(stream(), None))
+        return [await ctx.call(echo, n) for n in range(2)]
+
+    assert play(sim, body) == [0, 1]
+
+
 def test_threads_in_the_body_do_not_move_keys(sim):
     async def body(ctx):
         async def one(n):
