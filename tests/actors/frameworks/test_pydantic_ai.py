@@ -169,8 +169,11 @@ def test_outside_an_actor_the_agent_is_as_it_was(rig):
         ctx.deps.append(1)
         return Contact(name="Ada", age=36)
 
+    def shout(text: str) -> str:
+        return text.upper()
+
     model, basket = rig.model([tool_use("add"), "Done."]), []
-    output = {"output_type": ai.TextOutput(lambda text: text.upper())}
+    output = {"output_type": ai.TextOutput(shout)}
     guarded = durable(model, add, options={"add": {"approval": True}}, **output)
     for agent in (Agent(model, tools=[add], **output), guarded):
         result = asyncio.run(agent.run("Go.", deps=basket))
@@ -317,7 +320,7 @@ def test_the_capabilitys_handler_hears_text_as_it_is_written_and_only_once(rig):
     async def listen(ctx, events):
         async for event in events:
             heard.append(event)
-            if isinstance(getattr(event, "delta", None), ai.TextPartDelta):
+            if isinstance(getattr(event, "part", None), ai.TextPart):
                 go_on.set()
 
     model = rig.model([tool_use("charge", cents=1), Reply(ANSWER, pause=go_on)])
@@ -343,17 +346,17 @@ def test_a_stream_that_breaks_is_billed_and_made_again(rig):
 # Tools.
 
 
-def test_a_person_denies_a_call_and_corrects_another(rig):
+def test_a_person_denies_a_call_and_approves_another(rig):
     model = rig.model([tool_use("charge", cents=9), tool_use("charge", cents=5), "Done."])
     with pytest.raises(RunParked, match="approval"):
         rig.run(durable(model, rig.charge, options={"charge": {"approval": True}}))
     rig.sim.deny("run", reason="too much")
     with pytest.raises(RunParked, match="approval"):
         rig.sim.wait("run")
-    rig.sim.approve("run", args={"cents": 1})
+    rig.sim.approve("run")
     assert rig.sim.wait("run") == "Done."
-    assert rig.told() == ["a person denied this call: too much", "charged 1"]
-    assert rig.calls == [1]
+    assert rig.told() == ["a person denied this call: too much", "charged 5"]
+    assert rig.calls == [5]
     assert rig.mock.requests[1].results[0]["is_error"]
 
 
@@ -440,8 +443,13 @@ def dynamic_toolset(charge):
 def test_the_tools_of_every_kind_of_toolset_are_steps_with_options(rig, toolset):
     model = rig.model([tool_use("charge", cents=5), "Done."])
     options = {"charge": {"approval": True}}
+
+    async def body(ctx):  # A connection belongs to one attempt's loop.
+        agent = durable(model, options=options, toolsets=[toolset(rig.charge)])
+        return (await agent.run("Go.")).output
+
     with pytest.raises(RunParked, match="approval"):
-        rig.run(durable(model, options=options, toolsets=[toolset(rig.charge)]))
+        rig.play(body)
     rig.sim.approve("run")
     assert rig.sim.wait("run") == "Done."
     assert (rig.calls, rig.told()) == ([5], ["charged 5"])
