@@ -355,7 +355,7 @@ def test_a_person_denies_a_call_and_approves_another(rig):
         rig.sim.wait("run")
     rig.sim.approve("run")
     assert rig.sim.wait("run") == "Done."
-    assert rig.told() == ["a person denied this call: too much", "charged 5"]
+    assert rig.told() == ["Denied: a person denied this call: too much", "charged 5"]
     assert rig.calls == [5]
     assert rig.mock.requests[1].results[0]["is_error"]
 
