@@ -14,7 +14,7 @@ from agents import Agent
 from actors._api import targets
 from actors._billing.amounts import Price
 from actors._common.errors import UsageError
-from actors.frameworks.openai_agents import _agents, _model, _runner
+from actors.frameworks.openai_agents import _agents, _callbacks, _model, _runner, _sessions
 from actors.frameworks.openai_agents._run import Policy
 
 __all__ = ["durable"]
@@ -43,5 +43,8 @@ def durable(
     return agent
 
 
+# Not in `durable`, since a body may use a session before it calls that.
+_sessions.install()
+_callbacks.install()
 if targets.loading:
     targets.warm_ups.append(_model.warm_up)

@@ -14,7 +14,7 @@ from agents.run import get_default_agent_runner
 
 from actors._api.current import current_context
 from actors._common.errors import UsageError
-from actors.frameworks.openai_agents import _mcp, _model, _tools
+from actors.frameworks.openai_agents import _callbacks, _mcp, _model, _tools
 from actors.frameworks.openai_agents._run import Policy, Run, recording
 
 
@@ -31,6 +31,15 @@ class _Prepared(Agent[Any]):
     @model.setter
     def model(self, model: Any) -> None:
         self.__dict__["model"] = model
+
+    @property
+    def hooks(self) -> Any:
+        hooks = self.__dict__["hooks"]
+        return _callbacks.excusing_hooks(hooks) if recording() else hooks
+
+    @hooks.setter
+    def hooks(self, hooks: Any) -> None:
+        self.__dict__["hooks"] = hooks
 
     async def get_all_tools(self: Any, run_context: RunContextWrapper[Any]) -> list[Tool]:
         """The SDK calls it before every turn, so it also sees what was added since the last."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -44,6 +46,29 @@ class Run:
     agent: str = ""  # The one whose turn it is.
     context_tokens: int = 0  # Of the last reply and all that led to it.
     nested: set[str] = field(default_factory=set)  # The runs that guardrails and hooks have going.
+    _calls: list[asyncio.Future[None]] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Around a call that ``settle`` must wait for."""
+        self._calls.append(ended := asyncio.get_running_loop().create_future())
+        try:
+            yield
+        finally:
+            self._calls.remove(ended)
+            if not ended.get_loop().is_closed():
+                ended.set_result(None)
+
+    async def settle(self) -> None:
+        """The SDK cancels its tools and goes on, but an at-most-once call runs to its end."""
+        cancelled = None
+        while self._calls:
+            try:
+                await asyncio.wait(self._calls[:1])
+            except asyncio.CancelledError as error:
+                cancelled = error
+        if cancelled:
+            raise cancelled
 
     def options(self, tool: str) -> Options | None:
         """Merged, so that an inner agent's options never drop an outer one's approval unsaid."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import copy
-from collections.abc import Iterator
+import functools
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from agents import Agent, RunConfig, RunResult, RunResultStreaming, RunState
@@ -14,7 +16,7 @@ from actors._api.current import current_context
 from actors._api.tool import current_key
 from actors._common.errors import UsageError
 from actors.frameworks._shared_state import digest_of
-from actors.frameworks.openai_agents import _agents, _model, _sessions, _tracing
+from actors.frameworks.openai_agents import _agents, _callbacks, _model, _sessions, _tracing
 from actors.frameworks.openai_agents._run import Run, enclosing
 
 
@@ -33,10 +35,11 @@ class _Runner(AgentRunner):
     async def run(self, starting_agent: Agent[Any], input: Any, **options: Any) -> RunResult:
         if not _is_recorded(starting_agent):
             return await self._inner.run(starting_agent, input, **options)
-        with _running(starting_agent, input):
+        with _running(starting_agent, input) as (run, _):
             recorded = _recorded(options)
             try:
-                return await self._inner.run(starting_agent, input, **recorded)
+                async with _settling(run):
+                    return await self._inner.run(starting_agent, input, **recorded)
             finally:
                 # The SDK closes only a provider that it made.
                 if options.get("run_config") is None:
@@ -47,8 +50,10 @@ class _Runner(AgentRunner):
     ) -> RunResultStreaming:
         if not _is_recorded(starting_agent):
             return self._inner.run_streamed(starting_agent, input, **options)
-        with _running(starting_agent, input) as ending:  # The run's task inherits the scope.
+        with _running(starting_agent, input) as (run, ending):  # Its task inherits the scope.
             result = self._inner.run_streamed(starting_agent, input, **_recorded(options))
+            events = functools.partial(_settled_events, run, result.stream_events)
+            result.stream_events = events  # type: ignore[method-assign]
             if result.run_loop_task:
                 later = ending.pop_all()
                 result.run_loop_task.add_done_callback(lambda _: later.close())
@@ -58,6 +63,22 @@ class _Runner(AgentRunner):
         if _is_recorded(starting_agent):
             raise UsageError("Runner.run_sync cannot be used in an actor; await Runner.run")
         return self._inner.run_sync(starting_agent, input, **options)
+
+
+@contextlib.asynccontextmanager
+async def _settling(run: Run) -> AsyncIterator[None]:
+    try:
+        yield
+    except (Exception, asyncio.CancelledError):  # A coroutine that is being closed cannot wait.
+        await run.settle()
+        raise
+    await run.settle()
+
+
+async def _settled_events(run: Run, stream_events: Any) -> AsyncIterator[Any]:
+    async with _settling(run), contextlib.aclosing(stream_events()) as events:
+        async for event in events:
+            yield event
 
 
 def _is_recorded(agent: Agent[Any]) -> bool:
@@ -77,8 +98,8 @@ def _is_recorded(agent: Agent[Any]) -> bool:
 
 
 @contextlib.contextmanager
-def _running(agent: Agent[Any], input: Any) -> Iterator[contextlib.ExitStack]:
-    """Enters the run's scope, and yields what must be undone when the run is over.
+def _running(agent: Agent[Any], input: Any) -> Iterator[tuple[Run, contextlib.ExitStack]]:
+    """Enters the run's scope, and yields the run and what must be undone when it is over.
 
     The scope's name holds the task that asks, so runs with equal prompts keep their own replies.
     A guardrail or hook runs in a task of the SDK's, whose name the next release may change.
@@ -104,9 +125,10 @@ def _running(agent: Agent[Any], input: Any) -> Iterator[contextlib.ExitStack]:
         _tracing.begin_run()
         with ctx.scope(name):
             checked = [*outer.checked] if outer else []
-            token = enclosing.set(Run(ctx, ctx._line._namespace, policies, checked, agent.name))
+            run = Run(ctx, ctx._line._namespace, policies, checked, agent.name)
+            token = enclosing.set(run)
             try:
-                yield ending
+                yield run, ending
             finally:
                 enclosing.reset(token)
 
@@ -124,4 +146,8 @@ def _recorded(options: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(config.model_provider, _model.RecordedProvider):
         config.model_provider = _model.RecordedProvider(config.model_provider)
     config.tracing_disabled |= _tracing.would_repeat()
-    return options | {"run_config": config, "session": _sessions.recorded(options.get("session"))}
+    return options | {
+        "run_config": config,
+        "session": _sessions.recorded(options.get("session")),
+        "hooks": _callbacks.excusing_hooks(options.get("hooks")),
+    }

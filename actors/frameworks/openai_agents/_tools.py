@@ -13,7 +13,7 @@ from agents import tool as sdk
 from agents.tool_context import ToolContext
 
 from actors._common.errors import OutcomeUnknown, ToolError, UsageError
-from actors.frameworks._shared_state import unchanged
+from actors.frameworks._shared_state import excused, unchanged
 from actors.frameworks.openai_agents import _errors, _mcp, _results, _tracing
 from actors.frameworks.openai_agents._run import Run, recording
 
@@ -62,11 +62,15 @@ class _Invoker(sdk._FailureHandlingFunctionToolInvoker):
         return self
 
     async def __call__(self, ctx: ToolContext[Any], input: str) -> Any:
-        tool = self._tool
         if (run := recording()) is None:
-            output, is_error = await _invoke_with_timeout(tool, ctx, input)
+            output, is_error = await _invoke_with_timeout(self._tool, ctx, input)
             setattr(ctx, sdk._DEFAULT_FAILURE_HANDLED_ATTR, is_error)
             return output
+        with run.calling():
+            return await self._record(run, ctx, input)
+
+    async def _record(self, run: Run, ctx: ToolContext[Any], input: str) -> Any:
+        tool = self._tool
         key, options = f"{tool.name}:{ctx.tool_call_id}", run.options(tool.name)
         if tool._is_agent_tool and options:
             raise UsageError(
@@ -76,7 +80,7 @@ class _Invoker(sdk._FailureHandlingFunctionToolInvoker):
         if options is None or tool._is_agent_tool:
             with run.ctx.scope(key):
                 try:
-                    return await self._invoke(ctx, input)
+                    return await excused(self._invoke(ctx, input))
                 except ToldToModel as told:
                     return self._tell(ctx, str(told))
         asked = _arguments(input)

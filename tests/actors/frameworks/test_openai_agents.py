@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import importlib
+import io
 import os
+import queue
 import runpy
 import sys
+import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +19,7 @@ import openai
 import pytest
 from agents import Agent, ModelSettings, RunConfig, RunContextWrapper, Runner, function_tool
 from agents.mcp import MCPServerStdio
-from pydantic import BaseModel
+from pydantic import BaseModel, PrivateAttr
 
 from actors import (
     Done,
@@ -331,6 +334,103 @@ def test_a_session_holds_each_turn_once(world, tmp_path, in_memory):
     assert [len(request.messages) for request in world.mock.requests] == [1, 3]
 
 
+NOTE = {"role": "user", "content": "note"}
+
+
+@pytest.mark.parametrize("kind", ["plain", "advanced", "encrypted"])
+def test_the_bodys_own_calls_of_a_session_are_steps(world, tmp_path, kind):
+    from agents.extensions import memory
+
+    @contextlib.contextmanager
+    def opened():
+        path = tmp_path / "chat.db"
+        store = (
+            memory.AdvancedSQLiteSession(session_id="chat", db_path=path, create_tables=True)
+            if kind == "advanced"
+            else agents.SQLiteSession("chat", path)
+        )
+        with contextlib.closing(store):
+            yield memory.EncryptedSession("chat", store, "key") if kind == "encrypted" else store
+
+    async def body(ctx):
+        with opened() as session:
+            found = await session.get_items()
+            await session.clear_session()
+            await session.add_items([NOTE, NOTE])
+            popped = await session.pop_item()
+            await Runner.run(durable(Agent("a")), "go", session=session)
+            await ctx.sleep(1)
+            return [found, popped]
+
+    assert world.play(body, ["hello"]) == [[], NOTE]
+    with opened() as session:
+        assert [x["role"] for x in asyncio.run(session.get_items())] == ["user"] * 2 + ["assistant"]
+
+
+def test_a_sessions_other_calls_must_be_made_in_a_step(world, tmp_path):
+    from agents.extensions.memory import AdvancedSQLiteSession
+
+    async def body(ctx):
+        session = AdvancedSQLiteSession(session_id="a", db_path=tmp_path / "a", create_tables=True)
+        with contextlib.closing(session):
+            assert await ctx.step("turns", session.get_conversation_turns) == []
+            await session.create_branch_from_turn(1)
+
+    with pytest.raises(RunFailed, match=r"create_branch_from_turn.*ctx\.step"):
+        world.play(body, [])
+
+
+@pytest.mark.parametrize("place", ["tool", "iteration"])
+@pytest.mark.parametrize("is_own", [False, True])
+def test_an_in_memory_session_is_changed_only_where_it_was_made(world, place, is_own):
+    async def body(ctx):
+        async def write():
+            with contextlib.closing(agents.SQLiteSession("own")) as own:
+                await (own if is_own else outer).add_items([NOTE])
+
+        async def turn(ctx, state):
+            await write()
+            return Done("done")
+
+        with contextlib.closing(agents.SQLiteSession("outer")) as outer:
+            if place == "iteration":
+                return await ctx.iterate(turn, 0)
+            agent = durable(Agent("a", tools=[function_tool(write)]))
+            return (await Runner.run(agent, "go")).final_output
+
+    refused = pytest.raises(RunFailed, match="in-memory session 'outer'")
+    with contextlib.nullcontext() if is_own else refused:
+        assert world.play(body, [tool_use("write"), "done"]) == "done"
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("idempotent", [False, True])
+def test_a_cancelled_run_ends_after_its_tools_have_settled(world, streamed, idempotent):
+    paid = []
+
+    async def body(ctx):
+        @function_tool
+        async def charge(cents: int) -> None:
+            await asyncio.sleep(60)
+            paid.append(cents)
+
+        class Hooks(agents.RunHooks):
+            async def on_tool_start(self, *_):
+                limit.reschedule(asyncio.get_running_loop().time() + 5)
+
+        agent = durable(Agent("a", tools=[charge]), tools={"charge": {"idempotent": idempotent}})
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+                if streamed:
+                    async for _ in Runner.run_streamed(agent, "go", hooks=Hooks()).stream_events():
+                        pass
+                else:
+                    await Runner.run(agent, "go", hooks=Hooks())
+        return await ctx.step("look", lambda: list(paid))
+
+    assert world.play(body, PAY) == ([] if idempotent else [5])
+
+
 @dataclass
 class ListSession:
     session_id: str = "chat"
@@ -445,6 +545,95 @@ def test_a_tool_that_changes_the_context_stops_the_run(world, nested):
             context=(cart := []),
         )
     assert cart == [5]
+
+
+@pytest.mark.parametrize("guilty", [False, True])
+@pytest.mark.parametrize("in_thread", [False, True])
+@pytest.mark.parametrize("other", ["run_hook", "agent_hook", "guardrail", "tool"])
+def test_a_tool_is_blamed_only_for_its_own_change(world, other, in_thread, guilty):
+    began, noted = threading.Event(), threading.Event()
+
+    def work(ctx: RunContextWrapper) -> None:
+        if guilty:
+            ctx.context.append("mine")
+        began.set()
+        assert noted.wait(30)
+
+    async def awaiting(ctx: RunContextWrapper) -> None:
+        await asyncio.to_thread(work, ctx)
+
+    async def note(ctx: RunContextWrapper) -> None:
+        assert await asyncio.to_thread(began.wait, 30)
+        ctx.context.append("noted")
+        noted.set()
+
+    async def guard(ctx, agent, input):
+        await note(ctx)
+        return agents.GuardrailFunctionOutput(None, False)
+
+    class Hooks(agents.RunHooks if other == "run_hook" else agents.AgentHooks):
+        async def on_tool_start(self, ctx, agent, tool):
+            if tool.name == "second":
+                await note(ctx)
+
+    tools = [
+        function_tool(work if in_thread else awaiting, name_override="first"),
+        function_tool(note if other == "tool" else lambda: None, name_override="second"),
+    ]
+    agent = Agent("a", tools=tools, hooks=Hooks() if other == "agent_hook" else None)
+    agent.input_guardrails = [agents.InputGuardrail(guard)] if other == "guardrail" else []
+    durable(agent, tools={"second": {"step": False}})
+
+    async def body(ctx):
+        hooks = Hooks() if other == "run_hook" else None
+        await Runner.run(agent, "go", context=(notes := []), hooks=hooks)
+        return notes
+
+    world.script = lambda x: "done" if x.turn else [tool_use("first"), tool_use("second")]
+    refused = pytest.raises(RunFailed, match=r"first ran and changed context\[0\]")
+    with refused if guilty else contextlib.nullcontext():
+        assert world.play(body, world.script) == ["noted"]
+
+
+class Private(BaseModel):
+    _held: object = PrivateAttr()
+
+
+class Client:
+    def __init__(self):
+        self.lock, self.calls = threading.Lock(), 0
+
+
+def use_pool(pool):
+    if pool.empty():
+        pool.put(Client())
+    pool.queue[0].calls += 1
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "is_data"),
+    [
+        (list, lambda x: x.append(1), True),
+        (io.StringIO, lambda x: x.write("a"), True),
+        (io.BytesIO, lambda x: x.write(b"a"), True),
+        (asyncio.Queue, lambda x: x.put_nowait("a"), True),
+        (queue.Queue, lambda x: x.put({"a": 1}), True),
+        (queue.Queue, use_pool, False),
+        (Client, lambda x: setattr(x, "calls", 1), False),
+    ],
+)
+def test_private_data_buffers_and_queues_are_guarded_but_clients_are_not(
+    world, make, change, is_data
+):
+    @function_tool
+    def charge(ctx: RunContextWrapper, cents: int) -> None:
+        change(ctx.context._held)
+
+    context = Private()
+    context._held = make()
+    refused = pytest.raises(RunFailed, match=r"changed context\._held")
+    with refused if is_data else contextlib.nullcontext():
+        assert world.ask(durable(Agent("a", tools=[charge])), PAY, context=context) == "paid"
 
 
 def test_hidden_retries_are_durable_and_the_error_keeps_its_type(world):
