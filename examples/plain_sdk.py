@@ -77,12 +77,7 @@ async def ask(ctx: Context, create, request: dict, **options):
 
 
 def anthropic_usage(reply: Message) -> Usage:
-    return Usage(
-        input_tokens=reply.usage.input_tokens,
-        output_tokens=reply.usage.output_tokens,
-        cache_read_tokens=reply.usage.cache_read_input_tokens or 0,
-        cache_write_tokens=reply.usage.cache_creation_input_tokens or 0,
-    )
+    return Usage.of(reply.usage.model_dump())
 
 
 @actor(asyncio=True, budget=BUDGET)
@@ -114,10 +109,13 @@ async def on_anthropic(ctx: Context, prompt: str) -> str:
 def openai_usage(reply: ChatCompletion) -> Usage:
     used, details = reply.usage, reply.usage.prompt_tokens_details
     cached = (details and details.cached_tokens) or 0
-    return Usage(
-        input_tokens=used.prompt_tokens - cached,
-        output_tokens=used.completion_tokens,
-        cache_read_tokens=cached,
+    return Usage.of(
+        {
+            "input_tokens": used.prompt_tokens - cached,
+            "output_tokens": used.completion_tokens,
+            "cache_read_input_tokens": cached,
+            "service_tier": reply.service_tier,
+        }
     )
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
+from typing import Any
 
 from actors._common.errors import UsageError
 from actors._common.units import caps_of
@@ -63,3 +65,34 @@ class Usage:
     cut_off_calls: int = 0
     cut_off_tokens: int = 0
     cut_off_cost_usd: float | None = 0.0
+
+    @staticmethod
+    def of(fields: Mapping[str, Any]) -> Usage:
+        """For ``ctx.model_call``: a reply's ``usage`` as a dict, in the shape of Anthropic's API.
+
+        It is billed with all that sets its price, such as ``speed`` and ``service_tier``.
+        """
+        if (
+            not isinstance(fields, Mapping)
+            or "output_tokens" not in fields
+            or "total_tokens" in fields
+        ):
+            raise UsageError(
+                "Usage.of takes a dict with Anthropic's names, such as reply.usage.model_dump(), "
+                f"in which input_tokens leaves out cached tokens. It got {fields!r}"
+            )
+        return ReportedUsage(
+            input_tokens=fields.get("input_tokens") or 0,
+            output_tokens=fields["output_tokens"] or 0,
+            cache_read_tokens=fields.get("cache_read_input_tokens") or 0,
+            cache_write_tokens=fields.get("cache_creation_input_tokens") or 0,
+            web_searches=(fields.get("server_tool_use") or {}).get("web_search_requests") or 0,
+            fields=fields,
+        )
+
+
+@dataclass(frozen=True)
+class ReportedUsage(Usage):
+    """One call's counts, with the rest of what its reply said of them."""
+
+    fields: Mapping[str, Any] = field(default_factory=dict, hash=False)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from actors._billing.amounts import Price, Usage
+from actors._billing.amounts import Price, ReportedUsage, Usage
 from actors._journal.core.budget import CostBound, plus
 from actors._journal.core.events import Meter
 
@@ -126,15 +126,16 @@ class Prices:
             meter = meter | {"unpriced_calls": 1, "cost_usd": 0}
         return {key: amount for key, amount in meter.items() if amount}
 
-    def bill_usage(self, used: Usage) -> Meter:
+    def bill_usage(self, used: Usage, asked: Terms) -> Meter:
         """Nothing if it counts no token. Its own dollars hold, if it has any."""
         counts = (used.input_tokens, used.cache_read_tokens, used.cache_write_tokens)
         output = max(used.output_tokens, used.tokens - sum(counts))  # The dearest kind.
-        if not (output or any(counts)):
+        usage = dict(used.fields) if isinstance(used, ReportedUsage) else {}
+        if not (output or any(counts) or usage.get("iterations")):
             return {}
-        usage: dict[str, Any] = dict(zip(_TOKENS, (*counts, output), strict=True))
+        usage.update(zip(_TOKENS, (*counts, output), strict=True))
         usage["server_tool_use"] = {"web_search_requests": used.web_searches}
-        meter = self.bill(usage, Terms())
+        meter = self.bill(usage, asked)
         if used.cost_usd:
             meter.pop("unpriced_calls", None)
             meter["cost_usd"] = used.cost_usd

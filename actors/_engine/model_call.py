@@ -31,6 +31,7 @@ from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Event
 
 NAME = "ctx.model_call"
+_USUAL_TERMS = Terms(cached_for="5m")
 _NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ConnectionRefusedError"}
 _BROKEN = {"TransportError", "APIConnectionError"}
 
@@ -56,6 +57,7 @@ class ModelCall:
     provider: str | None = None
     price: Price | None = None
     retries: int = 0  # Further calls after a passing failure, in place of an SDK's unseen ones.
+    terms: Terms = _USUAL_TERMS  # What the request asks for. The reply has the last word.
     shown: Callable[[Any], details.Exchange] | None = None  # What people see of a result.
     # A framework catches its errors by type. The first gives plain data, or None for a `ToolError`.
     dump_error: Callable[[BaseException], Any] = lambda _: None
@@ -95,8 +97,8 @@ class ModelCall:
         return Prices(self.model, self.price, self.provider)
 
     def _quote(self) -> CostBound:
-        least, terms = min(self.max_tokens, LEAST_OUTPUT), Terms(cached_for="5m")
-        return self._prices.quote(self.max_input_tokens, least, self.max_tokens, 0, terms)
+        least = min(self.max_tokens, LEAST_OUTPUT)
+        return self._prices.quote(self.max_input_tokens, least, self.max_tokens, 0, self.terms)
 
     async def _work(self, tries: int, step: Step) -> Event | None:
         call = functools.partial(self._call, tries, step)
@@ -138,7 +140,8 @@ class ModelCall:
         except UsageError as error:
             raise UsageError(f"the model replied, but that cannot be recorded: {error}") from None
         # No reply is free, so a server that counts nothing has only failed to say.
-        meter = self._prices.bill_usage(used) or {"calls": 1, **self._quote().reserve(granted)}
+        meter = self._prices.bill_usage(used, self.terms)
+        meter = meter or {"calls": 1, **self._quote().reserve(granted)}
         shown = self.shown(result) if self.shown else None
         shrunk = granted < self.max_tokens
         return step.event(

@@ -94,13 +94,23 @@ def usage(reply: AIMessage) -> Usage:
 
     read = count("cache_read")
     written = count("cache_creation") or count("_5m_input_tokens", "_1h_input_tokens")
-    server = (reply.response_metadata.get("usage") or {}).get("server_tool_use") or {}
-    return Usage(
-        input_tokens=used["input_tokens"] - read - written,
-        output_tokens=used["output_tokens"],
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        web_searches=server.get("web_search_requests") or 0,
+    said = reply.response_metadata
+    raw = said.get("usage") or {}  # Anthropic's own, which a streamed reply lacks.
+    return Usage.of(
+        {
+            name: raw.get(name)
+            for name in ("speed", "inference_geo", "iterations", "server_tool_use")
+        }
+        | {
+            "input_tokens": used["input_tokens"] - read - written,
+            "output_tokens": used["output_tokens"],
+            "cache_read_input_tokens": read,
+            "cache_creation_input_tokens": written,
+            "cache_creation": {
+                name: n for name, n in parts.items() if name.startswith("ephemeral_")
+            },
+            "service_tier": said.get("service_tier") or raw.get("service_tier"),
+        }
     )
 
 

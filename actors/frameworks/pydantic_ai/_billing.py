@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from pydantic_ai import messages as m
 from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.native_tools import AdvisorTool
+from pydantic_ai.settings import ModelSettings
 from pydantic_core import to_json
 
 from actors._billing.amounts import Usage
+from actors._billing.prices import Terms
 
 _FRAMING = 1_000  # What a provider adds to a request, such as its own prompt about tools.
 _PER_PART = 50
@@ -42,16 +46,59 @@ def most_input(
     return min([total, *bounds])
 
 
-def usage_of(response: m.ModelResponse) -> Usage:
-    """Pydantic AI counts cached tokens as input too."""
-    used = response.usage
-    return Usage(
-        input_tokens=max(used.input_tokens - used.cache_read_tokens - used.cache_write_tokens, 0),
-        output_tokens=used.output_tokens,
-        cache_read_tokens=used.cache_read_tokens,
-        cache_write_tokens=used.cache_write_tokens,
-        web_searches=used.details.get("web_search_requests", 0),
+def terms_of(model: Model, messages: Sequence[m.ModelMessage], asked: ModelSettings) -> Terms:
+    """Those of a request that can raise its price."""
+    settings: dict[str, Any] = dict(asked)
+    tier = settings.get(f"{model.system}_service_tier") or settings.get("service_tier")
+    fields = {"service_tier": None if tier == "flex" else tier}
+    for name, feature in (("speed", "fast_speed"), ("inference_geo", "inference_geo")):
+        if model.profile.get(f"anthropic_supports_{feature}"):  # Otherwise it is not sent.
+            fields[name] = settings.get(f"anthropic_{name}")
+    extra = settings.get("extra_body")
+    retention = model.resolve_cache_retention(asked) or timedelta()
+    is_long = retention >= timedelta(hours=1) or any(
+        isinstance(item, m.CachePoint) and item.ttl == "1h"
+        for message in messages
+        for part in message.parts
+        if isinstance(part, m.UserPromptPart) and not isinstance(part.content, str)
+        for item in part.content
     )
+    terms = Terms(cached_for="1h" if is_long and "claude" in model.model_name else "5m")
+    return terms.as_in(fields).as_in(extra if isinstance(extra, Mapping) else {})
+
+
+def usage_of(response: m.ModelResponse, parameters: ModelRequestParameters) -> Usage:
+    """Pydantic AI counts cached tokens as input too, and leaves out those of an advisor."""
+    used, said = response.usage, response.provider_details or {}
+    fields: dict[str, Any] = {
+        "input_tokens": max(
+            used.input_tokens - used.cache_read_tokens - used.cache_write_tokens, 0
+        ),
+        "output_tokens": used.output_tokens,
+        "cache_read_input_tokens": used.cache_read_tokens,
+        "cache_creation_input_tokens": used.cache_write_tokens,
+        "server_tool_use": used.details,
+        "speed": said.get("speed", "standard"),  # It notes only fast replies.
+        "service_tier": said.get("service_tier"),
+        "inference_geo": said.get("inference_geo"),
+    }
+    # Only Anthropic's own count is known to come with its split. Others go by the request.
+    if (for_1h := used.cache_write_1h_tokens) or "cache_creation_input_tokens" in used.details:
+        fields["cache_creation"] = {
+            "ephemeral_1h_input_tokens": for_1h,
+            "ephemeral_5m_input_tokens": used.cache_write_tokens - for_1h,
+        }
+    if used.details.get("advisor_iterations"):
+        advice = {
+            name.removeprefix("advisor_"): n
+            for name, n in used.details.items()
+            if name.startswith("advisor_")
+        }
+        advisors = (x.model for x in parameters.native_tools if isinstance(x, AdvisorTool))
+        fields["iterations"] = [
+            {**advice, "type": "advisor_message", "model": next(advisors, None)}
+        ]
+    return Usage.of(fields)
 
 
 def _is_latest(response: m.ModelResponse, messages: Sequence[m.ModelMessage]) -> bool:
