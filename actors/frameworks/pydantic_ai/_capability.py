@@ -15,6 +15,7 @@ from pydantic_ai.durable_exec import (
     BaseDurabilityCapability,
     CallToolResult,
     DurabilityEngineSpec,
+    conversation_id_from_run_id,
     replay_scope,
 )
 from pydantic_ai.messages import ModelResponse, ToolCallPart
@@ -27,6 +28,7 @@ from actors._api.current import current_context
 from actors._billing.amounts import Price
 from actors._billing.prices import Prices
 from actors._common.errors import UsageError
+from actors.frameworks._shared_state import excused
 from actors.frameworks.pydantic_ai import _model, _places, _tools, _watch
 from actors.frameworks.pydantic_ai._backend import METADATA_KEY, Backend
 
@@ -101,6 +103,15 @@ class Perdure(BaseDurabilityCapability[Any]):
         pass
 
     # A run.
+
+    async def _get_default_run_id_for_inputs(self, get_inputs: Any) -> str | None:
+        """The public hook is not told the prompt."""
+        if not self.in_durable_context:
+            return None
+        return _places.new_run_id(self.name, get_inputs()["prompt"])
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return conversation_id_from_run_id(run_id) if self.in_durable_context else None
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
         if not self.in_durable_context:
@@ -194,7 +205,7 @@ class Perdure(BaseDurabilityCapability[Any]):
         if options and tool_def.durable is False:
             raise _places.refusal(f"tool {name}: it has durable=False, so it cannot have options")
         with _places.tool_call(ctx, call) as place:
-            result = await handler(args)
+            result = await (excused(handler(args)) if options is None else handler(args))
         _places.raise_if_refused()
         # Pydantic AI's own tools, such as its tool search, have a kind and no effects.
         is_exempt = options is None or tool_def.durable is False or tool_def.tool_kind

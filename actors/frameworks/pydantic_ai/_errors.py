@@ -6,14 +6,15 @@ The first run gets the rebuilt exception too, so that it takes the same path as 
 from __future__ import annotations
 
 import contextlib
+import json
 import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic_core import to_jsonable_python
 
 from actors._common.errors import OutcomeUnknown, ToolError
-from actors._common.failure import describe, sole
+from actors._common.failure import describe
 from actors._common.redaction import redact
 from actors._common.text import storable
 
@@ -40,11 +41,11 @@ def load(data: dict[str, Any]) -> Exception:
 
 def with_classes(error: Exception) -> Exception:
     """What a step raises in place of ``error``. A step's record has no other room for classes."""
-    if isinstance(sole(error), OutcomeUnknown):
-        return error
+    if doubts := ExceptionGroup("", [error]).subgroup(OutcomeUnknown):
+        return doubts.exceptions[0]
     failure = describe(error)
     kind = _saying(failure.type, (ToolError,), failure.message)
-    trace = f"{failure.traceback}{_CLASSES}{' '.join(_paths(sole(error)))}\n"
+    trace = f"{failure.traceback}{_CLASSES}{json.dumps(_outline(error))}\n"
     return kind(failure.type, failure.message, trace)
 
 
@@ -53,8 +54,29 @@ def original(error: ToolError) -> Exception | None:
     last = error.traceback.rstrip().rpartition("\n")[2]
     if not last.startswith(_CLASSES):
         return None
-    rebuilt = _rebuilt(error.type_name, last.removeprefix(_CLASSES).split(), error.message, {})
-    return rebuilt or error
+    return _from_outline(json.loads(last.removeprefix(_CLASSES))) or error
+
+
+def _outline(error: Exception) -> dict[str, Any]:
+    if isinstance(error, ExceptionGroup):
+        members = [_outline(each) for each in error.exceptions]
+        return {"classes": _paths(error), "message": storable(error.message), "members": members}
+    failure = describe(error)
+    lost = [name for name in vars(error) if name != "message" and not name.startswith("_")]
+    return {
+        "name": failure.type,
+        "classes": _paths(error),
+        "message": failure.message,
+        "lost": lost,
+    }
+
+
+def _from_outline(outline: dict[str, Any]) -> Exception | None:
+    if "members" not in outline:
+        return _rebuilt(**outline, state={})
+    members = [_from_outline(x) or ToolError(x["name"], x["message"]) for x in outline["members"]]
+    kinds = (x for x in map(_find, outline["classes"]) if x and issubclass(x, ExceptionGroup))
+    return ExceptionGroup.__new__(next(kinds, ExceptionGroup), outline["message"], members)
 
 
 def _paths(error: BaseException) -> list[str]:
@@ -79,14 +101,14 @@ def _find(path: str) -> type[Exception] | None:
 
 
 def _rebuilt(
-    name: str, classes: Sequence[str], message: str, state: dict[str, Any]
+    name: str, classes: Sequence[str], message: str, state: dict[str, Any], lost: Sequence[str] = ()
 ) -> Exception | None:
     """No constructor is called, since each takes other arguments."""
     bases = tuple(filter(None, map(_find, classes)))
-    exact = [kind for kind in bases if kind.__name__ == name and len(bases) == 1]
+    exact = [kind for kind in bases if kind.__name__ == name and len(bases) == 1 and not lost]
     makers: list[Callable[[], type[Exception]]] = [
         lambda: exact[0],
-        lambda: _saying(name, bases, message),
+        lambda: _saying(name, bases, message, lost),
     ]
     for make in makers if bases else ():
         with contextlib.suppress(Exception):
@@ -99,8 +121,17 @@ def _rebuilt(
     return None
 
 
-def _saying(name: str, bases: tuple[type[Exception], ...], message: str) -> type[Exception]:
-    return type(name, bases, {"__str__": lambda _: message, "__module__": bases[0].__module__})
+def _saying(
+    name: str, bases: tuple[type[Exception], ...], message: str, lost: Sequence[str] = ()
+) -> type[Exception]:
+    def explain(_: Exception, attribute: str) -> NoReturn:
+        raise AttributeError(
+            f"this {name} has no {attribute!r}, since a step records only an error's class and "
+            "text. Catch it inside the tool, and return what you need"
+        )
+
+    members = {"__str__": lambda _: message, "__module__": bases[0].__module__}
+    return type(name, bases, members | ({"__getattr__": explain} if lost else {}))
 
 
 def _redacted(value: Any) -> Any:

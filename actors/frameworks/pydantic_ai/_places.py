@@ -84,6 +84,12 @@ def raise_if_refused() -> None:
             raise run.refusal
 
 
+def new_run_id(agent: str, prompt: object) -> str:
+    """The same in every replay, in whatever order concurrent runs start."""
+    name = f"{agent}:{digest_of(prompt)}:id"
+    return str(contextvars.copy_context().run(_scope_in, body_line(), name).uuid())
+
+
 @contextlib.contextmanager
 def agent_run(agent: str, ctx: RunContext[Any]) -> Iterator[Line]:
     """Runs are told apart by their prompts, since concurrent ones may start in any order."""

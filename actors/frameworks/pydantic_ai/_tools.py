@@ -16,11 +16,8 @@ from pydantic_ai.durable_exec import DurableOperation
 from actors._api.tool import Options
 from actors._common.errors import UsageError
 from actors.frameworks._shared_state import unchanged
-from actors.frameworks.pydantic_ai import _operations, _places
+from actors.frameworks.pydantic_ai import _operations, _places, _results
 from actors.frameworks.pydantic_ai._places import Call
-
-# An ordinary result is recorded as it is. These are the only keys of the other records.
-_OUTCOME, _REFUSED = "pydantic_ai:outcome", "pydantic_ai:refused"
 
 
 @dataclass
@@ -67,23 +64,21 @@ async def call_tool(
                 except Exception as error:
                     failure = error
         except UsageError as error:  # Raising it would use up `retries`, and a retry might pass.
-            return {_REFUSED: str(error)}
+            return {_results.REFUSED: str(error)}
         if failure is not None:
             raise failure
         try:
-            return _record(operation.result_codec.dump(result))
-        except (ValueError, TypeError) as error:
-            return {_REFUSED: f"{name} ran, but its result cannot be recorded: {error}"}
+            return _results.dump(operation, result)
+        except (ValueError, TypeError, RecursionError) as error:
+            return {_results.REFUSED: f"{name} ran, but its result cannot be recorded: {error}"}
 
     try:
         record = await _operations.take(call.line, name, work, options, sent)
-        if _is_only(record, _REFUSED):
-            raise UsageError(record[_REFUSED])
+        if _results.is_only(record, _results.REFUSED):
+            raise UsageError(record[_results.REFUSED])
     except UsageError as error:
         raise _places.refusal(str(error)) from None
-    if _is_only(record, _OUTCOME):
-        return operation.result_codec.load(record[_OUTCOME])
-    return operation.result_codec.load({"kind": "tool_return", "result": record})
+    return _results.load(operation, record)
 
 
 @contextlib.contextmanager
@@ -108,14 +103,3 @@ def _validated(params: Any, args: dict[str, Any]) -> Any:
         return args
     context = params.ctx.validation_context
     return tool.args_validator.validate_json(json.dumps(args), context=context)
-
-
-def _record(outcome: Any) -> Any:
-    result = outcome.get("result")
-    is_ordinary = outcome == {"kind": "tool_return", "result": result}
-    is_ambiguous = _is_only(result, _OUTCOME) or _is_only(result, _REFUSED)
-    return result if is_ordinary and not is_ambiguous else {_OUTCOME: outcome}
-
-
-def _is_only(record: Any, key: str) -> bool:
-    return isinstance(record, dict) and record.keys() == {key}

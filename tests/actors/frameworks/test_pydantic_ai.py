@@ -15,7 +15,7 @@ import httpx2
 import openai
 import pydantic_ai as ai
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, RootModel
 from pydantic_ai import Agent, ModelRetry, RunContext, capabilities
 from pydantic_ai.direct import model_request
 from pydantic_ai.models.anthropic import AnthropicModel
@@ -409,6 +409,104 @@ def test_a_tools_errors_go_to_its_retries_to_the_model_and_to_a_hook_that_knows_
     assert rig.run(durable(model, flaky, options=options, also=[Explain()])) == "Done."
     retry, explained = rig.told()
     assert (retry.splitlines()[0], explained, errors) == ("try again", "True 'lost'", [])
+
+
+class Order(BaseModel):
+    order_id: int = Field(1, serialization_alias="orderId")
+
+
+@providers
+def test_the_model_sees_a_result_as_it_does_without_perdure(rig, provider):
+    image = ai.BinaryContent.from_data_uri(
+        "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNkYPhfDwA"
+        "ChwGA60e6kgAAAABJRU5ErkJggg=="
+    )
+    results = [
+        Order(), [Order(), (1, 2)], {"a": Order(), 2: b"\xff"}, ("a", "b"), {"x"}, (), ["a", "b"],
+        RootModel[list[str]](["a", "b"]), b"\x00\xff", float("inf"), (Order(), image), image,
+        {"order": Order(), "photo": image}, ai.ToolReturn((Order(), 2), content="More."),
+        {"kind": "image-url", "url": "u"}, {"kind": "tool-return", "return_value": Order()},
+        {"pydantic_ai:tuple": [1, 2]},
+    ]  # fmt: skip
+
+    def get(index: int):
+        return results[index]
+
+    calls = [tool_use("get", index=x) | {"id": f"call_{x}"} for x in range(len(results))]
+    model = rig.model([calls, "Done."], provider)
+    asyncio.run(Agent(model, tools=[get]).run("Go."))
+    rig.run(durable(model, get))
+    _, plain, _, recorded = (request.body["messages"] for request in rig.mock.requests)
+    assert recorded == plain
+
+
+def test_a_tools_group_of_errors_stays_a_group(rig):
+    def fail() -> str:
+        raise ExceptionGroup("two", [ValueError("v"), ExceptionGroup("one", [OSError("o")])])
+
+    agent = durable(rig.model([tool_use("fail")]), fail)
+
+    async def body(ctx):
+        with pytest.raises(ExceptionGroup) as caught:
+            await agent.run("Go.")
+        return repr(caught.value)
+
+    inner = "ExceptionGroup('one', [OSError('o')])"
+    assert rig.play(body) == f"ExceptionGroup('two', [ValueError('v'), {inner}])"
+
+
+def test_an_attribute_that_a_tools_error_lost_says_why(rig):
+    def fail() -> str:
+        httpx2.Response(404, request=httpx2.Request("GET", "http://127.0.0.1/")).raise_for_status()
+
+    agent = durable(rig.model([tool_use("fail")]), fail)
+
+    async def body(ctx):
+        try:
+            await agent.run("Go.")
+        except httpx2.HTTPStatusError as error:
+            return error.response.status_code
+
+    with pytest.raises(RunFailed, match=r"AttributeError.*'response'.*inside the tool"):
+        rig.play(body)
+
+
+def test_each_run_has_its_own_ids_and_keeps_them_in_a_replay(rig):
+    def ids(ctx: RunContext) -> str:
+        return f"{ctx.run_id} {ctx.conversation_id}"
+
+    agent = durable(rig.model([tool_use("ids"), "Done."]), ids)
+
+    async def body(ctx):
+        results = [await agent.run("Go."), *await asyncio.gather(*map(agent.run, ("Go.", "On.")))]
+        return [f"{each.run_id} {each.conversation_id}" for each in results]
+
+    assert sorted(replayed := rig.play(body)) == sorted(rig.told())
+    assert len(set(" ".join(replayed).split())) == 6
+
+
+def test_a_recorded_tool_is_not_blamed_for_the_change_of_one_that_is_no_step(rig):
+    looking, added = threading.Event(), threading.Event()
+
+    async def add(ctx: RunContext[list]) -> str:
+        while not looking.is_set():
+            await asyncio.sleep(0)
+        ctx.deps.append(1)
+        added.set()
+        return "added"
+
+    def look() -> bool:
+        looking.set()
+        return added.wait(60)
+
+    model = rig.model([[tool_use("look"), tool_use("add")], "Done."])
+    agent = durable(model, add, look, options={"add": NO_STEP})
+
+    async def body(ctx):
+        await agent.run("Go.", deps=(basket := []))
+        return basket
+
+    assert rig.play(body) == [1]
 
 
 class Till(ai.AbstractToolset):
