@@ -9,7 +9,8 @@ in its turn. All that one outcome wakes has therefore run before the next is han
 
 **Timers** are the only other thing that should move the body. The root branch fires them between
 outcomes, and the log says where (``timers.py``). Threads and sockets that the body uses outside a
-step keep their own time. Keys do not depend on it (``lines.py``), but shared variables can.
+step keep their own time. Keys do not depend on it (``lines.py``), nor does the step in which a task is
+cancelled (``open_steps.py``), but shared variables can.
 """
 
 from __future__ import annotations
@@ -35,6 +36,7 @@ async def run(root: Line, body: LineBody) -> Any:
     main = lines.start(lines.main, outcome.acapture(_main, lines, body))
     branches.root.body = main.get_coro()
     branches.interposes = lambda: main.done() or runner.timers.any_due()
+    branches.holds_back = runner.open_steps.hold_back
     state.nursery.start_soon(runner.loop.serve)
     runner.loop.run_slice()
     while not main.done():

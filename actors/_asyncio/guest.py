@@ -27,12 +27,15 @@ class _Selector(selectors.EpollSelector):
     def __init__(self, stop: Callable[[], None]) -> None:
         super().__init__()
         self.polls = False  # Whether the next pass looks for I/O.
+        self.has_heard = False  # Whether a file has ever been ready.
         self.passes = 0
         self.wait_s: float | None = None  # For how long the loop wanted to block.
         self._stop = stop
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         events = super().select(0) if self.polls else []
+        if events:
+            self.has_heard = True
         self.polls, self.passes = False, self.passes + 1
         if not events and (timeout != 0 or self.passes >= _MOST_PASSES):
             self.wait_s = timeout
@@ -125,6 +128,17 @@ class GuestLoop(asyncio.SelectorEventLoop):
         return super().call_at(when, callback)
 
     # Work that goes on outside the loop.
+
+    @property
+    def has_heard_outside(self) -> bool:
+        """Whether a file or a thread has ever woken the loop."""
+        return self._guest_selector.has_heard
+
+    def call_soon_threadsafe(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> asyncio.Handle:
+        self._guest_selector.has_heard = True  # The callback may run before the next poll.
+        return super().call_soon_threadsafe(callback, *args, context=context)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         job = super().run_in_executor(executor, func, *args)

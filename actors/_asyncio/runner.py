@@ -13,6 +13,7 @@ import trio
 
 from actors._asyncio.errands import Errand
 from actors._asyncio.guest import GuestLoop
+from actors._asyncio.open_steps import OpenSteps
 from actors._asyncio.tasks import waits_for_anyio_thread
 from actors._asyncio.timers import Timers
 from actors._common import limits
@@ -33,8 +34,9 @@ class Runner(Outside):
     def __init__(self, state: AttemptState) -> None:
         self.state = state
         self.loop = GuestLoop(virtual=state.host.steady_clock)
-        self.timers = Timers(state, self.loop, self._note_activity)
         self.steps: dict[str, Errand] = {}  # Those that tasks wait for, by key.
+        self.open_steps = OpenSteps(state, self.loop, self.steps)
+        self.timers = Timers(state, self.loop, self.open_steps, self._note_activity)
         self.body_tasks: dict[Task, Task | None] = {}  # Oldest first, each with its parent.
         self.step_tasks: dict[Task, bool] = {}  # Tools, which are True, and what tools started.
         self._loops: dict[str, bool] = {}  # For each `iterate`: whether anything else has moved.
@@ -49,6 +51,7 @@ class Runner(Outside):
     @contextlib.contextmanager
     def taking(self, key: str, errand: Errand) -> Iterator[None]:
         self.timers.write()
+        self.open_steps.begin(key)
         self.steps[key] = errand
         try:
             yield
@@ -94,6 +97,7 @@ class Runner(Outside):
 
     def _write(self) -> None:
         self.timers.write()
+        self.open_steps.write()
         if self._unwritten and self.state.branches.live:
             events, self._unwritten = self._unwritten, []
             for event in events:

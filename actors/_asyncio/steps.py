@@ -83,7 +83,7 @@ class TaskStep(Step):
 
     # On trio.
 
-    async def _take(self, work: Work) -> Event:
+    async def _take(self, work: Work) -> Event | None:
         state, branch, key = self._state, self._branch, self.key
         self.alone = len(state.branches.root.children) == 1
         try:
@@ -101,7 +101,7 @@ class TaskStep(Step):
             self._outcome = await state.branches.wait_outcome(branch, key)
         return self._outcome
 
-    async def _do_unless_cancelled(self, work: Work) -> Event:
+    async def _do_unless_cancelled(self, work: Work) -> Event | None:
         state, branch, key = self._state, self._branch, self.key
         try:
             with trio.CancelScope() as self._scope, contextlib.suppress(Stopped):
@@ -117,6 +117,9 @@ class TaskStep(Step):
         branch.stopped = False
         await state.branches.wait_until(branch, lambda: key not in state.waits.polling)
         if not (self._owed or any(event.step == key for event in state.history.outcomes)):
+            is_new = not (state.branches.live or self.events)
+            if is_new and self._runner.open_steps.is_unplaced(key):
+                return None  # The first time, its task was cancelled on the way here.
             await state.branches.wait_replayed(branch)
             self._conclude(self.event(details.Cancelled.now()))
         return await state.branches.wait_outcome(branch, key)

@@ -18,6 +18,7 @@ from hashlib import blake2b
 from typing import Any
 
 from actors._asyncio.guest import GuestLoop
+from actors._asyncio.open_steps import OpenSteps
 from actors._engine.attempt_state import AttemptState
 from actors._journal.core import details
 
@@ -38,9 +39,13 @@ class Timers:
     """``on_fire`` is told the prefix of the line whose timer fires."""
 
     def __init__(
-        self, state: AttemptState, loop: GuestLoop, on_fire: Callable[[str], None]
+        self,
+        state: AttemptState,
+        loop: GuestLoop,
+        open_steps: OpenSteps,
+        on_fire: Callable[[str], None],
     ) -> None:
-        self._state, self._loop, self._on_fire = state, loop, on_fire
+        self._state, self._loop, self._open_steps, self._on_fire = state, loop, open_steps, on_fire
         self._set: dict[_Timer, None] = {}  # Those that have not fired. Some have been cancelled.
         self._tidy_at = 64
         self._in_log: list[tuple[tuple[int, int], int, _Timer]] = []  # A heap: order, after, timer.
@@ -87,7 +92,11 @@ class Timers:
         if not self._in_log:
             return False
         head = self._state.history.head()
-        return head is None or self._in_log[0][1] < head.seq
+        return (head is None or self._in_log[0][1] < head.seq) and not self._is_held_back()
+
+    def _is_held_back(self) -> bool:
+        (written, _), after, _ = self._in_log[0]
+        return self._open_steps.hold_back(after, written)
 
     def _is_next_by_clock(self) -> bool:
         if not self._due:
@@ -109,7 +118,10 @@ class Timers:
             if branches.has_ready:
                 return
             self._fired_after, timer = reached, self._due.popleft()
-            if not timer.handle.cancelled():
+            is_held_back = self._in_log and self._in_log[0][2] is timer and self._is_held_back()
+            if not (timer.handle.cancelled() or is_held_back):
+                self._open_steps.note_company()
+                self._open_steps.write()
                 if branches.live:
                     self._unwritten.append((reached, timer.id))
                 if timer.span_s >= _LONG_S or len(self._unwritten) >= _MOST_UNWRITTEN:

@@ -126,6 +126,8 @@ class Branches(trio.abc.Instrument):
         self.busy = 0  # Branches that are not blocked here.
         # For an asyncio body: whether the root has to run before the next outcome is handed over.
         self.interposes: Condition | None = None
+        # For an asyncio body: whether the outcome with a seq must wait, though its step is awaited.
+        self.holds_back: Callable[[int], bool] | None = None
         self._nursery = nursery
         self._on_live = on_live
         self._on_stuck = on_stuck
@@ -205,6 +207,8 @@ class Branches(trio.abc.Instrument):
                 else:
                     self._wake(branch, outcome.Value(None))
         elif (head := self.history.head()) and head.step in self._waiters:
+            if self.holds_back and self.holds_back(head.seq):
+                return
             self._running = self._waiters.pop(head.step)
             if self.live and not self.caught_up:
                 for branch in self._running.lineage():
@@ -269,6 +273,7 @@ class Branches(trio.abc.Instrument):
                 and not self._ready
                 and self._running in (None, branch)
                 and not (self.interposes and self.interposes())
+                and not (self.holds_back and self.holds_back(head.seq))
             ):
                 return self.history.pop()  # It would be next anyway.
             self._waiters[step] = branch

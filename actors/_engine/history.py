@@ -43,9 +43,14 @@ class History:
         self.unused_patches: dict[str, Event] = {}
         # An asyncio body's timers by id: the order in which they fired, and after which outcome.
         self.timers: dict[int, tuple[tuple[int, int], int]] = {}
+        # Its steps whose beginnings are in the log. In the list, the next to begin comes last, each
+        # with the seq of the outcome that it began after, and of the event that says so.
+        self.opened: set[str] = set()
+        self.to_open: list[tuple[int, int, str]] = []
         self.reached = 0  # The seq of the outcome last popped.
         self._lost: set[str] = set()  # Branches that lost a race.
         self._load(newest_first)
+        self.to_open.sort(reverse=True)
         loops = [event for event in self.outcomes if event.name == "ctx.iterate"]
         self.size = len(self.recorded) - len(loops)
         self.checkpoint: int = details.Checkpoint.of(loops[-1]).iteration if loops else 0
@@ -62,6 +67,10 @@ class History:
             elif kind == "timers_fired":
                 for index, (after, id) in enumerate(details.TimersFired.of(event).timers):
                     self.timers.setdefault(id, ((event.seq, index), after))
+            elif kind == "steps_open":
+                for after, key in details.StepsOpen.of(event).steps:
+                    self.opened.add(key)
+                    self.to_open.append((after, event.seq, key))
             elif not step or step in recorded or (checkpointed and _under(step, checkpointed)):
                 continue
             elif kind in OUTCOMES:

@@ -19,7 +19,7 @@ from typing import Any
 
 _BACKLOG = 1024
 _LINE_TIMEOUT_S = 10.0
-_TIMING = ("run_suspended", "run_woken", "timers_fired", "outcome_unseen")
+_TIMING = ("run_suspended", "run_woken", "timers_fired", "steps_open", "outcome_unseen")
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ _FROM_OUTSIDE: frozenset[Kind] = frozenset(
 )
 # No call starts at these: a call takes its idempotency key when it is already under way.
 _BEGIN_NOTHING: frozenset[Kind] = frozenset(
-    {"step_keyed", "approvals_withdrawn", "outcome_unseen", "timers_fired"}
+    {"step_keyed", "approvals_withdrawn", "outcome_unseen", "timers_fired", "steps_open"}
 )
 
 

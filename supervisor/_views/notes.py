@@ -29,6 +29,9 @@ def note(event: Event) -> str:
     if event.kind == details.TimersFired.kind:
         count = len(details.TimersFired.of(event).timers)
         return f"{count} asyncio timer{'s' * (count != 1)}"
+    if event.kind == details.StepsOpen.kind:
+        count = len(details.StepsOpen.of(event).steps)
+        return f"{count} asyncio step{'s' * (count != 1)} began"
     if event.kind == details.Unseen.kind:
         mail = "; the message is unread again" if details.Unseen.of(event).mail else ""
         return f"its task was cancelled, but the outcome stands{mail}"

@@ -216,6 +216,13 @@ class TimersFired(Details, frozen=True):
     timers: list[tuple[int, int]]
 
 
+class StepsOpen(Details, frozen=True):
+    """Of an asyncio body: the seq of the outcome that each step began after, and its key."""
+
+    kind: ClassVar[Kind] = "steps_open"
+    steps: list[tuple[int, str]]
+
+
 class Mail(Details, frozen=True):
     """A message from another run. One from a client has no details."""
 

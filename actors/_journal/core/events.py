@@ -27,7 +27,7 @@ Kind = Literal[
     # A step's outcome.
     "step_completed", "step_failed", "checkpoint",
     # Neither.
-    "message", "reply", "patched", "log", "outcome_unseen", "timers_fired",
+    "message", "reply", "patched", "log", "outcome_unseen", "timers_fired", "steps_open",
 ]  # fmt: skip
 
 FINISHED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})

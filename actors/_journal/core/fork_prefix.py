@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -11,6 +12,8 @@ from actors._common import codec
 from actors._common.handles import Child
 from actors._journal.core import details
 from actors._journal.core.events import OUTCOMES, Event, Run
+
+T = TypeVar("T")
 
 # These stand on their own. Any other event of a step is kept only along with the step's outcome.
 _LASTING = frozenset({"log", "patched", "step_blocked", "outcome_unseen"})
@@ -31,7 +34,7 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
         step = event.step
         if event.kind == "reply":
             replies[details.MailReply.of(event).reply_to] = event
-        elif event.kind == "timers_fired":
+        elif event.kind in ("timers_fired", "steps_open"):
             kept.append(event)
         elif not step or (loops and _within(step, loops)) or event.kind == "model_started":
             continue
@@ -47,19 +50,26 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
             kept.append(event)
         elif event.kind in _LASTING or step in concluded:
             kept.append(event)
-    return _with_timers_renumbered(kept[::-1]), untaken[::-1]
+    return _renumbered(kept[::-1]), untaken[::-1]
 
 
-def _with_timers_renumbered(copied: list[Event]) -> list[Event]:
-    """Each timer names the outcome that it came after. The copies will be numbered from 2."""
+def _renumbered(copied: list[Event]) -> list[Event]:
+    """Timers and open steps name the outcomes that they came after. The copies count from 2."""
     seqs = [event.seq for event in copied]
 
-    def renumbered(event: Event) -> Event:
-        fired = details.TimersFired.of(event).timers
-        timers = [(1 + bisect.bisect(seqs, after), id) for after, id in fired]
-        return replace(event, info=details.TimersFired(timers).json())
+    def moved(entries: list[tuple[int, T]]) -> list[tuple[int, T]]:
+        return [(1 + bisect.bisect(seqs, after), what) for after, what in entries]
 
-    return [renumbered(event) if event.kind == "timers_fired" else event for event in copied]
+    def copy_of(event: Event) -> Event:
+        if event.kind == "timers_fired":
+            timers = moved(details.TimersFired.of(event).timers)
+            return replace(event, info=details.TimersFired(timers).json())
+        if event.kind == "steps_open":
+            steps = moved(details.StepsOpen.of(event).steps)
+            return replace(event, info=details.StepsOpen(steps).json())
+        return event
+
+    return [copy_of(event) for event in copied]
 
 
 def mailbox(newest_first: Iterable[Event]) -> tuple[int, list[int]]:

@@ -1,6 +1,7 @@
 """An asyncio body gives the same outcome live and in every replay."""
 
 import asyncio
+import contextlib
 import contextvars
 import random
 import time
@@ -309,6 +310,42 @@ def test_a_replay_waits_for_a_thread_of_anyios(sim, way):
         return [await ctx.call(echo, n) for n in range(2)]
 
     assert play(sim, body) == [0, 1]
+
+
+@pytest.mark.parametrize("ends", ["in the step", "in the thread"])
+@pytest.mark.parametrize("by", ["timeout", "race"])
+def test_a_task_that_passes_through_a_thread_is_cancelled_where_it_was(by, ends, charge, effects):
+    """In a replay, the threads take as long as they must to change the order."""
+    attempts, is_far = [], ends == "in the step"
+    limit_s = 100 if is_far else 0.05
+
+    async def work(ctx):
+        await ctx.call(echo, "first")
+        await asyncio.to_thread(time.sleep, 0.3 if (len(attempts) == 1) != is_far else 0)
+        await ctx.call(echo, "second", DAY_S)
+
+    async def limit(ctx):
+        await asyncio.to_thread(time.sleep, 0 if len(attempts) == 1 or is_far else 0.1)
+        await ctx.call(echo, "limit", limit_s)
+
+    async def body(ctx):
+        attempts.append(1)
+        await ctx.sleep(1)  # Until the test waits, threads take no virtual time.
+        if by == "race":
+            await ctx.race(work, limit)
+        else:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(limit_s):
+                    await work(ctx)
+        await ctx.call(charge, "after")
+        await ctx.sleep(DAY_S)
+        return len(attempts)
+
+    with Simulation() as sim:
+        assert play(sim, body) == 2
+        assert effects == ["after"]
+        sim.fork("run", at=kinds(sim, "step_completed")[-1]["seq"], new_id="fork")
+        assert sim.wait("fork") == 3
 
 
 def test_threads_in_the_body_do_not_move_keys(sim):
