@@ -13,8 +13,8 @@ import contextlib
 import contextvars
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import Any, NoReturn
+from itertools import chain, count
+from typing import Any, NamedTuple, NoReturn
 
 from actors._api.tool import current_key
 from actors._asyncio.runner import Runner, Task
@@ -29,6 +29,16 @@ from actors._journal.core.events import Event, Run
 
 # The line that a task last entered. A new task inherits its parent's, and has its own in `Lines`.
 _entered: contextvars.ContextVar[TaskLine] = contextvars.ContextVar("line")
+
+
+ticks = count()  # A clock that tells only what came first.
+
+
+class Birth(NamedTuple):
+    """When a task was made, and by which."""
+
+    tick: int
+    parent: Birth | None
 
 
 class Namespace:
@@ -50,6 +60,7 @@ class Lines:
         self.runner = runner
         self.bases = {""}  # Of the run and the iterations that are not over.
         self.main = TaskLine(self, "", Namespace(""))
+        self.births: dict[Task | None, Birth] = {}
         self._own: dict[Task, TaskLine] = {}
         runner.loop.set_task_factory(self._make_task)
         runner.loop.timer_hook = self._make_timer
@@ -72,10 +83,11 @@ class Lines:
 
     def _adopt(self, task: Task, line: TaskLine, parent: Task | None) -> None:
         line.task, self._own[task], self.runner.body_tasks[task] = task, line, parent
+        self.births[task] = Birth(next(ticks), self.births.get(parent))
         task.add_done_callback(self._forget)
 
     def _forget(self, task: Task) -> None:
-        del self._own[task], self.runner.body_tasks[task]
+        del self._own[task], self.runner.body_tasks[task], self.births[task]
 
     def _line_in(self, context: contextvars.Context | None) -> TaskLine | None:
         """The line on whose behalf something is scheduled, or None for a step's own affairs."""
@@ -150,6 +162,10 @@ class TaskLine(Line):
     @property
     def on_asyncio(self) -> bool:
         return True
+
+    @property
+    def birth(self) -> Birth | None:
+        return self._lines.births.get(self.task)
 
     def count(self, what: str) -> str:
         """``what``, with a number from its second use in this line on."""

@@ -28,8 +28,12 @@ class Host:
         """What to make of something that is no tool, and was given as one."""
         return given
 
-    def stand_in(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """What runs when the function of a tool, or its hook, is due to."""
+    def stand_in(self, function: Callable[..., Any], tool: str = "") -> Callable[..., Any]:
+        """What runs when a hook is due to, or the function of the tool with this name."""
+        return function
+
+    def model_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """What runs when the function of a ``ctx.model_call`` is due to."""
         return function
 
     def run_sync(self, call: Callable[[], Any], *, abandon: bool, alone: bool) -> Awaitable[Any]:

@@ -125,7 +125,7 @@ class ModelCall:
         key, own = current_key.set(step.idempotency_key), _step.set(step)
         try:
             return await invoke(
-                functools.partial(step.host.stand_in(self.fn), granted), None, step.host,
+                functools.partial(step.host.model_function(self.fn), granted), None, step.host,
                 on_asyncio=step.asyncio_for(None), abandon=True, alone=False, timeout_s=math.inf,
             )  # fmt: skip
         finally:

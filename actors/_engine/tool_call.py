@@ -186,7 +186,8 @@ class ToolCall:
         token, self._executing = current_key.set(self._idempotency_key), True
         try:
             host, (args, kwargs) = self._step.host, self._arguments.fresh()
-            call = functools.partial(host.stand_in(function), *args, **kwargs)
+            name = self._tool._settings.name if function is self._tool._function else ""
+            call = functools.partial(host.stand_in(function, name), *args, **kwargs)
             return await invoke(
                 call, _NOTHING, host, on_asyncio=self._step.asyncio_for(self._tool),
                 abandon=abandon, alone=self._step.alone, timeout_s=timeout_s,

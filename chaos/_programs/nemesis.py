@@ -42,6 +42,9 @@ class FaultySimulation(Simulation):
     def _make_journal(self, store: Store) -> Journal:
         return _MoodyJournal(store)
 
+    def _forbids_requests(self) -> bool:
+        return False  # A generated ``ctx.model_call`` makes none.
+
     def unleash(self, seed: int) -> Nemesis:
         async def begin() -> Nemesis:
             return Nemesis(self._world, random.Random(f"faults {seed}"))

@@ -9,6 +9,7 @@ from typing import Any
 
 import sniffio
 
+from actors._common.errors import UsageError
 from actors._engine.abandon import keep_for_ever
 from actors._engine.ending import Last
 from actors._journal.core.commands import Append, Command
@@ -29,6 +30,7 @@ class Setup:
     stand_ins: StandIns
     model_transport: Callable[[], Any]
     replay_every_step: bool
+    forbids_requests: Callable[[], bool]
 
 
 class SimulatedAttempt(SupervisedAttempt):
@@ -62,8 +64,18 @@ class SimulatedAttempt(SupervisedAttempt):
     def as_tool(self, given: Any) -> Any:
         return tool_of_mock(given)
 
-    def stand_in(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return self._setup.stand_ins.of(function)
+    def stand_in(self, function: Callable[..., Any], tool: str = "") -> Callable[..., Any]:
+        return self._setup.stand_ins.of(function, tool)
+
+    def model_function(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        stand_in = self.stand_in(function)
+        if stand_in is function and self._setup.forbids_requests():
+            raise UsageError(
+                "Simulation(model=...) answers only Perdure's own agents, and this call would use "
+                "its own client. Enter a chaos.mock.MockAnthropic or MockOpenAI, point the client "
+                "at its url, and give that mock as model= or leave model= out"
+            )
+        return stand_in
 
     async def run_sync(self, call: Callable[[], Any], *, abandon: bool, alone: bool) -> Any:
         """In place, since the timing of a thread cannot be repeated."""

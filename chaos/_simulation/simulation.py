@@ -66,11 +66,11 @@ class Simulation(Client):
     work in actors and tools.
 
     Args:
-        tools: Maps a tool, or a ``reconcile`` hook, to the function that runs in its place. The tool
-            keeps its options and declared types. A tool that is not listed really runs.
+        tools: Maps a tool, its name, or a ``reconcile`` hook, to the function that runs in its place.
+            The tool keeps its options and declared types. A tool that is not listed really runs.
         model: What the model answers: a script as ``chaos.mock.MockAnthropic`` takes it, or such a
-            mock, whose ``requests`` you can then read. It answers on every provider, and no request
-            leaves the process.
+            mock, whose ``requests`` you can then read. It answers ``actors.agent`` on every provider,
+            and no request leaves the process. A framework's agent needs a mock that is serving.
         seed: Fixes run ids, ``ctx.random``, ``ctx.uuid`` and the order of parallel work.
         replay_every_step: Replay the run from the top after each recorded step. Code that breaks
             the rules of replay then parks as ``diverged`` at once, and the error names its line.
@@ -93,7 +93,8 @@ class Simulation(Client):
             raise UsageError(f"model takes a list of replies, such as [{model!r}]")
         if not isinstance(seed, int):
             raise UsageError(f"seed must be an integer, not {seed!r}")
-        setup = Setup(StandIns(tools), functools.cache(self._model_transport), replay_every_step)
+        transport, self._has_model = functools.cache(self._model_transport), model is not None
+        setup = Setup(StandIns(tools), transport, replay_every_step, self._forbids_requests)
         config = settings.from_python(queues=queues, max_actors=max_actors)
         script = (lambda _: _NO_MODEL) if model is None else model
         self._mock = script if isinstance(script, MockAnthropic) else MockAnthropic(script)
@@ -244,6 +245,10 @@ class Simulation(Client):
             chance.source.reset(source)
             handles.modules.reset(modules)
             targets.home_of.reset(home)
+
+    def _forbids_requests(self) -> bool:
+        """Whoever gives a script that no server serves counts on it to answer every model call."""
+        return self._has_model and self._mock._server is None
 
     def _model_transport(self) -> Any:
         from chaos._simulation.model import ModelTransport  # Only an agent needs the HTTP library.

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
-from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 from actors._common.errors import UsageError
+from actors.frameworks._shared_state import excused
 from actors.frameworks._tool_options import ToolOptions
 from actors.frameworks.langchain import _model, _watch
 from actors.frameworks.langchain._errors import NotDurable
@@ -45,7 +45,7 @@ class Perdure(AgentMiddleware[Any, Any, Any]):
             return await handler(request)
         _check_is_last(handler)
         self._offered.update(each.name for each in request.tools if isinstance(each, BaseTool))
-        name = _watch.conversation(ctx, request.state["messages"], ensure_config(), of_agent=True)
+        name = _watch.agent_run(ctx, request.state["messages"])
         try:
             model = _model.adapted(request.model, self._price, name)
         except UsageError as error:
@@ -60,12 +60,12 @@ class Perdure(AgentMiddleware[Any, Any, Any]):
             self._options.check_names(self._offered | {x.name for x in request.runtime.tools})
         except UsageError as error:
             raise NotDurable(str(error)) from None
-        name = _watch.conversation(ctx, request.state["messages"], ensure_config(), of_agent=True)
+        name = _watch.agent_run(ctx, request.state["messages"])
         key = f"{name}:{request.tool.name}:{request.tool_call['id']}"
         if (options := self._options.of(request.tool.name)) is not None:
             return await ToolStep(ctx, request, handler).take(key, options)
         with ctx.scope(key):
-            return await handler(request)
+            return await excused(handler(request))
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         _refuse_in_actor()

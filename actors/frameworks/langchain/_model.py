@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import AsyncIterator, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -102,6 +103,8 @@ async def _call(
 ) -> AIMessage:
     messages = original._convert_input(input).to_messages()
     model, retries = _chat.without_retries(original)
+    if "stream_usage" in vars(model) and vars(model)["stream_usage"] is None:
+        vars(model)["stream_usage"] = True  # Unasked, OpenAI streams no usage to bill.
     about = original._get_ls_params(**options)
     name, price = about.get("ls_model_name") or type(model).__name__, vars(original)["_price"]
     known = _chat.own_limit(model, options) or (model.profile or {}).get("max_output_tokens")
@@ -128,12 +131,11 @@ async def _call(
         shown=lambda result: _chat.exchange(agent, messages, _reply_in(result)),
         dump_error=_errors.dump, load_error=_errors.load,
     )  # fmt: skip
-    key = vars(original)["_conversation"] or _watch.conversation(
-        ctx, messages, config, of_agent=False
-    )
-    # A reply that the budget cut short is no answer. Each try spends, so the run soon parks.
-    while (result := await call.run(line, f"{key}:model"))["starved"]:
-        is_live = False
+    given = vars(original)["_conversation"]
+    with nullcontext(given) if given else _watch.lone_call(ctx, messages, config) as key:
+        # A reply that the budget cut short is no answer. Each try spends, so the run soon parks.
+        while (result := await call.run(line, f"{key}:model"))["starved"]:
+            is_live = False
     if not is_live:
         shared = ("callbacks", "tags", "metadata", "disable_streaming")
         echo = _Echo(reply=_reply_in(result), cache=False, **{x: getattr(model, x) for x in shared})

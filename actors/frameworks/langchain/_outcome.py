@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command, Send
 
+from actors import _values as values
+
 _ENVELOPE = "__langchain__"
-_serializer = JsonPlusSerializer()
 
 
 @dataclass
@@ -27,20 +27,31 @@ class Outcome:
     stored: list[Any] = field(default_factory=list)  # Namespace, key and value, or None if deleted.
 
 
+@dataclass
+class _Sent:
+    """Stands for a ``Send``, which is not of a kind that can be stored."""
+
+    node: str
+    arg: Any
+    timeout: Any
+
+
 def dump(outcome: Outcome, call: ToolCall, history: Sequence[BaseMessage]) -> Any:
     if isinstance(outcome.result, ToolMessage):
         content = outcome.result.content
         if outcome == _ordinary(content, call):
             return content
-    kind, data = _serializer.dumps_typed({name: x for name, x in vars(outcome).items() if x})
+    storable = dataclasses.replace(outcome, result=_storable(outcome.result))
+    data = values.dump({name: x for name, x in vars(storable).items() if x})
+    values.load_whole(data, Any)  # What cannot be read again is refused now.
     ids = [] if isinstance(outcome.result, ToolMessage) else [each.id for each in history]
-    return {_ENVELOPE: kind, "data": data, "ids": ids}
+    return {_ENVELOPE: data, "ids": ids}
 
 
 def load(value: Any, call: ToolCall, history: Sequence[BaseMessage]) -> Outcome:
     if not (isinstance(value, dict) and _ENVELOPE in value):
         return _ordinary(value, call)
-    outcome = Outcome(**_serializer.loads_typed((value[_ENVELOPE], value["data"])))
+    outcome = Outcome(**values.load_whole(value[_ENVELOPE], Any))
     ids = {old: now.id for old, now in zip(value["ids"], history, strict=False) if old}
     outcome.result = _restored(outcome.result, ids)
     return outcome
@@ -51,6 +62,15 @@ def _ordinary(value: Any, call: ToolCall) -> Outcome:
     return Outcome(ToolMessage(content, name=call["name"], tool_call_id=call["id"]))
 
 
+def _storable(value: Any) -> Any:
+    if isinstance(value, Command):
+        goto = list(value.goto) if isinstance(value.goto, tuple) else value.goto
+        return dataclasses.replace(value, goto=_storable(goto))
+    if isinstance(value, Send):
+        return _Sent(value.node, value.arg, value.timeout)
+    return [_storable(each) for each in value] if type(value) is list else value
+
+
 def _restored(value: Any, ids: Mapping[str | None, str | None]) -> Any:
     """LangGraph gives messages random ids, so a command must name them as this replay does."""
     if isinstance(value, BaseMessage):
@@ -59,8 +79,8 @@ def _restored(value: Any, ids: Mapping[str | None, str | None]) -> Any:
         graph = Command.PARENT if value.graph == Command.PARENT else value.graph
         update, goto = _restored(value.update, ids), _restored(value.goto, ids) or ()
         return dataclasses.replace(value, graph=graph, update=update, goto=goto)
-    if isinstance(value, Send):
-        value.arg = _restored(value.arg, ids)
+    if isinstance(value, _Sent):
+        return Send(value.node, _restored(value.arg, ids), timeout=value.timeout)
     if type(value) is list:
         return [_restored(each, ids) for each in value]
     if type(value) is dict:

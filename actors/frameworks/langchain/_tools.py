@@ -22,7 +22,7 @@ from langgraph.types import interrupt
 from actors._api.tool import Options
 from actors._common.errors import OutcomeUnknown, ToolError, UsageError
 from actors.frameworks._shared_state import unchanged
-from actors.frameworks.langchain import _errors, _outcome, _watch
+from actors.frameworks.langchain import _errors, _memory, _outcome, _watch
 from actors.frameworks.langchain._errors import NotDurable
 from actors.frameworks.langchain._outcome import Outcome
 
@@ -88,7 +88,7 @@ class ToolStep:
         self._ran = True
         try:
             return _outcome.dump(outcome, self._call, self._history)
-        except TypeError as why:
+        except UsageError as why:
             refusal_text = f"{self._name} ran, but its result cannot be recorded: {why}"
             return _outcome.dump(Outcome(refusal=refusal_text), self._call, ())
 
@@ -116,6 +116,8 @@ class ToolStep:
         if outcome.refusal:
             raise NotDurable(outcome.refusal)
         runtime: Any = self._request.runtime
+        if outcome.stored:
+            _memory.check_made_here(runtime.store)
         task = runtime.config["metadata"]["langgraph_checkpoint_ns"]
         counts = _interrupts.setdefault(self._ctx._line._state, Counter())
         if not self._ran:

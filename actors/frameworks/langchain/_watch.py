@@ -6,14 +6,12 @@ step, and notes when each runnable starts and ends, which tells whether two agen
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -24,12 +22,19 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from actors._api.current import current_context
 from actors.frameworks._shared_state import digest_of
+from actors.frameworks._turns import Turn
+from actors.frameworks.langchain import _memory
 from actors.frameworks.langchain._errors import NotDurable
 
 if TYPE_CHECKING:
     from actors._context import Context
 
 REPLAYED = "perdure_replayed"  # In the metadata of a model call that only repeats a recorded reply.
+
+_COULD_SWAP = (
+    "two concurrent runs have the same prompt, and a replay could swap their replies. Start each "
+    "under its own name: with ctx.scope(name): ..."
+)
 
 running_tool: ContextVar[str | None] = ContextVar("running_tool", default=None)
 
@@ -42,7 +47,9 @@ def context() -> Context | None:
     if not ctx._line.on_asyncio:
         raise NotDurable("LangChain runs on asyncio; declare the actor with @actor(asyncio=True)")
     for value in ensure_config().get("configurable", {}).values():
-        if isinstance(value, BaseCheckpointSaver) and not isinstance(value, InMemorySaver):
+        if isinstance(value, InMemorySaver):
+            _memory.check_made_here(value)
+        elif isinstance(value, BaseCheckpointSaver):
             raise NotDurable(
                 f"the checkpointer {type(value).__name__} outlives a crash, so a replay would start "
                 "from a later state than the run did. The journal already keeps that state: use "
@@ -60,13 +67,12 @@ def _refuse_in_tool() -> None:
         )
 
 
-@dataclass
+@dataclass(eq=False)
 class _Span:
     """The life of one runnable."""
 
     parent: _Span | None
-    start: int
-    end: float = math.inf
+    turn: Turn = field(default_factory=Turn)
 
 
 class _Watcher(BaseCallbackHandler):
@@ -74,7 +80,6 @@ class _Watcher(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.open: dict[UUID | None, _Span] = {}
-        self._clock = itertools.count()
 
     def get(self) -> _Watcher | None:
         """LangChain asks this, as it would a context variable, for a handler to add."""
@@ -83,11 +88,11 @@ class _Watcher(BaseCallbackHandler):
     def on_chain_start(
         self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any
     ) -> None:
-        self.open[run_id] = _Span(self.open.get(parent_run_id), next(self._clock))
+        self.open[run_id] = _Span(self.open.get(parent_run_id))
 
     def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
         if span := self.open.pop(run_id, None):
-            span.end = next(self._clock)
+            span.turn.end()
 
     on_chain_error = on_chain_end
 
@@ -109,34 +114,41 @@ class _Watcher(BaseCallbackHandler):
 _watcher = _Watcher()
 register_configure_hook(cast(Any, _watcher), inheritable=True)
 
-# By scope, the runnable that last used each conversation's name.
-_holders: WeakKeyDictionary[object, dict[str, _Span]] = WeakKeyDictionary()
 
-
-def conversation(
-    ctx: Context, messages: Iterable[BaseMessage], config: RunnableConfig, *, of_agent: bool
-) -> str:
-    """A name for the steps of an agent's run, or of a lone model call, that every replay repeats.
-
-    Threads decide which of two overlapping runs comes first, so those may not share a name.
-    """
-    metadata = config.get("metadata", {})
-    nodes = [
-        part.partition(":")[0]  # The rest is a task's id, which is random.
-        for part in metadata.get("langgraph_checkpoint_ns", "").split("|")
-        if ":" in part
-    ]
-    span = _watcher.open.get(getattr(config.get("callbacks"), "parent_run_id", None))
-    if of_agent:  # Its run is the graph around the current node.
-        nodes, span = nodes[:-1], span and span.parent
-    prompts = [str(each.text) for each in messages if isinstance(each, HumanMessage)]
-    name = f"{metadata.get('lc_agent_name', 'agent')}:{digest_of([nodes, prompts])}"
-    if span:
-        holders = _holders.setdefault(cast(Any, ctx._line)._namespace, {})
-        if (other := holders.get(name, span)) is not span and other.end > span.start:
-            raise NotDurable(
-                "two runs with the same prompt are under way at once, and a replay could swap "
-                "their replies. Start each under its own name: with ctx.scope(name): ..."
-            )
-        holders[name] = span
+def agent_run(ctx: Context, messages: Iterable[BaseMessage]) -> str:
+    """A name for the steps of the agent whose node is running, which every replay repeats."""
+    config = ensure_config()
+    name, node = _name(messages, config, _nodes(config)[:-1]), _running(config)
+    if node and node.parent and node.parent.turn.take(cast(Any, ctx._line), name):
+        raise NotDurable(_COULD_SWAP)
     return name
+
+
+@contextlib.contextmanager
+def lone_call(
+    ctx: Context, messages: Sequence[BaseMessage], config: RunnableConfig
+) -> Iterator[str]:
+    """The same for a model call of no agent. One runnable may ask the very same thing many times."""
+    name = _name(messages, config, _nodes(config))
+    turn = Turn((_running(config), digest_of([each.content for each in messages])))
+    if (other := turn.take(cast(Any, ctx._line), name)) and other.about != turn.about:
+        raise NotDurable(_COULD_SWAP)
+    try:
+        yield name
+    finally:
+        turn.end()
+
+
+def _name(messages: Iterable[BaseMessage], config: RunnableConfig, nodes: list[str]) -> str:
+    prompts = [str(each.text) for each in messages if isinstance(each, HumanMessage)]
+    agent = config.get("metadata", {}).get("lc_agent_name", "agent")
+    return f"{agent}:{digest_of([nodes, prompts])}"
+
+
+def _nodes(config: RunnableConfig) -> list[str]:
+    path = config.get("metadata", {}).get("langgraph_checkpoint_ns", "").split("|")
+    return [part.partition(":")[0] for part in path if ":" in part]  # The rest is a random id.
+
+
+def _running(config: RunnableConfig) -> _Span | None:
+    return _watcher.open.get(getattr(config.get("callbacks"), "parent_run_id", None))

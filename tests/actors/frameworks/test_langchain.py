@@ -17,6 +17,7 @@ from langchain.agents import middleware as mw
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_anthropic import ChatAnthropic
+from langchain_core.documents import Document
 from langchain_core.exceptions import ModelRateLimitError
 from langchain_core.messages import AIMessageChunk, ToolMessage
 from langchain_openai import ChatOpenAI
@@ -25,7 +26,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 from actors import (
@@ -38,8 +39,9 @@ from actors import (
     current_context,
     idempotency_key,
 )
+from actors._common import codec
 from actors.agent import Budget, Price
-from actors.frameworks.langchain import Perdure, recorded
+from actors.frameworks.langchain import Perdure, _outcome, recorded
 from chaos import Simulation, crash_test
 from chaos.mock import Fault, MockAnthropic, MockOpenAI, Reply, tool_use
 
@@ -248,7 +250,7 @@ def test_every_stream_mode_says_the_same_live_and_replayed(rig, provider):
         return "worked"
 
     answer = "It is all done now, and it went well. " * 3
-    model = rig.model([["On it.", tool_use("work")], answer], provider, stream_usage=True)
+    model = rig.model([["On it.", tool_use("work")], answer], provider)
     modes, plays = ["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"], []
 
     async def body(ctx):
@@ -556,15 +558,120 @@ def test_runs_keep_their_own_replies_unless_only_timing_tells_them_apart(rig):
 
     async def body(ctx):
         answers = await asyncio.gather(run("a"), run("b"), scoped("x"), scoped("y"))
-        plays.append([*answers, await run("a")])
+        plays.append([*answers, await run("a"), await asyncio.create_task(run("a"))])
         await ctx.step("end", lambda: None)
-        await asyncio.gather(run("c"), run("c"))
+        await asyncio.gather(run("c"), later(run("c")))
 
     with pytest.raises(RunFailed, match=r"same prompt.*ctx\.scope"):
         rig.play(body)
     assert len(plays) > 1
     assert all(play == plays[0] for play in plays)
-    assert len(set(plays[0])) == 5
+    assert len(set(plays[0])) == 6
+
+
+async def later(run):
+    """It stands for a thread, which may take no time at all in a replay."""
+    await asyncio.sleep(3600)
+    return await run
+
+
+def test_lone_calls_may_be_equal_but_may_not_differ_only_where_their_name_does_not_look(rig):
+    model = recorded(rig.model(lambda request: "Hi."))
+
+    def as_persona(name):
+        return model.ainvoke([("system", name), ("user", "Greet.")])
+
+    async def body(ctx):
+        rig.calls.append(len(await model.abatch(["Sample."] * 2)))
+        await asyncio.gather(as_persona("Ada"), later(as_persona("Bob")))
+
+    with pytest.raises(RunFailed, match=r"same prompt.*ctx\.scope"):
+        rig.play(body)
+    assert (set(rig.calls), len(rig.mock.requests)) == ({2}, 3)
+
+
+@pytest.mark.parametrize("by", ["timeout", "race"])
+def test_an_agent_that_was_cut_off_after_its_first_reply_is_replayed(rig, by):
+    @tool
+    async def wait() -> str:
+        """Wait."""
+        return await asyncio.sleep(86_400)
+
+    model = rig.model([tool_use("charge", cents=1), tool_use("wait")])
+    perdure = Perdure(tools={"wait": {"idempotent": True}})
+    agent = create_agent(model, [rig.charge, wait], middleware=[perdure])
+
+    async def body(ctx):
+        if by == "race":
+            await ctx.race(lambda _: agent.ainvoke(ask()), lambda ctx: ctx.sleep(3600))
+        else:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(agent.ainvoke(ask()), 3600)
+        await ctx.sleep(60)
+        return "went on"
+
+    assert rig.play(body) == "went on"
+    assert (rig.calls, len(rig.mock.requests)) == ([1], 2)
+
+
+def test_artifacts_and_commands_keep_their_classes(rig):
+    found = ([Document("text", metadata={"at": (1, 2)})], Contact(name="Ada", age=36))
+
+    @tool(response_format="content_and_artifact")
+    def search():
+        """Search."""
+        return "found", found
+
+    agent = create_agent(rig.model([tool_use("search"), "Done."]), [search], middleware=[Perdure()])
+
+    async def body(ctx):
+        rig.calls.append((await agent.ainvoke(ask()))["messages"][2].artifact)
+        await ctx.step("end", lambda: None)
+
+    rig.play(body)
+    assert rig.calls == [found] * len(rig.calls) != [found]
+    command = Command(update={"pair": (1, 2)}, goto=[Send("next", {"found": found})])
+    stored = codec.decode(codec.encode(_outcome.dump(_outcome.Outcome(command), {}, ())))
+    assert _outcome.load(stored, {}, ()).result == command
+
+
+@pytest.mark.parametrize("memory", ["checkpointer", "store"])
+def test_memory_that_a_loop_would_lose_is_refused(rig, memory):
+    @tool
+    def save(runtime: ToolRuntime) -> str:
+        """Save."""
+        return str(runtime.store and runtime.store.put(("users",), "ada", {}))
+
+    def make():
+        given = {memory: InMemoryStore() if memory == "store" else InMemorySaver()}
+        return create_agent(model, [save], middleware=[Perdure()], **given)
+
+    async def body(ctx):
+        outer = make()
+
+        async def turn(ctx, count):
+            await (outer if count else make()).ainvoke(ask(), THREAD)
+            rig.calls.append(count)
+            return count + 1
+
+        await ctx.iterate(turn, 0)
+
+    model = rig.model([tool_use("save"), "Done."])
+    with pytest.raises(RunFailed, match=r"made outside ctx\.iterate.*loop's state"):
+        rig.play(body)
+    assert set(rig.calls) == {0}
+
+
+def test_a_simulation_has_stand_ins_for_its_tools_and_lets_no_call_past_its_script(rig):
+    model = rig.model([tool_use("charge", cents=1), "Done."])
+    agent = create_agent(model, [rig.charge], middleware=[Perdure()])
+    for key in ("charge", rig.charge.func):
+        with Simulation(tools={key: lambda cents: f"not {cents}"}, model=rig.mock) as rig.sim:
+            assert rig.run(agent) == ["Go.", "", "not 1", "Done."]
+    refused = pytest.raises(RunFailed, match="answers only Perdure's own agents")
+    with Simulation(model=["Scripted."]) as rig.sim, refused:
+        rig.run(agent)
+    assert (rig.calls, len(rig.mock.requests)) == ([], 4)
 
 
 # Refusals. Middleware that turns errors into text must not hide one.

@@ -469,7 +469,7 @@ def test_two_open_simulations_share_nothing():
     ("options", "error"),
     [
         ({"tools": [send_email]}, "must map each tool"),
-        ({"tools": {"send_email": print}}, "must be a tool"),
+        ({"tools": {3: print}}, "must be a tool"),
         ({"tools": {drip: print}}, "is an actor"),
         ({"tools": {send_email: "sent"}}, "must be a function"),
         ({"model": "Hello."}, "list of replies"),
