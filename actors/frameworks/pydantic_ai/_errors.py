@@ -68,6 +68,7 @@ def _outline(error: Exception) -> dict[str, Any]:
         "classes": _paths(error),
         "message": failure.message,
         "lost": lost,
+        "args": error.args if [type(x) for x in error.args] in ([str], [int]) else (),
     }
 
 
@@ -101,7 +102,12 @@ def _find(path: str) -> type[Exception] | None:
 
 
 def _rebuilt(
-    name: str, classes: Sequence[str], message: str, state: dict[str, Any], lost: Sequence[str] = ()
+    name: str,
+    classes: Sequence[str],
+    message: str,
+    state: dict[str, Any],
+    lost: Sequence[str] = (),
+    args: Sequence[object] = (),
 ) -> Exception | None:
     """No constructor is called, since each takes other arguments."""
     bases = tuple(filter(None, map(_find, classes)))
@@ -114,7 +120,7 @@ def _rebuilt(
         with contextlib.suppress(Exception):
             kind = make()
             error = kind.__new__(kind)
-            error.args = (message,)
+            error.args = tuple(args) or (message,)  # A KeyError's text is not its key.
             vars(error).update({"message": message} | state)
             if str(error) == message:
                 return error

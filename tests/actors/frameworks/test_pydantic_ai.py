@@ -442,7 +442,7 @@ def test_the_model_sees_a_result_as_it_does_without_perdure(rig, provider):
 
 def test_a_tools_group_of_errors_stays_a_group(rig):
     def fail() -> str:
-        raise ExceptionGroup("two", [ValueError("v"), ExceptionGroup("one", [OSError("o")])])
+        raise ExceptionGroup("two", [ValueError("v"), ExceptionGroup("one", [KeyError("k")])])
 
     agent = durable(rig.model([tool_use("fail")]), fail)
 
@@ -451,7 +451,7 @@ def test_a_tools_group_of_errors_stays_a_group(rig):
             await agent.run("Go.")
         return repr(caught.value)
 
-    inner = "ExceptionGroup('one', [OSError('o')])"
+    inner = "ExceptionGroup('one', [KeyError('k')])"
     assert rig.play(body) == f"ExceptionGroup('two', [ValueError('v'), {inner}])"
 
 
