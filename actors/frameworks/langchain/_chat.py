@@ -11,6 +11,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from actors._billing.amounts import Usage
+from actors._billing.prices import Terms
 from actors._journal.core.details import Exchange
 from actors.frameworks.langchain._errors import NotDurable
 
@@ -68,9 +69,26 @@ def most_input_tokens(messages: Sequence[BaseMessage], options: Mapping[str, Any
     return total
 
 
+def terms(
+    model: BaseChatModel, messages: Sequence[BaseMessage], options: Mapping[str, Any]
+) -> Terms:
+    """Those that the request asks for. LangChain drops what a streamed reply says of them."""
+    asked = {**vars(model), **(getattr(model, "model_kwargs", None) or {}), **options}
+    blocks = [each.content for each in messages if not isinstance(each.content, str)]
+    is_long = '"ttl": "1h"' in _json([asked.get("cache_control"), options, blocks])
+    return (
+        Terms(cached_for="1h" if is_long else "5m")
+        .as_in(asked)
+        .as_in(asked.get("extra_body") or {})
+    )
+
+
 def _size(value: object) -> int:
-    text = json.dumps(value, ensure_ascii=False, default=_schema, skipkeys=True)
-    return len(text.encode(errors="replace"))
+    return len(_json(value).encode(errors="replace"))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=_schema, skipkeys=True)
 
 
 def _schema(value: Any) -> object:

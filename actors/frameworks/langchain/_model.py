@@ -127,7 +127,7 @@ async def _call(
         usage=lambda result: _chat.usage(_reply_in(result)),
         provider=_chat.PROVIDERS.get(about.get("ls_provider", "")),
         price=price.get(name) if isinstance(price, Mapping) else price,
-        retries=retries,
+        retries=retries, terms=_chat.terms(model, messages, options),
         shown=lambda result: _chat.exchange(agent, messages, _reply_in(result)),
         dump_error=_errors.dump, load_error=_errors.load,
     )  # fmt: skip

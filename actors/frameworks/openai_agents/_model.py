@@ -13,7 +13,7 @@ from agents.models._retry_runtime import (
     should_disable_provider_managed_retries,
 )
 
-from actors._billing.prices import Prices
+from actors._billing.prices import Prices, Terms
 from actors._common.errors import UsageError
 from actors._engine.model_call import ModelCall, report_text
 from actors.frameworks.openai_agents import _errors, _replies, _tracing
@@ -149,6 +149,7 @@ class _RecordedModel(Model):
             provider=provider,
             price=run.price(name),
             retries=0 if should_disable_provider_managed_retries() else client_retries,
+            terms=Terms().as_in(settings.extra_args or {}).as_in(dict(settings.extra_body or {})),
             shown=lambda reply: _replies.exchange(agent, request["input"], reply),
             dump_error=_errors.dump,
             load_error=_errors.load,

@@ -11,16 +11,16 @@ import contextvars
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from pydantic_ai import RunContext
 from pydantic_ai.messages import ToolCallPart
 
 from actors._api.current import current_context
-from actors._asyncio.lines import Namespace, TaskLine
+from actors._asyncio.lines import TaskLine
 from actors._common.errors import UsageError
 from actors._engine.line import Line
 from actors.frameworks._shared_state import digest_of
+from actors.frameworks._turns import Turn
 
 T = TypeVar("T")
 
@@ -44,7 +44,6 @@ class _Run:
 # The runs that code is in, outermost first.
 _runs: contextvars.ContextVar[Mapping[str | None, _Run]] = contextvars.ContextVar("agent_runs")
 _call: contextvars.ContextVar[Call] = contextvars.ContextVar("tool_call")
-_running: WeakKeyDictionary[Namespace, set[str]] = WeakKeyDictionary()
 
 
 def body_line() -> TaskLine:
@@ -94,20 +93,19 @@ def new_run_id(agent: str, prompt: object) -> str:
 def agent_run(agent: str, ctx: RunContext[Any]) -> Iterator[Line]:
     """Runs are told apart by their prompts, since concurrent ones may start in any order."""
     outer, name = body_line(), f"{agent}:{digest_of(ctx.prompt)}"
-    running = _running.setdefault(outer._namespace, set())
-    if name in running:
+    turn = Turn()
+    if turn.take(outer, name):
         raise refusal(
-            f"two runs of the agent {agent} with the same prompt are in progress, and a replay could "
+            f"two runs of the agent {agent} with the same prompt are concurrent, and a replay could "
             'swap their replies. Put each in a scope of its own: with ctx.scope("a name"):'
         )
     line = contextvars.copy_context().run(_scope_in, outer, name)
-    running.add(name)
     try:
         with _setting(_runs, {**_runs.get({}), ctx.run_id: _Run(line)}):
             yield line
             raise_if_refused()
     finally:
-        running.discard(name)
+        turn.end()
 
 
 @contextlib.contextmanager

@@ -137,6 +137,16 @@ def test_outside_an_actor_the_agent_is_as_it_was(rig):
     assert rig.calls == [1, 1]
 
 
+def test_a_streamed_reply_is_billed_on_the_terms_of_its_request(rig):
+    usage = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 100_000}
+    long = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+    model = rig.model(
+        [Reply("Hi.", usage=usage)], streaming=True, model_kwargs=long, inference_geo="us"
+    )
+    rig.run(create_agent(model, middleware=[Perdure()]))
+    assert rig.sim.show("run")["usage"]["cost_usd"] == pytest.approx(1.1)
+
+
 def test_cached_tokens_are_billed_once(rig):
     usage = {"input_tokens": 10, "output_tokens": 5}
     usage |= {"cache_read_input_tokens": 200, "cache_creation_input_tokens": 3000}

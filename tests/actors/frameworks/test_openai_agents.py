@@ -694,6 +694,13 @@ def test_a_reply_cut_short_by_a_limit_that_the_user_did_not_set_stops_the_run(wo
         world.ask(agent, ["word " * 20_000], Budget(max_tokens=1_000_000))
 
 
+def test_a_dearer_tier_is_billed_at_its_price(world):
+    settings = agents.ModelSettings(extra_args={"service_tier": "priority"})
+    reply = Reply("hi", usage={"input_tokens": 1000, "output_tokens": 0})
+    world.ask(durable(Agent("a", model=world.model(), model_settings=settings)), [reply])
+    assert world.sim.show("run")["usage"]["cost_usd"] == pytest.approx(0.0035)
+
+
 def test_a_loose_budget_bounds_a_reply_from_the_first_attempt(world):
     world.ask(durable(Agent("a")), ["hi"], Budget(max_tokens=1_000_000))
     assert world.mock.sent[0]["max_output_tokens"] == 16_384

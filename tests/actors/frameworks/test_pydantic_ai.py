@@ -579,21 +579,25 @@ def test_runs_keep_their_own_replies_unless_only_timing_tells_them_apart(rig):
     async def run(prompt):
         return (await agent.run(prompt)).output
 
+    async def later(prompt):
+        await asyncio.sleep(3600)  # It stands for a thread, which may take no time in a replay.
+        return await run(prompt)
+
     async def scoped(name):
         with current_context().scope(name):
             return await run("a")
 
     async def body(ctx):
         answers = await asyncio.gather(run("a"), run("b"), scoped("x"), scoped("y"))
-        plays.append([*answers, await run("a")])
+        plays.append([*answers, await run("a"), await asyncio.create_task(run("a"))])
         await ctx.step("end", lambda: None)
-        await asyncio.gather(run("c"), run("c"))
+        await asyncio.gather(run("c"), later("c"))
 
     with pytest.raises(RunFailed, match=r"same prompt.*ctx\.scope"):
         rig.play(body)
     assert len(plays) > 1
     assert all(play == plays[0] for play in plays)
-    assert len(set(plays[0])) == 5
+    assert len(set(plays[0])) == 6
 
 
 # Agents in the shapes that Pydantic AI's docs teach.
