@@ -12,6 +12,7 @@ from actors._journal.core import details
 from actors._journal.core.events import Event
 from actors.agent import Agent, Price, Usage
 from chaos import Simulation
+from chaos.mock import MockAnthropic
 from supervisor._cli.show import _log_line
 from supervisor._dashboard import conversation, timeline
 from supervisor._dashboard.exchanges import Exchanges
@@ -63,7 +64,7 @@ async def shop(ctx):
 
 @pytest.fixture(scope="module")
 def sim():
-    with Simulation(model=["Hello."]) as simulation:
+    with MockAnthropic(["Hello."]) as mock, Simulation(model=mock) as simulation:
         simulation.run(shop, id="shop")
         yield simulation
 
