@@ -124,11 +124,12 @@ class Engine:
             if state.branches.live:
                 state.waits.fire_due()
                 self._suspend_if_idle()
-            elif left != len(state.history.recorded):
+            elif left != len(state.history.recorded) or state.recorder.journal.pending:
+                # A wait for the journal counts as moving, so the code has time to use the answer.
                 left, moved_at = len(state.history.recorded), trio.current_time()
             elif (still_s := trio.current_time() - moved_at) >= _STUCK_CHECK_S:
                 state.outside.on_standstill()
-                if still_s > state.outside.patience_s() and not state.recorder.journal.pending:
+                if still_s > state.outside.patience_s():
                     state.park_if_steps_remain(*state.outside.stuck_how)
 
     def _nap(self) -> Awaitable[None]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import re
 import sys
-import textwrap
 import time
 from collections.abc import Iterator
 
@@ -54,7 +54,7 @@ def smaller(node: Node) -> Iterator[Node]:
 
 
 def as_script(program: Node, seed: int) -> str:
-    tree = textwrap.wrap(msgspec.json.encode(program).decode(), 90, break_on_hyphens=False)
+    tree = re.findall(".{1,90}", msgspec.json.encode(program).decode())
     quoted = "".join(f"        {line!r}\n" for line in tree)
     return (
         f"{render(program)}\n\n"

@@ -9,9 +9,11 @@ from datetime import timedelta
 
 import anyio
 import pytest
+import trio
 from pydantic import BaseModel
 
 from actors import Done, RunFailed, RunParked, UsageError, actor, current_context, tool
+from actors._engine.line import Line
 from chaos import Simulation
 
 DAY_S = 86_400
@@ -346,6 +348,25 @@ def test_a_task_that_passes_through_a_thread_is_cancelled_where_it_was(by, ends,
         assert effects == ["after"]
         sim.fork("run", at=kinds(sim, "step_completed")[-1]["seq"], new_id="fork")
         assert sim.wait("fork") == 3
+
+
+def test_a_replay_is_not_stuck_while_it_takes_in_a_slow_journals_answer(monkeypatch):
+    """The answer has come, but the replay is checked before the code has had its turn."""
+    look_up = Line.look_up
+
+    async def slowly(line, id):
+        sim._world.journal.busy_until = trio.current_time() + 2.5
+        run = await look_up(line, id)
+        await trio.sleep(0.6)
+        return run
+
+    async def body(ctx):
+        await ctx._line.look_up(ctx.id)  # As an agent does for its usage.
+        return await ctx.sleep(DAY_S)
+
+    monkeypatch.setattr(Line, "look_up", slowly)
+    with Simulation() as sim:
+        assert play(sim, body) is None
 
 
 def test_threads_in_the_body_do_not_move_keys(sim):

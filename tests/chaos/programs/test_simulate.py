@@ -1,10 +1,15 @@
 """`python -m chaos --simulate`."""
 
+import ast
 import json
 import os
 
+import msgspec
 import pytest
 
+from chaos._programs.generate import generate
+from chaos._programs.nodes import Node
+from chaos._programs.shrink import as_script
 from tests.chaos.planted import bugs
 
 
@@ -39,6 +44,13 @@ def test_a_planted_bug_is_found_and_printed_as_a_program_that_shows_it(sandbox):
     shown = sandbox.finish(sandbox.python(script, env=planted), code=1)
     assert "faithful_arguments" in shown.stdout
     assert sandbox.finish(sandbox.python(script)).stdout == ""
+
+
+def test_a_printed_program_holds_its_whole_tree():
+    for seed in range(50):
+        program = generate(seed)
+        quoted = as_script(program, seed).rpartition("    tree = ")[2].partition("\n    raise")[0]
+        assert msgspec.json.decode(ast.literal_eval(quoted), type=Node) == program
 
 
 STOPPED_AT_BIRTH = """
