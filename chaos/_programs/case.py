@@ -105,7 +105,7 @@ class _Case:
             kit.ledger = self._new_ledger()
             first.fork(_ID, "fork", kit.ledger)
             self.features.add("fork")
-            self._finish("fork", prunes=False)
+            self._finish("fork", prunes=False, source=first)
 
     def _prune_all(self) -> None:
         """A run is kept until a supervisor has seen that its process is dead, and none may be up."""
@@ -123,7 +123,7 @@ class _Case:
             f"{self._sim._folder}/ledger-{self._ledgers}", self._sim._loop.clock.current_time
         )
 
-    def _finish(self, id: str, prunes: bool) -> Operator:
+    def _finish(self, id: str, prunes: bool, source: Operator | None = None) -> Operator:
         sim, chance, ledger = self._sim, self._chance, kit.ledger
         operator = Operator(sim, self._program, ledger, chance, lambda _, s: sim.advance(s))
         for count in range(_ROUGH_ROUNDS + _CALM_ROUNDS):
@@ -137,6 +137,8 @@ class _Case:
             elif operator.meddles and prunes and chance.random() < 0.3:
                 operator.prune(id)
         runs, facts = list(operator.finished.values()), ledger.facts()
+        if source:
+            facts = source.facts_of_children_in(operator) + facts
         self.findings += oracle.judge(self._program, facts, runs)
         for run in sim.list(status=("queued", "running", "waiting", "parked")):
             self.findings.append(("every_run_ends", f"{run['id']}: {sim.show(run['id'])['why']}"))

@@ -12,7 +12,7 @@ from typing import Any
 
 from actors import UsageError
 from chaos._programs import kit
-from chaos._programs.ledger import FactKind, Ledger
+from chaos._programs.ledger import Fact, FactKind, Ledger
 from chaos._programs.nodes import Node
 from chaos._programs.oracle import BUDGET_TOKENS, FinishedRun
 from supervisor._views.results import RunSummary
@@ -208,6 +208,18 @@ class Operator:
                 new_ledger.copy(fact)
         new_ledger.add("forked", id, at)
         self._client.fork(id, at=at, new_id=new_id)
+
+    def facts_of_children_in(self, fork: Operator) -> list[Fact]:
+        """Of the children that a fork shares though their spawn was not copied.
+
+        Until the last copied step is replayed, ``ctx.id`` is the source's. A parallel branch that
+        spawns by then names the source's child, which is not started again.
+        """
+        known = {fact.tag for fact in fork._ledger.facts()}
+        spawned = {x["info"].get("child") for run in fork.finished.values() for x in run.log}
+        shared = tuple(run.at for id, run in self.finished.items() if id in spawned)
+        facts = (x for x in self._ledger.facts() if x.tag.startswith(shared) and x.kind != "billed")
+        return [fact for fact in facts if fact.tag not in known]
 
 
 def deploy(ledger: Ledger) -> str:
