@@ -143,7 +143,7 @@ def children(copied: Iterable[Event]) -> Iterator[str]:
     for event in copied:
         if event.name == "ctx.spawn" and event.kind == "step_completed":
             yield details.Spawned.of(event).child
-        elif event.name == "ctx.iterate":
+        elif event.name == "ctx.iterate" and event.kind == "checkpoint":
             yield from _handles(codec.decode(event.value or b""))
 
 

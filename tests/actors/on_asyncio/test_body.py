@@ -184,6 +184,26 @@ def test_a_receive_that_is_cancelled_swallows_no_message():
         assert sim.wait("fork") == [True, "one", "two"]
 
 
+def test_a_run_forks_after_a_loop_was_cancelled_at_its_checkpoint(sim):
+    async def body(ctx):
+        async def lap(ctx, count: int) -> int:
+            return count + 1
+
+        first = asyncio.create_task(ctx.now())
+        loop = asyncio.create_task(ctx.iterate(lap, 0))
+        await first  # By now the journal has the loop's first checkpoint.
+        loop.cancel()
+        await asyncio.wait([loop])
+        return await ctx.call(echo, loop.cancelled())
+
+    id = sim.start(actor(body, asyncio=True), id="run")
+    assert sim.wait(id) is True
+    [unseen] = kinds(sim, "outcome_unseen")
+    assert unseen["name"] == "ctx.iterate"
+    sim.fork(id, at=unseen["seq"], new_id="fork")
+    assert sim.wait("fork") is True
+
+
 def test_race_gather_and_messages_work_as_on_trio(sim, charge, effects):
     @actor(asyncio=True)
     async def doubler(ctx):
