@@ -105,6 +105,8 @@ class Operator:
             kind: FactKind = "doubted" if call in doubts else "asked"
             if self._is_new(kind, order["tag"], call["seq"]):
                 ledger.add(kind, order["tag"], f"{call['seq']} {kit.checksum(order['seen'])}")
+                if report["reason"] == "crash_loop":
+                    ledger.add("crashed", order["tag"])
         if calls and self.meddles and self._is(0.4):
             return  # People take their time.
         if doubts:

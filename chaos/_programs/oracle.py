@@ -294,6 +294,8 @@ class _Oracle:
         timers = [b[0].seconds for b in blocks if len(b) == 1 and b[0].kind == "sleep"]
         for node in (n for block in blocks for n in block if n.kind == "call" and n.approval):
             call = scope_of(tag) + node.name
+            if self._at("crashed", call):  # The request may be on disk, and the timer not yet.
+                continue
             asked, tries = self._at("asked", call), self._at("try", call)
             for place in self._at("approved", call) if timers and asked and self._timed else ():
                 waited_s = self._facts[place].time - self._facts[asked[0]].time

@@ -67,6 +67,21 @@ def test_a_wrong_execution_fails_just_its_check(check):
     assert failed_checks(*WRONG[check]) == {check}
 
 
+@pytest.mark.parametrize("after_crash", [False, True])
+def test_an_approval_is_late_only_if_the_rivals_timer_is_known_to_have_begun(after_crash):
+    asks = Node("block", 2, (Node("call", 3, approval=True),))
+    race = Node("race", 1, (asks, Node("block", 4, (Node("sleep", 5, seconds=1),))))
+    facts = [
+        Fact("began", "n1"),
+        Fact("asked", "n3", "2 sum"),
+        *[Fact("crashed", "n3")] * after_crash,
+    ]
+    facts += [Fact("approved", "n3", "2", time=60), Fact("try", "n3", "sum", 60)]
+    facts += [Fact("ended", "n1", "= 'n2'")]
+    findings = oracle.judge(Node("block", 0, (race,)), facts, [run()])
+    assert any("its time had run out" in message for _, message in findings) != after_crash
+
+
 def test_each_check_has_a_wrong_execution():
     made_by_the_case = {"every_run_ends", "no_error"}
     assert WRONG.keys() == oracle.CHECKS.keys() - made_by_the_case
