@@ -10,7 +10,8 @@ in its turn. All that one outcome wakes has therefore run before the next is han
 **Timers** are the only other thing that should move the body. The root branch fires them between
 outcomes, and the log says where (``timers.py``). Threads and sockets that the body uses outside a
 step keep their own time. Keys do not depend on it (``lines.py``), nor does the step in which a task is
-cancelled (``open_steps.py``), but shared variables can.
+cancelled (``open_steps.py``), but shared variables can. A replay hears from them only when the log
+can move it no further, so that a task which was cancelled while it awaited one does not get past it.
 """
 
 from __future__ import annotations
@@ -37,7 +38,10 @@ async def run(root: Line, body: LineBody) -> Any:
     branches.root.body = main.get_coro()
     branches.interposes = lambda: main.done() or runner.timers.any_due()
     branches.holds_back = runner.open_steps.hold_back
-    state.nursery.start_soon(runner.loop.serve)
+    runner.loop.is_replaying = lambda: not branches.live
+    state.nursery.start_soon(
+        runner.loop.serve, lambda: branches.observe(lambda: branches.live or branches.quiet)
+    )
     runner.loop.run_slice()
     while not main.done():
         await branches.wait_children(branches.root)

@@ -8,8 +8,9 @@ import math
 import selectors
 import threading
 import time
-from collections.abc import Callable
-from contextvars import Context
+from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
 import sniffio
@@ -51,6 +52,8 @@ class GuestLoop(asyncio.SelectorEventLoop):
         self._guest_selector = _Selector(self.stop)
         super().__init__(self._guest_selector)
         self.timer_hook: TimerHook = lambda *_: None  # It may give the handle for a new timer.
+        self.is_replaying: Callable[[], bool] = lambda: False
+        self._unheard: list[tuple[Callable[[], object], Context]] = []
         self._virtual = virtual
         self._now = trio.lowlevel.current_clock().current_time
         self._ahead_s = (0 if virtual else time.monotonic()) - self._now()
@@ -77,14 +80,20 @@ class GuestLoop(asyncio.SelectorEventLoop):
         if self._spins and self._virtual:  # It may spin until some time has passed.
             wait_s = 2.0 ** min(self._spins - 10, 0)
         wake_at = self._now() + max(wait_s, _LEAST_NAP_S)
+        if self._unheard:
+            self._nap.cancel()
         if wake_at != self._wake_at:
             self._nap.deadline = self._wake_at = wake_at
 
-    async def serve(self) -> None:
-        """Run a slice whenever a file is ready or a timer is due."""
+    async def serve(self, wait_for_turn: Callable[[], Awaitable[None]]) -> None:
+        """Run a slice whenever a file is ready, a thread has called or a timer is due."""
         while True:
-            with trio.move_on_at(self._wake_at) as self._nap:
+            with trio.move_on_at(-math.inf if self._unheard else self._wake_at) as self._nap:
                 await trio.lowlevel.wait_readable(self._guest_selector.fileno())
+            await wait_for_turn()
+            unheard, self._unheard = self._unheard, []
+            for call, context in unheard:
+                self.call_soon(call, context=context)
             self.run_slice(poll=True)
 
     def abandon(self) -> None:
@@ -138,7 +147,15 @@ class GuestLoop(asyncio.SelectorEventLoop):
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
         self._guest_selector.has_heard = True  # The callback may run before the next poll.
-        return super().call_soon_threadsafe(callback, *args, context=context)
+        own = copy_context() if context is None else context
+        return super().call_soon_threadsafe(self._hear, partial(callback, *args), own, context=own)
+
+    def _hear(self, call: Callable[[], object], context: Context) -> None:
+        """In a replay, a thread's call waits for ``serve``, as a file does."""
+        if self._unheard or self.is_replaying():
+            self._unheard.append((call, context))
+        else:
+            call()
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         job = super().run_in_executor(executor, func, *args)

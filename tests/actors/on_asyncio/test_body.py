@@ -1,6 +1,7 @@
 """An asyncio body gives the same outcome live and in every replay."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import contextvars
 import random
@@ -368,6 +369,36 @@ def test_a_task_that_passes_through_a_thread_is_cancelled_where_it_was(by, ends,
         assert effects == ["after"]
         sim.fork("run", at=kinds(sim, "step_completed")[-1]["seq"], new_id="fork")
         assert sim.wait("fork") == 3
+
+
+@pytest.mark.parametrize("unreached", ["after", "other"])
+@pytest.mark.parametrize("threads_before", [0, 1])
+def test_a_thread_that_is_quick_in_a_replay_does_not_outrun_its_timeout(
+    threads_before, unreached, charge, effects
+):
+    attempts = []
+
+    def thread(is_done):
+        future = concurrent.futures.Future()
+        if is_done:
+            future.set_result(None)
+        return asyncio.wrap_future(future)
+
+    async def body(ctx):
+        attempts.append(1)
+        await ctx.call(echo, "first")
+        for _ in range(threads_before):
+            await thread(is_done=True)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await thread(is_done=len(attempts) > 1)
+                await ctx.call(charge, unreached)
+        await ctx.call(charge, "after")
+        await ctx.sleep(DAY_S)
+        return len(attempts)
+
+    with Simulation() as sim:
+        assert (play(sim, body), effects) == (2, ["after"])
 
 
 def test_a_replay_is_not_stuck_while_it_takes_in_a_slow_journals_answer(monkeypatch):
