@@ -79,16 +79,14 @@ class GuestLoop(asyncio.SelectorEventLoop):
         wait_s: float = math.inf if selector.wait_s is None else selector.wait_s
         if self._spins and self._virtual:  # It may spin until some time has passed.
             wait_s = 2.0 ** min(self._spins - 10, 0)
-        wake_at = self._now() + max(wait_s, _LEAST_NAP_S)
-        if self._unheard:
-            self._nap.cancel()
+        wake_at = -math.inf if self._unheard else self._now() + max(wait_s, _LEAST_NAP_S)
         if wake_at != self._wake_at:
             self._nap.deadline = self._wake_at = wake_at
 
     async def serve(self, wait_for_turn: Callable[[], Awaitable[None]]) -> None:
         """Run a slice whenever a file is ready, a thread has called or a timer is due."""
         while True:
-            with trio.move_on_at(-math.inf if self._unheard else self._wake_at) as self._nap:
+            with trio.move_on_at(self._wake_at) as self._nap:
                 await trio.lowlevel.wait_readable(self._guest_selector.fileno())
             await wait_for_turn()
             unheard, self._unheard = self._unheard, []
