@@ -27,7 +27,10 @@ def start():
 
     def start(*words, env):
         pipe = subprocess.PIPE
-        started.append(subprocess.Popen(words, env=env, stdin=pipe, stdout=pipe))
+        # A real descendant is never in session 0, which is where a container can put the tests.
+        started.append(
+            subprocess.Popen(words, env=env, stdin=pipe, stdout=pipe, start_new_session=True)
+        )
         return started[-1]
 
     yield start

@@ -32,7 +32,9 @@ def sweep(store: str, runs: Iterable[Run]) -> set[int]:
     for pid in linux.pids() if here else ():
         with contextlib.suppress(OSError):  # It is gone, or not ours to kill.
             if not (session := os.getsid(pid)):
-                continue  # A kernel thread.
+                # A kernel thread, or a process whose session began outside this pid namespace.
+                # Every attempt starts a session, and no descendant can go back to this one.
+                continue
             run, leader = by_session.get(session, (None, None))
             if leader is None or not _in_session(pid, leader):
                 run = by_tag.get(_tag_of(pid, earliest))
