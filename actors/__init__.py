@@ -19,6 +19,7 @@ from actors._common.errors import (
 
 if TYPE_CHECKING:
     from actors._api.actor import Actor, actor
+    from actors._api.approval import Approval
     from actors._api.current import current_context, current_run
     from actors._api.tool import Done, Tool, idempotency_key, tool
     from actors._common.handles import Child, Exit, Request
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Actor",
+    "Approval",
     "Child",
     "Context",
     "DeliveryError",
@@ -52,6 +54,7 @@ __all__ = [
 _HOMES = {
     "Actor": "_api.actor",
     "actor": "_api.actor",
+    "Approval": "_api.approval",
     "current_context": "_api.current",
     "current_run": "_api.current",
     "Context": "_context",

@@ -12,6 +12,7 @@ from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from actors import _values as values
+from actors._api.approval import Approval
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
 from actors._common.types import hints
@@ -35,7 +36,7 @@ class Options(TypedDict, total=False):
     idempotent: bool
     retries: int
     timeout: float | None
-    approval: bool
+    approval: bool | Approval
     reconcile: Callable[..., Any] | None
     asyncio: bool
 
@@ -46,7 +47,7 @@ class Settings:
     idempotent: bool = False
     retries: int = 0
     timeout: float | None = None
-    approval: bool = False
+    approval: bool | Approval = False
     reconcile: Callable[..., Any] | None = None
     asyncio: bool = False
 
@@ -62,9 +63,11 @@ class Settings:
             raise UsageError(f"tool {self.name}: {problem}")
 
     def _problem(self) -> str:
-        for flag in ("idempotent", "approval", "asyncio"):
+        for flag in ("idempotent", "asyncio"):
             if not isinstance(getattr(self, flag), bool):
                 return f"{flag} must be True or False, not {getattr(self, flag)!r}"
+        if not isinstance(self.approval, bool | Approval):
+            return f"approval must be True or False, or an Approval, not {self.approval!r}"
         if not isinstance(self.retries, int) or self.retries < 0:
             return f"retries must be a whole number from 0, not {self.retries!r}"
         if self.retries and not (self.idempotent or self.reconcile):
@@ -183,7 +186,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     - ``timeout``: seconds for one try.
     - ``reconcile``: a hook that takes the tool's arguments after an unknown outcome, and returns
       ``Done(result)`` if the effect happened or None if it did not.
-    - ``approval``: a person must approve each call.
+    - ``approval``: a person must approve each call. An ``Approval`` adds a condition and a timeout.
     - ``asyncio``: the function uses asyncio. Other async tools run under trio.
     - ``name``: what is recorded, by default the function's name.
     """

@@ -23,6 +23,10 @@ class DeliveryError(PerdureError):
     """The other run is unknown, finished or full, or ended without replying."""
 
 
+class Undeliverable(DeliveryError, UsageError):
+    """A client's message cannot be delivered. Callers catch it as either kind."""
+
+
 class OutcomeUnknown(PerdureError):
     """Raise this in a tool that cannot tell whether its effect happened."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+from collections.abc import Callable
 from inspect import BoundArguments, Parameter
 from typing import Any
 
@@ -12,8 +13,6 @@ from actors._api.tool import Tool
 from actors._common import codec
 from actors._common.errors import UsageError
 from actors._common.types import hints, is_field
-
-_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 class Arguments:
@@ -67,20 +66,50 @@ class Arguments:
         """Take the values that an earlier try recorded with ``encode``, or a person approved."""
         if recorded == self.encode():
             return
+        now = self._by_name()
+        changed = {
+            name: data
+            for name, data in values.split(recorded).items()
+            if self._takes(name) and not (name in now and values.stands_for(data, now[name]))
+        }
+        self._replace(changed, values.load_whole)
+
+    def correct(self, corrections: bytes) -> None:
+        """Take an approver's values, which have yet to be validated."""
+        changed = values.split(corrections)
+        for name in (name for name in changed if not self._takes(name)):
+            raise UsageError(f"there is no argument {name!r}")
+        with values.enforced():
+            self._replace(changed, lambda data, declared: values.admit(data, declared)[0])
+
+    def _takes(self, name: str) -> bool:
+        parameters = self._tool._signature.parameters
+        if name in parameters and parameters[name].kind is not Parameter.VAR_KEYWORD:
+            return parameters[name].kind is not Parameter.VAR_POSITIONAL
+        return any(each.kind is Parameter.VAR_KEYWORD for each in parameters.values())
+
+    def _replace(self, changed: dict[str, bytes], load: Callable[[bytes, Any], Any]) -> None:
+        """All of them, or none."""
+        if not changed:
+            return
         bound, declared = self._bound(), hints(self._tool._function)
-        changed = {}
-        for name, data in values.split(recorded).items():
-            spread = self._tool._signature.parameters.get(name)
-            if spread and spread.kind in _VARIADIC:
-                continue
-            if name in bound.arguments and not values.stands_for(data, bound.arguments[name]):
-                try:
-                    changed[name] = values.load_whole(data, declared.get(name, Any))
-                except UsageError as error:
-                    raise UsageError(f"{name}: {error}") from None
-        if changed:
-            bound.arguments.update(changed)
-            self._args, self._kwargs = bound.args, bound.kwargs
+        parameters = self._tool._signature.parameters
+        rest = next((name for name, p in parameters.items() if p.kind is p.VAR_KEYWORD), "")
+        for name, data in changed.items():
+            try:
+                value = load(data, declared.get(name, Any))
+            except UsageError as error:
+                raise UsageError(f"{name}: {error}") from None
+            is_own = name in parameters and name != rest
+            (bound.arguments if is_own else bound.arguments[rest])[name] = value
+        self._args, self._kwargs = bound.args, bound.kwargs
+
+    def _by_name(self) -> dict[str, Any]:
+        named: dict[str, Any] = {}
+        for name, value in self._bound().arguments.items():
+            spread = self._tool._signature.parameters[name].kind is Parameter.VAR_KEYWORD
+            named |= value if spread else {name: value}
+        return named
 
     def _bound(self) -> BoundArguments:
         bound = self._tool._bind(self._args, self._kwargs)
@@ -99,12 +128,8 @@ class Arguments:
         names = self._tool._names
         if not self._kwargs and len(self._args) == len(names) in self._tool._arity:
             return _dump(dict(zip(names, self._args, strict=True)))
-        named: dict[str, Any] = {}
-        for name, value in self._bound().arguments.items():
-            spread = self._tool._signature.parameters[name].kind is Parameter.VAR_KEYWORD
-            named |= value if spread else {name: value}
         with contextlib.suppress(UsageError):
-            return _dump(named)
+            return _dump(self._by_name())
         # A default need not be storable, as what was passed must be.
         return _dump(dict(self._tool._bind(self._args, self._kwargs).arguments))
 

@@ -18,6 +18,7 @@ from actors._engine.budget import Budgets
 from actors._engine.ending import Ending, Why
 from actors._engine.history import History
 from actors._engine.host import Host
+from actors._engine.interrupts import Interrupts
 from actors._engine.outside import Outside
 from actors._engine.recorder import Recorder
 from actors._engine.waits import Waits
@@ -52,6 +53,7 @@ class AttemptState:
         self.ending = Ending(self.branches)
         self.waits = Waits(clock)
         self.budgets = Budgets(run, self.recorder, self.ending, nursery)
+        self.interrupts = Interrupts(run, self.recorder, nursery)
         self.outside = Outside()
         self.raised = False  # Whether a step has raised an exception in the actor.
         self.diverged_at = ""  # The first step found to differ from the log.

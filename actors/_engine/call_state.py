@@ -22,15 +22,18 @@ class CallState:
         self.failures = 0
         self.last_failure: Event | None = None
         self.answer: Event | None = None  # A person's word on the outcome.
-        self.asked = False
+        self.request: Event | None = None  # For approval, until it is answered.
+        self.needs_approval: bool | None = None  # None until that has been decided.
+        self.corrections: bytes | None = None  # An approver's, until `arguments` holds them.
+        self.corrected = False
         self.verdict: Event | None = None  # An approval that is not yet used up, or a denial.
-        self.arguments: bytes | None = None  # As first recorded.
+        self.arguments: bytes | None = None  # As first recorded, or first after a correction.
         for event in events:
             self.note(event)
 
     def note(self, event: Event) -> None:
-        if self.arguments is None and event.kind in _WITH_ARGUMENTS:
-            self.arguments = event.value
+        if (self.arguments is None or self.corrections) and event.kind in _WITH_ARGUMENTS:
+            self.arguments, self.corrections = event.value, None
         match event.kind:
             case "step_started" | "step_in_doubt":
                 self.unknown, self.answer, self.verdict = True, None, None
@@ -42,9 +45,13 @@ class CallState:
                 self.failures += 1
                 self.last_failure, self.verdict = event, None
             case "approval_requested":
-                self.asked = True
+                self.request, self.verdict, self.needs_approval = event, None, True
+                self.corrected &= not details.ApprovalRequested.of(event).problem
+            case "approval_waived":
+                self.needs_approval = False
             case "approval_answered":
-                self.asked, self.verdict = False, event
+                self.request, self.verdict, self.corrections = None, event, event.value
+                self.corrected |= event.value is not None
             case "step_resolved":
                 self.abandoned = False
                 self.unknown, self.failures, self.last_failure = False, 0, None
@@ -59,6 +66,8 @@ class CallState:
     def denial(self) -> str | None:
         if self.verdict is None or (answer := details.ApprovalAnswered.of(self.verdict)).approved:
             return None
+        if answer.timed_out:
+            return "nobody approved this call in time"
         return "a person denied this call" + (f": {answer.reason}" if answer.reason else "")
 
     def exhausted(self, retries: int, idempotent: bool) -> bool:

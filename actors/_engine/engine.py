@@ -38,7 +38,7 @@ from actors._engine.host import Host
 from actors._engine.line import Line
 from actors._engine.outside import Outside
 from actors._journal.core.commands import Suspend
-from actors._journal.core.events import Event, Run
+from actors._journal.core.events import INTERRUPT, Event, Run
 from actors._journal.process.client import JournalClient
 
 _SOON_S = 0.5  # A run that wakes this soon keeps its process, even on a crowded host.
@@ -93,6 +93,7 @@ class Engine:
 
     def cancel(self) -> None:
         self._state.ending.cancel()
+        self._state.interrupts.cancel()
 
     def drain(self) -> None:
         self._state.ending.begin(Why.DRAIN)
@@ -100,6 +101,8 @@ class Engine:
     def notify(self, topics: Collection[str] | None) -> None:
         """Something that the run may wait for has happened; see ``Waits.notify``."""
         self._state.waits.notify(topics)
+        if self.busy and (topics is None or INTERRUPT in topics):
+            self._state.interrupts.look()
 
     def close(self) -> None:
         """Stop scheduling, before the attempt's tasks are abandoned in a process that goes on."""
@@ -159,6 +162,10 @@ class Engine:
         wake_at = state.waits.next_at()
         in_the_way = state.host.crowded and (wake_at or math.inf) > state.clock() + _SOON_S
         idle = trio.current_time() > state.recorder.active_at + limits.IDLE_S
-        if state.waits and (in_the_way or idle) and self._only_waits():
+        if (
+            state.waits
+            and (in_the_way or idle or state.waits.only_for_people())
+            and self._only_waits()
+        ):
             suspend = Suspend(self.run.number, self.run.attempt, wake_at, state.waits.expects())
             state.ending.begin(Why.SUSPEND, suspend)

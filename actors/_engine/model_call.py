@@ -102,20 +102,23 @@ class ModelCall:
 
     async def _work(self, tries: int, step: Step) -> Event | None:
         call = functools.partial(self._call, tries, step)
-        return await step.perform_billed(self._quote, call, unless_mail=False)
+        return await step.perform_billed(self._quote, call, unless_mail=False, interruptible=True)
 
     async def _call(self, tries: int, step: Step, granted: int) -> Event:
         if crash_points.ARMED:
             step.reach("actor.before_tool")
         step.report("started", self.model)
-        outcome = step.event(details.Cancelled.now(cut_off=True))
-        with step.cut_if_cancelled():
+        outcome = None
+        with step.interruptible():
             try:
                 outcome = self._replied(step, await self._invoke(step, granted), granted)
             except BaseException as error:
                 if isinstance(sole(error), trio.Cancelled):
                     raise
                 outcome = self._failed(tries, step, sole(error))
+        if outcome is None:
+            cut = details.Cancelled if step.stopped else details.Interrupted
+            outcome = step.event(cut.now(cut_off=True))
         if crash_points.ARMED:
             step.reach("actor.after_tool")
         step.report("failed" if outcome.kind == "step_failed" else "finished", self.model)

@@ -1,10 +1,11 @@
-"""Asking the journal whether a message, a reply or another run's end has come."""
+"""Asking the journal whether a message, a reply, an approval or another run's end has come."""
 
 from __future__ import annotations
 
 from actors._engine.attempt_state import AttemptState
 from actors._engine.waits import Wait
 from actors._journal.core import commands as c
+from actors._journal.core.events import Event
 from actors._journal.core.replies import Outcome, Refusal
 
 
@@ -12,6 +13,8 @@ class Poller:
     """Asks the journal for a step's outcome, and again whenever it may have come."""
 
     def __init__(self, state: AttemptState, what: c.Expect, child: c.Submit | None) -> None:
+        self.answer: Event | None = None  # To a request for approval, which is no outcome.
+        self.wanted = what.what == "approval"  # Its step's work waits, and not for an outcome.
         self._state, self._what, self._child = state, what, child
         self._key = what.step.key
         self._again = self._expired = False
@@ -42,7 +45,10 @@ class Poller:
         self._child = None
         if isinstance(reply, Outcome) and reply.event:
             state.waits.discard(self._key)
-            state.history.outcomes.append(reply.event)
-        elif self._again and state.branches.awaits(self._key):
+            if self._what.what == "approval":
+                self.answer = reply.event
+            else:
+                state.history.outcomes.append(reply.event)
+        elif self._again and (self.wanted or state.branches.awaits(self._key)):
             self._ask()
         state.waits.wake()

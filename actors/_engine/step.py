@@ -190,10 +190,12 @@ class Step:
         action: Callable[[int], Awaitable[T]],
         *,
         unless_mail: bool,
-    ) -> T | None:
+        interruptible: bool = False,
+    ) -> T | Event | None:
         """Reserve a call's cost, and run ``action`` with the output tokens that it may ask for.
 
         With ``unless_mail``, a waiting message becomes the step's outcome instead, and this gives None.
+        If it is ``interruptible`` and the reply has been stopped, this gives that outcome.
         """
         state, run = self._state, self._state.run
         while True:
@@ -202,11 +204,19 @@ class Step:
                 if crash_points.ARMED:
                     self.reach("actor.before_intent")
                 reserve = c.Reserve(
-                    run.number, run.attempt, self.key, self.name, quote(), unless_mail
+                    run.number,
+                    run.attempt,
+                    self.key,
+                    self.name,
+                    quote(),
+                    unless_mail,
+                    interruptible,
                 )
                 reply = await state.recorder.ask(reserve, alone=self.alone)
                 if not isinstance(reply, Refusal):
                     return await action(reply.max_tokens)
+            if reply.code == "interrupted":
+                return self.event(details.Interrupted.now(cut_off=False))
             if reply.code == "mail":
                 await self.expect("message", timeout_s=0)
                 return None
@@ -268,6 +278,22 @@ class Step:
         deadline = math.inf if timeout_s is None else timeout_s and self._deadline(timeout_s)
         Poller(self._state, c.Expect(self.ref, what, id, number), child).begin(deadline)
 
+    async def await_approval(self, request: Event | None, deadline: float | None) -> Event:
+        """Record ``request`` if it is new, and return its answer, which may be the timeout."""
+        state, branch = self._state, self._branch
+        await state.branches.wait_open(branch, only_waits=request is None)
+        if request is not None:
+            self.note(request)
+        poller = Poller(state, c.Expect(self.ref, "approval"), None)
+        poller.begin(deadline or math.inf)
+        try:
+            while poller.answer is None:
+                await state.branches.wait_until(branch, lambda: poller.answer is not None)
+        finally:
+            poller.wanted = False
+            state.waits.discard(self.key)
+        return poller.answer
+
     async def take_mail(self, optional: bool) -> None:
         """Take a waiting message. With none it fails, or if ``optional`` completes with no value.
 
@@ -324,9 +350,17 @@ class Step:
         """Whether a try that has ended may have left work running."""
         return self.host.has_leftovers()
 
-    def cut_if_cancelled(self) -> trio.CancelScope:
-        """For a model call, which a lost race lets finish but an asyncio task's timeout does not."""
-        return trio.CancelScope()
+    @contextlib.contextmanager
+    def interruptible(self) -> Iterator[trio.CancelScope]:
+        """Around a model call that an interrupt, a cancel or its asyncio task may cut off.
+
+        A lost race lets it finish.
+        """
+        with self._state.interrupts.scope() as scope:
+            yield scope
+
+    def now(self) -> float:
+        return self._state.clock()
 
     async def look_up(self, id: str) -> Run:
         """A run of the same user, as it is now."""
@@ -374,6 +408,10 @@ class Step:
     def report(self, kind: NoticeKind, text: str) -> None:
         """Tell whoever watches the run of this step's progress."""
         self._state.report(kind, text, self.key)
+
+    def warn(self, text: str) -> None:
+        """Add a line to the run's log, once for this step."""
+        self._state.log(f"{self.key}#warning", f"warning: {text}")
 
     def reach(self, point: str) -> None:
         """Stop at a crash point. Call this only under ``if crash_points.ARMED``."""

@@ -7,7 +7,7 @@ same place. In order of precedence:
 1. A try of an at-most-once call has begun and has no outcome, so it may have had its effect. A person's
    answer or the ``reconcile`` hook says which, and with neither the run parks as ``in_doubt``.
 2. The tries are used up, a person denied the call, or its result could not be stored, so it fails.
-3. It needs an approval, so the run parks.
+3. It needs an approval, so the run parks or its branch waits. The answer may correct its arguments.
 4. It is tried. An at-most-once try records its intent first. An idempotent try records nothing until
    it ends, which halves its cost, unless the tool asks for its idempotency key.
 
@@ -18,19 +18,22 @@ deadline, and kills the process if the tool is still running shortly after it.
 from __future__ import annotations
 
 import functools
+import json
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import trio
 from msgspec.structs import replace
 
 from actors import _values as values
+from actors._api.approval import Approval
 from actors._api.tool import Done, Tool, current_key
 from actors._common import codec, crash_points, limits
 from actors._common.errors import OutcomeUnknown, UsageError
 from actors._common.failure import Failure, describe, sole, suggest_asyncio
 from actors._common.text import storable
+from actors._engine import argument_schema
 from actors._engine.arguments import Arguments
 from actors._engine.call_state import CallState
 from actors._engine.invoke import invoke, is_async
@@ -114,13 +117,15 @@ class ToolCall:
                 outcome = self._failed(Failure("Denied", denial))
             elif flaw := self._tool._flaw:
                 outcome = self._failed(Failure("UsageError", flaw, self._definition()))
-            elif settings.approval and not state.verdict:
-                await self._ask_approval()
+            elif settings.approval and not state.verdict and state.needs_approval is not False:
+                await self._get_approval()
+            elif state.corrections:
+                await self._correct(state.corrections)
             elif prepare:
                 outcome, prepare = await self._prepare(prepare), None
             else:
                 outcome = await self._try()
-        step.report("failed" if outcome.info else "finished", settings.name)
+        step.report("failed" if outcome.kind == "step_failed" else "finished", settings.name)
         return outcome
 
     async def _adopt(self, recorded: bytes) -> None:
@@ -138,9 +143,47 @@ class ToolCall:
             return self._failed(describe(error))
         return None
 
-    async def _ask_approval(self) -> NoReturn:
-        request = None if self._state.asked else self._with_arguments("approval_requested")
-        await self._step.park("approval", f"{self._label} needs approval.", request)
+    # Approval.
+
+    async def _get_approval(self, problem: str = "") -> None:
+        """It returns when the call's state has moved on, and otherwise parks the run."""
+        step, state, approval = self._step, self._state, self._settings.approval
+        when = approval.when if isinstance(approval, Approval) else None
+        undecided = state.needs_approval is None
+        if when and undecided and not await step.perform(lambda: self._is_needed(when)):
+            return self._note(Event("approval_waived", step.key, step.name, step.digest))
+        new = None if state.request else self._request(problem)
+        if new:
+            state.note(new)
+        terms = details.ApprovalRequested.of(new or state.request or Event("approval_requested"))
+        if not terms.waits:
+            why = f"{self._label} needs approval. {terms.problem}".rstrip()
+            await step.park("approval", why, new)
+        self._on_record = True
+        state.note(await step.await_approval(new, terms.deadline))
+
+    async def _is_needed(self, when: Callable[..., Any]) -> bool:
+        answer, error = await self._capture(when, abandon=True, timeout_s=limits.RECONCILE_S)
+        if error is not None:
+            self._step.warn(f"the when of {self._label} raised {describe(error)}, so it is asked")
+        return bool(answer)  # With no answer, `_NOTHING` is true.
+
+    def _request(self, problem: str) -> Event:
+        approval = self._settings.approval
+        terms = details.ApprovalRequested(argument_schema.of(self._tool._function), problem=problem)
+        if isinstance(approval, Approval):
+            deadline = approval._timeout_s and self._step.now() + approval._timeout_s
+            # Silence must not approve the very arguments that a person has tried to change.
+            on_timeout = "deny" if problem else approval.on_timeout
+            terms = replace(terms, waits=True, deadline=deadline, on_timeout=on_timeout)
+        return replace(self._with_arguments("approval_requested"), info=terms.json())
+
+    async def _correct(self, corrections: bytes) -> None:
+        try:
+            self._arguments.correct(corrections)
+            self._state.arguments, self._state.corrections = self._arguments.encode(), None
+        except UsageError as error:
+            await self._get_approval(storable(f"The corrected arguments do not fit: {error}"))
 
     # One try.
 
@@ -286,6 +329,9 @@ class ToolCall:
 
     def _completed(self, data: bytes, value: Any) -> Event:
         self._value = value
+        if self._state.corrected:
+            arguments = json.dumps(codec.jsonable(codec.decode(self._arguments.encode())))
+            return self._step.event(details.Corrected(storable(arguments)), data)
         return self._step.completed(data)
 
     def _failed(self, failure: Failure) -> Event:

@@ -50,6 +50,10 @@ class Waits:
     def expects(self) -> list[Expect]:
         return [wait.expect for wait in self._waits.values() if wait.expect]
 
+    def only_for_people(self) -> bool:
+        """Then the run parks at once, so that they hear of it."""
+        return all(wait.expect and wait.expect.what == "approval" for wait in self._waits.values())
+
     def notify(self, topics: Collection[str] | None) -> None:
         """``topics`` has "" for a message, a step for its reply, an id for that run's end. With
         None, anything may have happened."""

@@ -79,11 +79,13 @@ def result(call: Block, outcome: Event | None, remote: bool, limit: int) -> Bloc
     match value:
         case {"output": answer, "usage": {"cut_off_calls": _}} if child.status:  # An agent's.
             value = answer
+    corrected = details.Corrected.of(outcome).arguments
+    note = corrected and f"A person corrected this call, which ran with {clip(corrected, limit)}\n"
     if remote and isinstance(value, list) and value and all(map(_is_block, value)):
         share = max(limit // len(value), 200)
         parts = [text(clip(p["text"], share)) if p["type"] == "text" else p for p in value]
-        return block | {"content": parts}
-    return block | {"content": text(clip(spell(value), limit))["text"]}
+        return block | {"content": [text(note), *parts] if note else parts}
+    return block | {"content": text(note + clip(spell(value), limit))["text"]}
 
 
 def spell(value: object) -> str:

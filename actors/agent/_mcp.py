@@ -303,7 +303,7 @@ def _repaired(schema: dict[str, Any]) -> dict[str, Any]:
 
 def _flaw(schema: dict[str, Any]) -> str | None:
     """Why the API would refuse this schema, and with it every request of the run."""
-    import jsonschema  # type: ignore[import-untyped]
+    import jsonschema
 
     if schema["type"] != "object":
         return "its input is not an object"

@@ -24,7 +24,7 @@ _PAUSES_S = (0, 0, 0.01, 0.2, 1.5)
 
 FEATURES = {
     *_WEIGHTS, *get_args(Guarantee), *get_args(Trouble), *get_args(Variant),
-    "async", "sync", "retries", "approval", "shared list",
+    "async", "sync", "retries", "approval", "waiting approval", "expiring approval", "shared list",
 } - {""}  # fmt: skip
 
 
@@ -124,6 +124,8 @@ class _Generator:
             "trouble": trouble,
             "retry": self._is(0.7 if trouble else 0.1),
             "approval": self._is(self._approvals),
+            "waits": self._is(0.5),
+            "expires_s": self._span_s() if self._is(0.4) else 0,
             "shares": self._shares,
             "seconds": 0.01 if self._real else chance.choice(_PAUSES_S),
         }

@@ -13,7 +13,7 @@ FactKind = Literal[
     "began", "ended",  # A node, as the program saw it.
     "loaded",  # A version of the program, by a run.
     "try", "key", "effect", "billed",  # The tools and the model.
-    "asked", "approved", "denied", "doubted", "resolved", "sent", "raised", "deployed",
+    "asked", "approved", "denied", "too late", "doubted", "resolved", "sent", "raised", "deployed",
     "diverged", "crashed", "cancelled", "forked",  # The operator.
 ]  # fmt: skip
 

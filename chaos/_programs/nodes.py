@@ -50,6 +50,8 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     trouble: Trouble = ""
     retry: bool = False
     approval: bool = False
+    waits: bool = False  # Its approval is an `Approval`, with a condition.
+    expires_s: float = 0  # The timeout of that.
     shares: bool = False  # Its arguments hold the list that all of a scope's branches append to.
 
     @property
@@ -63,6 +65,10 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def repeatable(self) -> bool:
         return self.guarantee in ("idempotent", "keyed")
+
+    @property
+    def expires(self) -> bool:
+        return bool(self.approval and self.waits and self.expires_s)
 
     @property
     def hangs(self) -> bool:
@@ -85,6 +91,8 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.kind in CALLERS:
             found |= {self.guarantee, self.style, self.trouble}
             flags = {"retries": self.retries, "approval": self.approval, "shared list": self.shares}
+            if self.approval:
+                flags |= {"waiting approval": self.waits, "expiring approval": self.expires}
             found |= {name for name, is_set in flags.items() if is_set}
         return found - {"", "block"}
 

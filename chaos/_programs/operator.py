@@ -13,7 +13,7 @@ from typing import Any
 from actors import UsageError
 from chaos._programs import kit
 from chaos._programs.ledger import Fact, FactKind, Ledger
-from chaos._programs.nodes import Node
+from chaos._programs.nodes import Node, number_of
 from chaos._programs.oracle import BUDGET_TOKENS, FinishedRun
 from supervisor._views.results import RunSummary
 from supervisor.api import Client
@@ -49,6 +49,7 @@ class Operator:
         self.meddles = True  # Whether it does more than a run needs in order to finish.
         self._client, self._ledger, self._chance = client, ledger, chance
         self._pass_time = pass_time
+        self._nodes = {node.number: node for node in program.walk()}
         self._kinds = {node.kind for node in program.walk()}
         self._cancels = chance.random() < 0.12
 
@@ -116,7 +117,12 @@ class Operator:
             call, approves = self._chance.choice(calls), self._is(0.85)
             ledger.add("approved" if approves else "denied", call["arguments"]["order"]["tag"])
             self.acts.add("approve" if approves else "deny")
-            (client.approve if approves else client.deny)(id, step=call["step"])
+            try:
+                (client.approve if approves else client.deny)(id, step=call["step"])
+            except UsageError as error:  # Its branch goes on, and may have left the request.
+                if not self._nodes[number_of(tag := call["arguments"]["order"]["tag"])].waits:
+                    raise
+                ledger.add("too late", tag, error)
         elif report["reason"] == "budget":
             whose = re.search(r"of run '(.+?)'", report["detail"] or "")  # It may be an ancestor's.
             capped = whose[1] if whose else id

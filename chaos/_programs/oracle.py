@@ -157,7 +157,8 @@ class _Oracle:
         if max([-1, *self._at("asked", tag), *self._at("doubted", tag)]) > ended:
             yield "no_needless_question", f"a person was asked about {tag} after it had ended"
         if node.approval:
-            approvals = self._at("approved", tag)
+            late = {place - 1 for place in self._at("too late", tag)}
+            approvals = [place for place in self._at("approved", tag) if place not in late]
             for count, place in enumerate(tries, 1):
                 if sum(each < place for each in approvals) < (1 if node.repeatable else count):
                     yield "approved_first", f"try {count} of {tag} had no approval"
@@ -185,7 +186,7 @@ class _Oracle:
         if "fail" in self._values("resolved", tag):
             return [], [f"! ToolError: Resolved: {tag}"]
         effects, tries = self._values("effect", tag), len(self._at("try", tag))
-        errors = []
+        errors = ["! ToolError: Denied: nobody approved"] if node.expires else []
         fails = node.trouble == "broken" or (node.trouble == "flaky" and not node.retries)
         if fails and tries > node.retries and not effects:
             errors.append(f"! ToolError: Broken: {tag}")

@@ -7,7 +7,7 @@ from chaos._programs.nodes import Node
 Lines = list[str]
 
 _HEADER = """\
-from actors import Context, Done, actor
+from actors import Approval, Context, Done, actor
 from chaos._programs.kit import *
 """
 
@@ -125,6 +125,7 @@ def _lines(node: Node) -> Lines:
 
 
 def _tool(node: Node) -> str:
+    waiting = f"Approval(when=lambda order: True, timeout={node.expires_s or None})"
     options = {
         # Such a call can fail with no record of its arguments, and a fork must know which it was.
         "name": f"{node.name}.tag" * bool(node.trouble and node.repeatable),
@@ -132,7 +133,7 @@ def _tool(node: Node) -> str:
         "reconcile": "look_up" * (node.guarantee == "reconciled"),
         "retries": node.retries,
         "timeout": node.hangs and 2 * node.seconds + 0.5,
-        "approval": node.approval,
+        "approval": node.approval and (not node.waits or waiting),
     }
     tool = "act_async" if node.hangs else f"act_{node.style}"
     given = ", ".join(f"{name}={value}" for name, value in options.items() if value)

@@ -16,10 +16,11 @@ _CANCEL_S = 1.0
 
 
 @contextlib.contextmanager
-def _client_for_run(arguments: Namespace) -> Iterator[InternalClient]:
+def _client_for_run(arguments: Namespace, must_exist: bool = True) -> Iterator[InternalClient]:
     """It first checks that the run exists, and with ``--json`` shows the run afterwards."""
     with InternalClient(arguments.store, arguments.user) as client:
-        client.show(arguments.id)  # An unknown id should create no store.
+        if must_exist:
+            client.show(arguments.id)  # An unknown id should create no store.
         yield client
         if arguments.json:
             io.print_json(client.show(arguments.id))
@@ -37,9 +38,15 @@ def say_if_only_recorded(client: InternalClient, id: str, done: str) -> None:
 
 def send(arguments: Namespace) -> None:
     message = io.read_json("the message", arguments.message)
-    with _client_for_run(arguments) as client:
-        client.send(arguments.id, message, key=arguments.key)
+    input = arguments.input and io.read_json("--input", arguments.input)
+    with _client_for_run(arguments, must_exist=not arguments.start) as client:
+        client.send(arguments.id, message, key=arguments.key, start=arguments.start, input=input)
         say_if_only_recorded(client, arguments.id, "sent")
+
+
+def interrupt(arguments: Namespace) -> None:
+    with _client_for_run(arguments) as client:
+        client.interrupt(arguments.id)
 
 
 def cancel(arguments: Namespace) -> None:
@@ -65,12 +72,13 @@ def resolve(arguments: Namespace) -> None:
 
 
 def approve(arguments: Namespace) -> None:
+    corrected = arguments.arguments and io.read_json("--arguments", arguments.arguments)
     with _client_for_run(arguments) as client:
-        client.approve(arguments.id, step=arguments.step)
+        client.approve(arguments.id, step=arguments.step, by=arguments.by, arguments=corrected)
         say_if_only_recorded(client, arguments.id, "approved")
 
 
 def deny(arguments: Namespace) -> None:
     with _client_for_run(arguments) as client:
-        client.deny(arguments.id, reason=arguments.reason, step=arguments.step)
+        client.deny(arguments.id, reason=arguments.reason, step=arguments.step, by=arguments.by)
         say_if_only_recorded(client, arguments.id, "denied")

@@ -139,12 +139,17 @@ def _operator_commands(commands: Subparsers) -> None:
     send = add(commands, "send", "operator:send", "put a message in a run's mailbox", id=True)
     send.add_argument("message", metavar="JSON|@FILE")
     send.add_argument("--key", help="a second send with the same key does nothing")
+    send.add_argument("--start", metavar="TARGET", help="start this actor if the id is new")
+    send.add_argument("--input", metavar="JSON|@FILE", help="the input of the run that it starts")
+    add(commands, "interrupt", "operator:interrupt", "stop the reply in flight", id=True)
 
     approve = add(commands, "approve", "operator:approve", "allow a call that waits", id=True)
     deny = add(commands, "deny", "operator:deny", "refuse a call that waits", id=True)
     deny.add_argument("--reason", help="what the actor or the model is told")
     for command in (approve, deny):
         command.add_argument("--step", help="which step, if several wait")
+        command.add_argument("--by", metavar="NAME", help="who answers, for the record")
+    approve.add_argument("--arguments", metavar="JSON|@FILE", help="corrected arguments, by name")
 
     resolve = add(commands, "resolve", "operator:resolve", "settle a call in doubt", id=True)
     answer = resolve.add_mutually_exclusive_group(required=True)

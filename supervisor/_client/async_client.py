@@ -5,12 +5,12 @@ from __future__ import annotations
 import builtins
 import os
 import time
-from collections.abc import AsyncIterator, Generator, Iterable
+from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from actors._api.submission import RunOptions
-from supervisor._client import event_loops, fork
+from supervisor._client import approve, event_loops, fork
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.commands import MISSING, Operation
 from supervisor._views import shapes
@@ -116,14 +116,42 @@ class AsyncClient:
         operation = self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
         return await self._drive(operation)
 
-    async def send(self, id: str, message: object, *, key: str | None = None) -> None:
-        await self._drive(self._commands.send(id, message, key))
+    async def approve(
+        self,
+        id: str,
+        *,
+        step: str | None = None,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        await self._drive(
+            approve.answer(
+                self._client._reader, id, approved=True, step=step, by=by, arguments=arguments
+            )
+        )
 
-    async def approve(self, id: str, *, step: str | None = None) -> None:
-        await self._drive(self._commands.approve(id, True, None, step))
+    async def deny(
+        self, id: str, *, reason: str | None = None, step: str | None = None, by: str | None = None
+    ) -> None:
+        await self._drive(
+            approve.answer(
+                self._client._reader, id, approved=False, reason=reason, step=step, by=by
+            )
+        )
 
-    async def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
-        await self._drive(self._commands.approve(id, False, reason, step))
+    async def send(
+        self,
+        id: str,
+        message: object,
+        *,
+        key: str | None = None,
+        start: Actor[Any] | str | None = None,
+        input: Input = None,
+    ) -> None:
+        await self._drive(self._commands.send(id, message, key, start, input))
+
+    async def interrupt(self, id: str) -> None:
+        await self._drive(self._commands.interrupt(id))
 
     async def cancel(self, id: str) -> None:
         await self._drive(self._commands.cancel(id))

@@ -21,7 +21,7 @@ from actors._api.submission import RunOptions
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._journal.stores import address
-from supervisor._client import backup, check, fork, prune
+from supervisor._client import approve, backup, check, fork, prune
 from supervisor._client.commands import MISSING, Commands, Operation
 from supervisor._client.session import OnNotice, Session
 from supervisor._control import protocol as p
@@ -188,30 +188,59 @@ class Client:
             self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
         )
 
-    def approve(self, id: str, *, step: str | None = None) -> None:
-        """Allow the call for whose approval the run ``id`` is parked. This does not wait for the
-        run.
+    def approve(
+        self,
+        id: str,
+        *,
+        step: str | None = None,
+        by: str | None = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Allow a call of the run ``id`` that awaits approval. This does not wait for the run.
 
-        If several calls await approval, ``step`` picks one of those that ``show`` lists under
-        "approvals". Raises ``UsageError`` if none does.
+        If several calls do, ``step`` picks one of those that ``show`` lists under "approvals".
+        ``by`` is recorded as who answered. ``arguments`` corrects some of the call's arguments, by
+        name. Raises ``UsageError`` if they do not fit, or if the request has timed out or been
+        answered.
         """
-        self._drive(self._commands.approve(id, True, None, step))
+        self._drive(
+            approve.answer(self._reader, id, approved=True, step=step, by=by, arguments=arguments)
+        )
 
-    def deny(self, id: str, *, reason: str | None = None, step: str | None = None) -> None:
-        """Refuse the call for whose approval the run ``id`` is parked, so that it is never made.
+    def deny(
+        self, id: str, *, reason: str | None = None, step: str | None = None, by: str | None = None
+    ) -> None:
+        """Refuse a call of the run ``id`` that awaits approval, so that it is never made.
 
-        ``reason`` is what the actor or its model is told. ``step`` and the errors are as in
-        ``approve``.
+        ``reason`` is what the actor or its model is told. The rest is as in ``approve``.
         """
-        self._drive(self._commands.approve(id, False, reason, step))
+        self._drive(
+            approve.answer(self._reader, id, approved=False, reason=reason, step=step, by=by)
+        )
 
-    def send(self, id: str, message: object, *, key: str | None = None) -> None:
+    def send(
+        self,
+        id: str,
+        message: object,
+        *,
+        key: str | None = None,
+        start: Actor[Any] | str | None = None,
+        input: Input = None,
+    ) -> None:
         """Put ``message`` durably in the mailbox of the run ``id``, for ``ctx.receive``.
 
-        Sending again with the same ``key`` does nothing, which makes a retry safe. Raises
-        ``UsageError`` if the run has finished or its mailbox is full.
+        Sending again with the same ``key`` does nothing, which makes a retry safe. If there is no
+        such run, the actor ``start`` is started with ``input`` in the same transaction. Raises
+        ``DeliveryError``, which is then also a ``UsageError``, if the run is unknown, finished or full.
         """
-        self._drive(self._commands.send(id, message, key))
+        self._drive(self._commands.send(id, message, key, start, input))
+
+    def interrupt(self, id: str) -> None:
+        """Stop the reply that the run ``id`` is writing. A chat stays open.
+
+        Between two model calls it stops the next, unless that answers a later message.
+        """
+        self._drive(self._commands.interrupt(id))
 
     def cancel(self, id: str) -> None:
         """Cancel the run ``id`` and its descendants. Cancelling again does nothing.

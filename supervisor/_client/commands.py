@@ -17,8 +17,8 @@ from actors._api import targets
 from actors._api.submission import Identity, RunOptions, encode_input, identify, submission
 from actors._common import codec
 from actors._common.chance import random_hex
-from actors._common.errors import UsageError
-from actors._common.text import check_name, storable
+from actors._common.errors import Undeliverable, UsageError
+from actors._common.text import check_name
 from actors._common.units import caps_of
 from actors._journal.core import commands as c
 from actors._journal.core.events import Code, Run
@@ -77,9 +77,29 @@ class Commands:
         yield from ask(submit)
         return id
 
-    def send(self, id: str, message: object, key: str | None = None) -> Operation[None]:
+    def send(
+        self,
+        id: str,
+        message: object,
+        key: str | None = None,
+        start: Target | None = None,
+        input: Mapping[str, Any] | None = None,
+    ) -> Operation[None]:
         key = "" if key is None else check_name("a message's key", key)
-        yield from ask(c.Post(self._user, check_name("a run's id", id), values.dump(message), key))
+        id, data, submit = check_name("a run's id", id), values.dump(message), None
+        if start is not None:
+            encoded = encode_input(input)
+            actor = yield from self._identify(start, encoded.data, id)
+            submit = submission(self._user, id, actor, encoded, {})
+        elif input is not None:
+            raise UsageError("input is for the run that a send starts; give start too")
+        answer = yield c.Post(self._user, id, data, key, submit)
+        if answer.refusal:
+            code, why = answer.refusal
+            raise (Undeliverable if code in ("unknown", "finished", "full") else UsageError)(why)
+
+    def interrupt(self, id: str) -> Operation[None]:
+        yield from ask(c.Interrupt(self._user, check_name("a run's id", id)))
 
     def run(
         self,
@@ -118,12 +138,6 @@ class Commands:
         budget = caps_of(**limits)
         name, code = yield from self.new_code(target)
         yield from ask(c.Resume(self._user, id, code, name, budget))
-
-    def approve(
-        self, id: str, approved: bool, reason: str | None, step: str | None, seq: int = 0
-    ) -> Operation[None]:
-        name = (self._user, check_name("a run's id", id), None if step is None else str(step))
-        yield from ask(c.Approve(*name, approved, storable(reason or ""), seq))
 
     def cancel(self, id: str) -> Operation[None]:
         yield from ask(c.Cancel(self._user, check_name("a run's id", id)))

@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from actors._api.submission import RunOptions
+from supervisor._client import approve
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.progress import ProgressDisplay
 from supervisor._control import protocol as p
@@ -79,10 +80,20 @@ class InternalClient(Client):
         return self._drive(self._commands.start(actor, input, id, hold=True, **options))
 
     def answer_approval(
-        self, id: str, approved: bool, reason: str | None, step: str | None, seq: int
+        self,
+        id: str,
+        approved: bool,
+        reason: str | None,
+        step: str | None,
+        seq: int,
+        by: str | None = None,
     ) -> None:
         """``approve`` or ``deny``, but only of the request ``seq``, which the person has seen."""
-        self._drive(self._commands.approve(id, approved, reason, step, seq))
+        self._drive(
+            approve.answer(
+                self._reader, id, approved=approved, reason=reason, step=step, seq=seq, by=by
+            )
+        )
 
     def unpark(self, id: str, budget: Mapping[str, float]) -> None:
         """``resume``, without the wait."""

@@ -24,6 +24,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import resource
 from collections.abc import Callable
 from typing import Literal
@@ -287,7 +288,11 @@ class Scheduler:
         self.waiters.learn(found.run, found.awaited)
         if found.awaited:
             self.wake()
-        self.waiters.settle(found.run, replies.Changed(found.blocker or found.run, found.end))
+        stopped, now = found.blocker or found.run, self._services.clock()
+        if not (
+            stopped.wakes and (stopped.wake_at or math.inf) <= now
+        ):  # An approval's time is up.
+            self.waiters.settle(found.run, replies.Changed(stopped, found.end))
         return found.run
 
     async def _look_again(self, user: str, id: str) -> None:

@@ -26,7 +26,7 @@ _ENDS = {"failed": "RunFailed", "cancelled": "RunCancelled"}  # Of a child run t
 # Where the conventions name a provider otherwise than the price list does.
 _PROVIDERS = {"aws": "aws.bedrock", "google": "gcp.vertex_ai", "azure": "azure.ai.openai"}
 _FROM_OUTSIDE: frozenset[Kind] = frozenset(
-    {"message", "reply", "cancel_requested", "budget_set", "code_moved"}
+    {"message", "reply", "cancel_requested", "interrupt_requested", "budget_set", "code_moved"}
 )
 # No call starts at these: a call takes its idempotency key when it is already under way.
 _BEGIN_NOTHING: frozenset[Kind] = frozenset(

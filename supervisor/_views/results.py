@@ -54,6 +54,9 @@ class OpenCall(TypedDict):
     seq: int
     name: str
     arguments: Any
+    deadline: NotRequired[str]  # Of an approval that has a timeout, with what happens then.
+    on_timeout: NotRequired[str]
+    problem: NotRequired[str]  # Why an approval is asked again.
 
 
 class ForkPoint(TypedDict):

@@ -94,6 +94,17 @@ def calls(store: Store, run: Run, steps: dict[str, int]) -> list[OpenCall]:
     ]
 
 
+def _requests(store: Store, run: Run) -> list[OpenCall]:
+    requests = calls(store, run, approvals.still_open(store, run))
+    for call in requests:
+        terms = details.ApprovalRequested.of(store.event(run.number, call["seq"]))
+        if terms.deadline is not None:
+            call["deadline"], call["on_timeout"] = moment(terms.deadline), terms.on_timeout
+        if terms.problem:
+            call["problem"] = terms.problem
+    return requests
+
+
 def run_details(store: Store, run: Run, status: Status) -> RunDetails:
     end = store.event(run.number, run.ended) if run.ended else None
     settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
@@ -106,13 +117,13 @@ def run_details(store: Store, run: Run, status: Status) -> RunDetails:
         "detail": run.detail or _lacking(store, run) or None,
         "traceback": failure.traceback if failure else None,
         "in_doubt": calls(store, run, run.unsettled) if settled else [],
-        "approvals": calls(store, run, approvals.still_open(store, run)),
+        "approvals": _requests(store, run),
         "children": [each.id for each in store.descendants(run) if each.parent == run.id],
         "blocked_by": blocked_by.id if (blocked_by := blocker(store, run)) else None,
         "unread": run.unread,
         "budget": {name: run.caps.get(name) for name in CAPS},
         "running_s": round(run.running_s, 3),
-        "wake_at": moment(run.wake_at) if run.wake_at and run.status == "waiting" else None,
+        "wake_at": moment(run.wake_at) if run.wake_at and run.is_suspended else None,
         "events": store.last_seq(run.number),
         "output": store.output(run.number).decode(errors="backslashreplace"),
     }

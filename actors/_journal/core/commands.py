@@ -44,6 +44,7 @@ class Reserve(Command[replies.Reserved], frozen=True):
     name: str
     quote: CostBound
     unless_mail: bool = False
+    interruptible: bool = False
 
 
 class Tick(Command[replies.Reply], frozen=True):
@@ -71,11 +72,11 @@ class StepRef(msgspec.Struct, frozen=True, array_like=True):
     digest: int
 
 
-Expected = Literal["message", "reply", "end"]
+Expected = Literal["message", "reply", "end", "approval"]
 
 
 class Expect(msgspec.Struct, frozen=True, array_like=True):
-    """What a step waits for: a message, or a reply or the end of the run ``id``."""
+    """What a step waits for: a message, an approval, or a reply or the end of the run ``id``."""
 
     step: StepRef
     what: Expected
@@ -142,6 +143,10 @@ class Cancel(Named[replies.RunState], frozen=True):
     pass
 
 
+class Interrupt(Named[replies.RunState], frozen=True):
+    pass
+
+
 class Resolve(Named[replies.RunState], frozen=True):
     step: str | None
     answer: Literal["done", "retry", "fail"]
@@ -154,6 +159,7 @@ class Post(Named[replies.RunState], frozen=True):
 
     message: bytes
     key: str = ""
+    start: Submit | None = None  # Begin this run first, if there is none with the id.
 
 
 class Approve(Named[replies.RunState], frozen=True):
@@ -161,6 +167,8 @@ class Approve(Named[replies.RunState], frozen=True):
     approved: bool
     reason: str = ""
     seq: int = 0  # If given, the answer is for this request and no later one.
+    by: str = ""
+    arguments: bytes | None = None  # Corrections, by name.
 
 
 class Fork(Named[replies.RunState], frozen=True):
@@ -277,7 +285,7 @@ class Adopt(Command[replies.Reply], frozen=True):
     """Comes with one end of an actor's pipe. It has no reply."""
 
 
-ClientCommand = Submit | Get | Resume | Cancel | Resolve | Approve | Post | Fork | Prune
+ClientCommand = Submit | Get | Resume | Cancel | Interrupt | Resolve | Approve | Post | Fork | Prune
 ActorCommand = Append | Reserve | Tick | Read | Send | Answer | Spawn | Poll | Suspend
 OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
 HostCommand = Renew | Reap

@@ -10,7 +10,7 @@ are an ``Origin``.
 from __future__ import annotations
 
 import functools
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -86,6 +86,14 @@ class Parked(Details, frozen=True):
     detail: str
 
 
+class ParkedWaiting(Parked, frozen=True):
+    """Only some branches wait for a person, so the run also wakes for what the others wait for."""
+
+    wakes: bool = False
+    wake_at: float | None = None
+    mail: bool = False
+
+
 class BudgetSet(Details, frozen=True):
     """Only the fields that are present change. ``Run`` says what each means."""
 
@@ -144,6 +152,17 @@ class Cancelled(Failed, frozen=True):
         return cls("CancelledError", "its task was cancelled", "", True, cut_off)
 
 
+class Interrupted(Failed, frozen=True):
+    """A person stopped the reply. The event's value may hold what had been written of it."""
+
+    interrupted: bool = False
+    cut_off: bool = False  # The call had begun, so it counts at its reserve.
+
+    @classmethod
+    def now(cls, *, cut_off: bool) -> Self:
+        return cls("Interrupted", "a person stopped the reply", "", True, cut_off)
+
+
 class ModelFailed(Failed, frozen=True):
     remedy: Literal["wait", "compact", "person", "rejected"] = "person"
     cut_off: bool = False  # It may have been billed, so it counts at its reserve.
@@ -166,10 +185,25 @@ class Resolved(Details, frozen=True):
     answer: Literal["done", "retry", "fail"]
 
 
-class ApprovalAnswered(Details, frozen=True):
+class ApprovalRequested(Details, frozen=True, omit_defaults=True):
+    """The event's value holds the call's arguments. In format 1 it had no details."""
+
+    kind: ClassVar[Kind] = "approval_requested"
+    schemas: dict[str, Any] | None = None  # Of each argument, for corrections.
+    waits: bool = False  # Only its own branch waits, and it can be answered at any time.
+    deadline: float | None = None
+    on_timeout: Literal["deny", "approve"] = "deny"
+    problem: str = ""  # Why it is asked again: the last answer's corrections did not fit.
+
+
+class ApprovalAnswered(Details, frozen=True, omit_defaults=True):
+    """The event's value, if it has one, holds the arguments that the approver corrected."""
+
     kind: ClassVar[Kind] = "approval_answered"
     approved: bool
     reason: str
+    by: str = ""
+    timed_out: bool = False
 
 
 class ApprovalsWithdrawn(Details, frozen=True):
@@ -235,11 +269,17 @@ class MailReply(Mail, frozen=True):
     kind: ClassVar[Kind] = "reply"
 
 
-# Outcomes. A tool's result has no details.
+# Outcomes. A tool's result has no details, unless its call was corrected.
 
 
 class Completed(Details, frozen=True, omit_defaults=True):
     kind: ClassVar[Kind] = "step_completed"
+
+
+class Corrected(Completed, frozen=True):
+    """Of a tool's call that ran with an approver's corrections."""
+
+    arguments: str = ""  # All that it ran with, as JSON.
 
 
 class Sent(Completed, frozen=True):

@@ -18,12 +18,13 @@ ParkReason = Literal["in_doubt", "approval", "budget", "diverged", "crash_loop",
 Kind = Literal[
     # The run's life.
     "run_started", "run_forked", "code_moved", "budget_set", "attempt_started", "attempt_ended",
-    "run_suspended", "run_parked", "run_resumed", "cancel_requested",
+    "run_suspended", "run_parked", "run_resumed", "cancel_requested", "interrupt_requested",
     "run_completed", "run_failed", "run_cancelled",
     # A step under way.
     "step_started", "step_keyed", "step_retrying", "step_timed_out", "step_in_doubt",
     "step_released", "step_resolved", "step_abandoned", "step_blocked", "timer_started",
     "model_started", "approval_requested", "approval_answered", "approvals_withdrawn",
+    "approval_waived",
     # A step's outcome.
     "step_completed", "step_failed", "checkpoint",
     # Neither.
@@ -33,6 +34,7 @@ Kind = Literal[
 FINISHED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
 TERMINAL: frozenset[Kind] = frozenset({"run_completed", "run_failed", "run_cancelled"})
 OUTCOMES: frozenset[Kind] = frozenset({"step_completed", "step_failed", "checkpoint"})
+INTERRUPT = "\0interrupt"  # The topic of its notification, which no id or key can be.
 GATED = "tree:"  # Starts the name of a queue whose runs a supervision tree starts.
 
 Meter = dict[str, float]  # Amounts by name: of usage, or of a budget.
@@ -143,6 +145,8 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     mail_cursor: int = 0  # The seq of the last message received.
     returned: tuple[int, ...] = ()  # The seqs of earlier ones that are unread again.
     wants_mail: bool = False  # A message would end its suspension.
+    wakes: bool = False  # It is parked for an approval, but wakes as a suspended run does.
+    interrupt: int = 0  # The seq of an interrupt that has not stopped a reply yet.
     asks: dict[str, int] = {}  # Steps that await a reply, and its seq once it has come.
 
     # The rest does not follow from the log.
@@ -150,6 +154,10 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     process: ProcessId | None = None
     ticked_s: float = 0.0  # How long the latest attempt is known to have run.
     descendants: Meter = {}  # Their usage and reserves.
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.status == "waiting" or self.wakes
 
     def as_logged(self) -> Run:
         return msgspec.structs.replace(self, process=None, ticked_s=0.0, descendants={})

@@ -13,6 +13,7 @@ RefusalCode = Literal[
     "unknown",  # There is no such run.
     "finished",  # The run has ended.
     "state",  # The run's status rules the command out.
+    "interrupted",  # The reply was stopped before its model call began.
     "conflict",  # An id or key is in use for something else.
     "full",  # The mailbox is.
     "stale",  # The attempt that sent it is over.

@@ -74,6 +74,10 @@ def _advance_step(run: Run, event: Event) -> Run:
     kind, step = event.kind, event.step
     if kind in ("message", "reply") or (kind in ("step_completed", "step_failed") and event.info):
         run = _advance_mail(run, event)
+    if kind == "interrupt_requested":
+        return replace(run, interrupt=event.seq)
+    if run.interrupt and _ends_interrupt(run, event):
+        run = replace(run, interrupt=0)
     if kind == "outcome_unseen" and (seq := details.Unseen.of(event).mail):
         return replace(run, unread=run.unread + 1, returned=tuple(sorted((*run.returned, seq))))
     if step in run.asking:  # Whatever comes next for the step, its request for approval is closed.
@@ -92,6 +96,13 @@ def _advance_step(run: Run, event: Event) -> Run:
     if step in run.reserves and kind in OUTCOMES:
         return budget.settle(run, event)
     return run
+
+
+def _ends_interrupt(run: Run, event: Event) -> bool:
+    """It stops one reply, and none to a message that came after it."""
+    if event.kind == "step_failed":
+        return details.Interrupted.of(event).interrupted
+    return event.kind == "step_completed" and details.Received.of(event).mail > run.interrupt
 
 
 def _advance_mail(run: Run, event: Event) -> Run:
@@ -119,7 +130,7 @@ def _without(steps: dict[str, int], step: str) -> dict[str, int]:
 
 
 def _status(status: Status, **more: object) -> dict[str, Any]:
-    return {"status": status, "reason": None, "detail": "", "wake_at": None, **more}
+    return {"status": status, "reason": None, "detail": "", "wake_at": None, "wakes": False, **more}
 
 
 def _attempt_started(run: Run, event: Event) -> dict[str, Any]:
@@ -145,8 +156,11 @@ def _suspended(run: Run, event: Event) -> dict[str, Any]:
 
 
 def _parked(run: Run, event: Event) -> dict[str, Any]:
-    parked = details.Parked.of(event)
-    return _status("parked", reason=parked.reason, detail=parked.detail)
+    parked = details.ParkedWaiting.of(event)
+    fields = _status("parked", reason=parked.reason, detail=parked.detail)
+    if parked.wakes:
+        fields |= {"wakes": True, "deaths": 0, "wake_at": parked.wake_at, "wants_mail": parked.mail}
+    return fields
 
 
 def with_budget(run: Run, change: details.BudgetSet) -> Run:
@@ -211,7 +225,7 @@ def due_at(run: Run) -> float | None:
     A queued run's time is shifted below zero. So it is due even if the clock is set back, and queued
     runs still sort in the order in which they were queued.
     """
-    if run.process or run.status not in ("queued", "waiting"):
+    if run.process or not (run.status == "queued" or run.is_suspended):
         return None
     if run.status == "queued":
         return (run.wake_at or 0) - (1 << 32)

@@ -46,7 +46,9 @@ def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
         limited = command.limits if isinstance(txn.store, SharedStore) else None
         if limited and not hosts.room(txn, run.queue, limited, not run.attempt):
             raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
-        run = approvals.withdraw_lost(txn, run)  # A log of format 1 may still have some open.
+        run = approvals.withdraw_lost(
+            txn, _woken(txn, run)
+        )  # A log of format 1 may still have some open.
         run = txn.add(run, details.AttemptStarted(run.attempt + 1, command.process).event())
         if command.counts_for_s:
             txn.store.note_start(run.queue, txn.now, txn.now - command.counts_for_s)
@@ -58,7 +60,7 @@ def block(txn: Transaction, command: c.Block, request: Request) -> RunState:
     _check_startable(txn, run, command.code)
     if isinstance(txn.store, SharedStore) and hosts.leave_to_others(txn.store, run, command):
         return RunState(request.op, run)
-    return RunState(request.op, txn.add(run, rules.parking("blocked", command.detail)))
+    return RunState(request.op, txn.add(_woken(txn, run), rules.parking("blocked", command.detail)))
 
 
 def release(txn: Transaction, command: c.Release, request: Request) -> RunState:
@@ -132,6 +134,11 @@ def output(txn: Transaction, command: c.Output, request: Request) -> Reply:
     if not (request.resent and kept.endswith(command.data)):
         txn.store.set_output(command.number, (kept + command.data)[-limits.OUTPUT_BYTES :])
     return Reply(request.op)
+
+
+def _woken(txn: Transaction, run: Run) -> Run:
+    """A parked run is due only if it waits for an approval, and a timer has passed."""
+    return txn.add(run, Event("run_resumed")) if run.status == "parked" else run
 
 
 def _check_startable(txn: Transaction, run: Run, code: Code) -> None:

@@ -8,7 +8,16 @@ from typing import Any
 from actors._journal.core import commands as c
 from actors._journal.core.commands import Request
 from actors._journal.core.replies import Reply
-from actors._journal.handlers import attempts, fork, hosts, messages, operator, prune, steps
+from actors._journal.handlers import (
+    approvals,
+    attempts,
+    fork,
+    hosts,
+    messages,
+    operator,
+    prune,
+    steps,
+)
 from actors._journal.handlers.transaction import Transaction
 
 READS = (c.Read, c.Get, c.Due, c.Held, c.Starts)
@@ -23,7 +32,8 @@ _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Resume: operator.resume,
     c.Cancel: operator.cancel,
     c.Resolve: operator.resolve,
-    c.Approve: operator.approve,
+    c.Interrupt: operator.interrupt,
+    c.Approve: approvals.approve,
     c.Fork: fork.fork,
     c.Prune: prune.prune,
     c.Due: attempts.due,

@@ -24,12 +24,14 @@ from actors._journal.core.replies import (
     RunState,
 )
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import operator
+from actors._journal.handlers import approvals, operator
 from actors._journal.handlers.transaction import Transaction, events_since, no_such_run
 
 
 def post(txn: Transaction, command: c.Post, request: Request) -> RunState:
     """From a client. A key is kept under the id that the client used, which may be an alias."""
+    if command.start and not txn.store.mark(f"alias:{command.user}:{command.id}"):
+        _start_if_new(txn, command.start)
     run = _recipient(txn, command.user, command.id)
     key = f"message:{command.user}\t{command.id}\t{command.key}"
     digest = hashlib.sha256(command.message).hexdigest()[:16]
@@ -43,6 +45,13 @@ def post(txn: Transaction, command: c.Post, request: Request) -> RunState:
     if command.key:
         txn.store.set_mark(key, digest, run.number)
     return RunState(request.op, txn.numbered(run.number))
+
+
+def _start_if_new(txn: Transaction, start: c.Submit) -> None:
+    """Each message may come with the start, so the input of a run that exists does not matter."""
+    run = txn.store.find(start.origin.user, start.origin.id)
+    if run is None or run.actor != start.origin.actor:
+        operator.find_or_begin(txn, start)
 
 
 def send(txn: Transaction, command: c.Send, request: Request) -> Outcome:
@@ -91,6 +100,8 @@ def spawn(txn: Transaction, command: c.Spawn, request: Request) -> Outcome:
 
 def poll(txn: Transaction, command: c.Poll, request: Request) -> Outcome:
     expect = command.expect
+    if expect.what == "approval":
+        return approvals.poll(txn, command, request)
 
     def act(run: Run) -> Event | None:
         if command.child:
@@ -112,13 +123,19 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
     if request.resent and txn.store.written_by(run.number, request.op, request.after):
         return Reply(request.op)
     mail = any(expect.what == "message" for expect in command.expects)
-    event = details.Suspended(command.wake_at, mail).event()
+    asked = [expect.step for expect in command.expects if expect.what == "approval"]
+    others = [expect for expect in command.expects if expect.what != "approval"]
+    if unanswered := [step for step in asked if step.key in run.asking]:
+        detail = f"{unanswered[0].name} (step {unanswered[0].key}) needs approval."
+        event = details.ParkedWaiting("approval", detail, True, command.wake_at, mail).event()
+    else:
+        event = details.Suspended(command.wake_at, mail).event()
     run = txn.add(run, rules.admit(run, command.attempt, event), request.op)
-    if run.status == "waiting":
+    if run.is_suspended:
         txn.store.unwatch(run.number)
-        if any(_outcome(txn, run, expect) for expect in command.expects):
+        if unanswered != asked or any(_outcome(txn, run, expect) for expect in others):
             txn.add(run, Event("run_resumed"))  # It came after the actor last looked.
-        for expect in command.expects:
+        for expect in others:
             _watch(txn, run, expect)
     return Reply(request.op)
 

@@ -1,4 +1,4 @@
-"""The commands that people give: submit, get, resume, cancel, resolve and approve."""
+"""The commands that people give: submit, get, resume, cancel, interrupt and resolve."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from actors._common.text import one_line
 from actors._journal.core import commands as c
 from actors._journal.core import details
 from actors._journal.core.commands import Request
-from actors._journal.core.events import FINISHED, Code, Event, Run
+from actors._journal.core.events import FINISHED, INTERRUPT, Code, Event, Run
 from actors._journal.core.replies import (
     Found,
     RunState,
 )
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import approvals
-from actors._journal.handlers.transaction import Transaction, events_since
+from actors._journal.handlers.transaction import Transaction, events_since, is_repeat, pick
 from actors._journal.stores.store import Store
 
 _DOUBTS = frozenset({"step_started", "step_in_doubt"})
@@ -72,7 +72,7 @@ def awaited(store: Store, run: Run, *, timeless: bool = False) -> Iterator[Run]:
     """The runs on which a suspended one waits, directly or through others."""
     seen, todo = {run.number}, [run]
     while todo:
-        if (waiter := todo.pop()).status == "waiting" and not (timeless and waiter.wake_at):
+        if (waiter := todo.pop()).is_suspended and not (timeless and waiter.wake_at):
             for other in store.watched_by(waiter.number):
                 if other.number not in seen:
                     seen.add(other.number)
@@ -118,9 +118,18 @@ def _cancel_one(txn: Transaction, run: Run) -> None:
         txn.add(run, Event("cancel_requested" if run.status == "running" else "run_cancelled"))
 
 
+def interrupt(txn: Transaction, command: c.Interrupt, request: Request) -> RunState:
+    run = txn.named(command)
+    if not (run.interrupt or is_repeat(txn, run, request)):
+        run = txn.add(run, Event("interrupt_requested"), request.op)
+    if run.status == "running":
+        txn.notify(run, INTERRUPT)
+    return RunState(request.op, run)
+
+
 def resolve(txn: Transaction, command: c.Resolve, request: Request) -> RunState:
     run = txn.named(command)
-    if _repeated(txn, run, request):
+    if is_repeat(txn, run, request):
         return RunState(request.op, run)
     blocked = blocked_steps(txn.store, run)
     if blocked and (not run.unsettled or command.step in blocked):
@@ -128,7 +137,7 @@ def resolve(txn: Transaction, command: c.Resolve, request: Request) -> RunState:
     if run.status != "parked" or not run.unsettled:
         raise Refused("state", f"run {run.id!r} is {run.status}, with no step in doubt to resolve")
     step = _step_in_doubt(txn.store, run, command) if command.seq else command.step
-    intent = txn.store.event(run.number, _pick(run, run.unsettled, step, "in doubt"))
+    intent = txn.store.event(run.number, pick(run, run.unsettled, step, "in doubt"))
     answer = details.Resolved(command.answer)
     event = answer.event(intent.step, intent.name, intent.digest, command.value)
     run = txn.add(run, event, request.op)
@@ -154,7 +163,7 @@ def _fail_blocked(
             "state",
             f"run {run.id!r} is blocked, with no step in doubt; resume it, or resolve it with --fail",
         )
-    step = txn.store.event(run.number, _pick(run, blocked, command.step, "blocked"))
+    step = txn.store.event(run.number, pick(run, blocked, command.step, "blocked"))
     if command.seq not in (0, step.seq):
         raise Refused("state", f"event {command.seq} of run {run.id!r} is not what blocks it now")
     answer = details.Resolved("fail").event(step.step, step.name, step.digest, command.value)
@@ -179,31 +188,13 @@ def _step_in_doubt(store: Store, run: Run, command: c.Resolve) -> str:
     return named.step
 
 
-def approve(txn: Transaction, command: c.Approve, request: Request) -> RunState:
-    run = txn.named(command)
-    if _repeated(txn, run, request):
-        return RunState(request.op, run)
-    asking = approvals.still_open(txn.store, run)
-    if run.status != "parked" or not asking:
-        raise Refused("state", f"run {run.id!r} is {run.status}, and awaits no approval")
-    asked = txn.store.event(run.number, _pick(run, asking, command.step, "awaiting approval"))
-    if command.seq not in (0, asked.seq):
-        raise Refused("state", f"that request of run {run.id!r} has already been answered")
-    answer = details.ApprovalAnswered(command.approved, command.reason)
-    event = answer.event(asked.step, asked.name, asked.digest)
-    run = approvals.withdraw_lost(txn, txn.add(run, event, request.op))
-    if run.reason == "approval" and not run.asking:
-        run = txn.add(run, Event("run_resumed"))
-    return RunState(request.op, run)
-
-
 def _preview(value: bytes | None) -> str:
     return one_line(json.dumps(codec.jsonable(codec.decode(value or b"\xc0"))), 400)
 
 
 def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
     """Point a run at ``code`` and unpark it, and likewise its descendants, on which it may wait."""
-    if run.status in FINISHED or _repeated(txn, run, request):
+    if run.status in FINISHED or is_repeat(txn, run, request):
         return run
     for member in [run, *txn.store.descendants(run)]:
         theirs = code if member is run else replace(member.code, app=code.app)
@@ -214,16 +205,3 @@ def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
         if member.status == "parked" and not unanswered:
             txn.add(member, Event("run_resumed"), request.op)
     return txn.numbered(run.number)
-
-
-def _repeated(txn: Transaction, run: Run, request: Request) -> bool:
-    return request.resent and txn.store.written_by(run.number, request.op, 0) is not None
-
-
-def _pick(run: Run, steps: dict[str, int], step: str | None, state: str) -> int:
-    if step is None and len(steps) == 1:
-        return next(iter(steps.values()))
-    if step not in steps:
-        choices = ", ".join(steps)
-        raise Refused("state", f"run {run.id!r} has these steps {state}: {choices}; give --step")
-    return steps[step]

@@ -43,6 +43,8 @@ def reserve(txn: Transaction, command: c.Reserve, request: Request) -> Reserved:
         return Reserved(request.op, event.seq, details.ModelStarted.of(event).max_tokens)
     run = txn.numbered(command.number)
     event = rules.admit(run, command.attempt, Event("model_started", command.step, command.name))
+    if command.interruptible and run.interrupt:
+        raise Refused("interrupted", "a person has stopped this reply")
     if command.unless_mail and run.unread:
         raise Refused("mail", "a message comes first")
     grant = budget.grant([run, *txn.ancestors(run)], command.quote)

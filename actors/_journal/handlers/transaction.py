@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from actors._journal.core import budget, rules
-from actors._journal.core.commands import Named
+from actors._journal.core.commands import Named, Request
 from actors._journal.core.events import TERMINAL, Event, Run
 from actors._journal.core.replies import Changed, Reply
 from actors._journal.core.rules import Refused
@@ -76,7 +76,7 @@ class Transaction:
         """
         if run.status == "running":
             self.notifications.append(Changed(run, topics=[topic]))
-        elif run.status == "waiting" and (topic or run.wants_mail):
+        elif run.is_suspended and (topic or run.wants_mail):
             self.add(run, Event("run_resumed"))
 
     def ancestors(self, run: Run) -> list[Run]:
@@ -95,6 +95,19 @@ def events_since(store: Store, run: Run, seq: int) -> Iterator[Event]:
     while page := list(store.events_before(run.number, before, min(_PAGE, before - seq - 1))):
         yield from page
         before = page[-1].seq
+
+
+def is_repeat(txn: Transaction, run: Run, request: Request) -> bool:
+    return request.resent and txn.store.written_by(run.number, request.op, 0) is not None
+
+
+def pick(run: Run, steps: dict[str, int], step: str | None, state: str) -> int:
+    if step is None and len(steps) == 1:
+        return next(iter(steps.values()))
+    if step not in steps:
+        choices = ", ".join(steps)
+        raise Refused("state", f"run {run.id!r} has these steps {state}: {choices}; give --step")
+    return steps[step]
 
 
 def no_such_run(user: str, id: str) -> str:
