@@ -15,7 +15,7 @@ from chaos._programs import kit
 from chaos._programs.ledger import Fact, FactKind, Ledger
 from chaos._programs.nodes import Node, number_of
 from chaos._programs.oracle import BUDGET_TOKENS, FinishedRun
-from supervisor._views.results import RunSummary
+from supervisor._views.results import OpenCall, RunSummary
 from supervisor.api import Client
 
 FEATURES = {
@@ -101,7 +101,9 @@ class Operator:
             return
         # After a crash loop, `show` also lists the calls whose hooks have yet to be asked.
         doubts = report["in_doubt"] if report["reason"] == "in_doubt" else []
-        for call in (calls := [*doubts, *report["approvals"]]):
+        # One whose time is up is closed only when the run goes on.
+        requests = [x for x in report["approvals"] if not self._is_too_late(x)]
+        for call in (calls := [*doubts, *requests]):
             order = call["arguments"]["order"]
             kind: FactKind = "doubted" if call in doubts else "asked"
             if self._is_new(kind, order["tag"], call["seq"]):
@@ -119,10 +121,10 @@ class Operator:
             self.acts.add("approve" if approves else "deny")
             try:
                 (client.approve if approves else client.deny)(id, step=call["step"])
-            except UsageError as error:  # Its branch goes on, and may have left the request.
+            except UsageError:  # Its branch goes on, and may have left the request.
                 if not self._nodes[number_of(tag := call["arguments"]["order"]["tag"])].waits:
                     raise
-                ledger.add("too late", tag, error)
+                ledger.add("too late", tag, call["seq"])
         elif report["reason"] == "budget":
             whose = re.search(r"of run '(.+?)'", report["detail"] or "")  # It may be an ancestor's.
             capped = whose[1] if whose else id
@@ -141,6 +143,10 @@ class Operator:
             raise UsageError(f"run {id!r} is blocked: {report['detail']}")
         else:
             self._unpark(id)
+
+    def _is_too_late(self, request: OpenCall) -> bool:
+        tag = request["arguments"]["order"]["tag"]
+        return str(request["seq"]) in self._ledger.values("too late", tag)
 
     def _is_new(self, kind: FactKind, tag: str, seq: int) -> bool:
         return not any(x.startswith(f"{seq} ") for x in self._ledger.values(kind, tag))
