@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
+from actors import _values as values
 from actors._api.actor import Actor
 from actors._api.submission import RunOptions
 from actors._api.tool import Done, Options, Tool, current_key
@@ -300,12 +301,30 @@ class Context:
 
     def log(self, text: object) -> None:
         """Add a line to the run's log, once however often the run is replayed. It is not awaited."""
-        if self._iteration:  # Lines are counted from the checkpoint, where a resume starts.
-            self._iteration.log(text)
-        elif current_key.get(None):
-            raise UsageError("ctx.log belongs in the actor; what a tool prints is captured")
-        else:
-            self._line.log(str(text))
+        self._marking("log", "what a tool prints is captured").log(str(text))
+
+    def emit(self, value: object) -> None:
+        """Add a value to the run's stream, once however often it is replayed. It is not awaited."""
+        self._marking("emit", "a tool has current_run().emit").emit(_dump("ctx.emit", value))
+
+    def publish(self, name: str, value: object) -> None:
+        """Set an entry of "published" in what ``show`` gives for this run. It is not awaited."""
+        line = self._marking("publish", "a tool can return the value, or use current_run().emit")
+        line.publish(check_name("a published name", name), _dump("ctx.publish", value))
+
+    def _marking(self, verb: str, in_tools: str) -> Line:
+        if self._iteration:  # Marks are counted from the checkpoint, where a resume starts.
+            return self._iteration._marking(verb, in_tools)
+        if current_key.get(None):
+            raise UsageError(f"ctx.{verb} belongs in the actor; {in_tools}")
+        return self._line
+
+
+def _dump(verb: str, value: object) -> bytes:
+    try:
+        return values.dump(value)
+    except UsageError as error:
+        raise UsageError(f"{verb}: {error}") from None
 
 
 def _bodies(verb: str, branches: Iterable[Callable[[Context], Any]]) -> list[LineBody]:

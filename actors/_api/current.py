@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from actors import _values as values
 from actors._api.tool import current_key
 from actors._common import handles
 from actors._common.errors import UsageError
@@ -41,12 +42,19 @@ class CurrentRun:
         """The run's input by name, in its declared types. Each read gives a new copy."""
         return self._load_input()
 
+    def emit(self, value: object) -> None:
+        """Add a value to the run's stream. A tool that runs again after a crash emits again."""
+        if context := current_context():
+            context.emit(value)
+        else:
+            self._line.emit_from_tool(values.dump(value))
+
 
 this_run: ContextVar[CurrentRun] = ContextVar("this_run")
 
 
 def current_run() -> CurrentRun:
-    """In an actor or a tool: the run's ``id``, ``user``, ``attempt`` and ``input``."""
+    """In an actor or a tool: the run's ``id``, ``user``, ``attempt`` and ``input``, and ``emit``."""
     try:
         return this_run.get()
     except LookupError:

@@ -229,11 +229,6 @@ class TaskLine(Line):
     def _patch_mark(self, name: str) -> str:
         return self.count(super()._patch_mark(name))  # Named steps do not move the position.
 
-    def log(self, text: str) -> None:
-        if not self._runner.loop.in_slice():
-            raise UsageError("ctx.log cannot be used from another thread")
-        super().log(text)
-
     async def look_up(self, id: str) -> Run:
         run: Run = await self._runner.errand(lambda b: Line(self._state, b).look_up(id))
         return run

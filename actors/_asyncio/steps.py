@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
 import trio
@@ -132,12 +132,11 @@ class TaskStep(Step):
         await super().command(command)
         self._owed = True
 
-    @contextlib.contextmanager
-    def interruptible(self) -> Iterator[trio.CancelScope]:
-        with super().interruptible() as self._cut:
-            if self.stopped:
-                self._cut.cancel()
-            yield self._cut
+    def cut_if_cancelled(self) -> trio.CancelScope:
+        self._cut = trio.CancelScope()
+        if self.stopped:
+            self._cut.cancel()
+        return self._cut
 
     def asyncio_for(self, tool: Tool[..., Any] | None) -> Callable[[Any], Awaitable[Any]] | None:
         """All the user's tools share the body's loop. Perdure's own, such as MCP calls, need trio."""

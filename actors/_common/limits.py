@@ -12,7 +12,9 @@ TAG = "PERDURE_TAG"  # The variable that marks an attempt's descendants, and its
 TAG_CHARS = 43
 UNREAD = 10_000
 GENERATIONS = 100
-UNSENT_LOG_LINES = 10_000
+UNSENT_EVENTS = 10_000  # Beyond these, a log line is dropped and an emit waits.
+PUBLISHED_NAMES = 256
+ANNOUNCED_BYTES = 16_384  # Of an idempotent call's arguments. A stream leaves larger ones out.
 
 MAP_WIDTH = 64  # The default of ctx.map's limit.
 TOOL_THREADS = 512

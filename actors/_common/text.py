@@ -26,6 +26,11 @@ def storable(text: str) -> str:
     if len(text) > limits.TEXT_CHARS:
         half = limits.TEXT_CHARS // 2
         text = f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
+    return well_formed(text)
+
+
+def well_formed(text: str) -> str:
+    """With lone surrogates spelled out, so that it can be written as UTF-8."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
+import threading
 from typing import NoReturn
 
 import trio
@@ -20,7 +21,9 @@ from actors._engine.history import History
 from actors._engine.host import Host
 from actors._engine.interrupts import Interrupts
 from actors._engine.outside import Outside
+from actors._engine.pieces import Pieces
 from actors._engine.recorder import Recorder
+from actors._engine.reports import Reports
 from actors._engine.waits import Waits
 from actors._journal.core import details
 from actors._journal.core.events import ParkReason, Run
@@ -46,6 +49,7 @@ class AttemptState:
         self.run, self.history, self.host = run, history, host
         self.nursery, self.clock = nursery, clock
         self.pid, self.token = os.getpid(), trio.lowlevel.current_trio_token()
+        self._thread = threading.get_ident()
         self.recorder = Recorder(run, journal, self._on_refusal)
         self.branches = Branches(
             history, nursery, self._on_live, self.on_stuck, self._expects_outcome
@@ -54,6 +58,8 @@ class AttemptState:
         self.waits = Waits(clock)
         self.budgets = Budgets(run, self.recorder, self.ending, nursery)
         self.interrupts = Interrupts(run, self.recorder, nursery)
+        self.pieces = Pieces(run, self.recorder, nursery)
+        self.reports = Reports(run, history, self.recorder, host)
         self.outside = Outside()
         self.raised = False  # Whether a step has raised an exception in the actor.
         self.diverged_at = ""  # The first step found to differ from the log.
@@ -61,6 +67,11 @@ class AttemptState:
     @functools.cached_property
     def thread_places(self) -> trio.CapacityLimiter:
         return trio.CapacityLimiter(limits.TOOL_THREADS)
+
+    @property
+    def in_event_loop(self) -> bool:
+        """Whether the caller is in the engine's own thread."""
+        return threading.get_ident() == self._thread
 
     def park(self, reason: ParkReason, detail: str) -> None:
         self.ending.begin(Why.PARK, details.Parked(reason, storable(detail)).event())
@@ -90,8 +101,7 @@ class AttemptState:
 
     def log(self, mark: str, text: str) -> None:
         """Add a line to the run's log, unless one with this mark is there."""
-        unsent = len(self.recorder.journal.pending)
-        if mark not in self.history.marks and unsent < limits.UNSENT_LOG_LINES:
+        if mark not in self.history.marks and self.recorder.has_room:
             line = storable(text)
             self.recorder.note(details.Logged(line).event(mark))
             self.report("log", line)
@@ -116,6 +126,7 @@ class AttemptState:
 
     def _on_live(self) -> None:
         self.budgets.start()
+        self.reports.flush()
         for patch in self.history.take_unused_patches():
             self.recorder.note(details.Patched(withdrawn=True).event(patch.step, patch.name))
         if self.run.attempt > 1:

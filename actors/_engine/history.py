@@ -24,6 +24,8 @@ from itertools import chain
 from actors._journal.core import details
 from actors._journal.core.events import OUTCOMES, Event
 
+_MARKS = frozenset({"log", "emitted", "published", "call_begun", "outcome_unseen"})
+
 
 class Diverged(Exception):
     """The code no longer takes the steps that the log records."""
@@ -37,7 +39,7 @@ class History:
         self.outcomes: deque[Event] = deque()  # In journal order; live ones join at the end.
         self.recorded: dict[str, Event] = {}
         self.unfinished: dict[str, list[Event]] = {}  # The events so far of steps with no outcome.
-        self.marks: set[str] = set()  # Of log lines, patches that are taken, and unseen outcomes.
+        self.marks: set[str] = set()  # Of the events in `_MARKS`, and of patches that are taken.
         # Patches that were taken, with no step recorded after them. The code that took one may have
         # been rolled back since, so it counts only if this attempt asks for it too.
         self.unused_patches: dict[str, Event] = {}
@@ -82,7 +84,7 @@ class History:
                     checkpointed.add(step)
                 elif event.name == "ctx.race":
                     decided.add(step)
-            elif kind in ("log", "outcome_unseen"):
+            elif kind in _MARKS:
                 self.marks.add(step)
             elif kind == "patched":
                 if step not in patches:

@@ -18,15 +18,15 @@ class Interrupts:
 
     def __init__(self, run: Run, recorder: Recorder, nursery: trio.Nursery) -> None:
         self._run, self._recorder, self._nursery = run, recorder, nursery
-        self._scopes: dict[trio.CancelScope, None] = {}
+        self._scopes: dict[trio.CancelScope, bool] = {}  # Whether a cancel cuts each off too.
         self._cancelled = False
 
     @contextlib.contextmanager
-    def scope(self) -> Iterator[trio.CancelScope]:
+    def scope(self, by_cancel: bool) -> Iterator[trio.CancelScope]:
         with trio.CancelScope() as scope:
-            self._scopes[scope] = None
+            self._scopes[scope] = by_cancel
             try:
-                if self._cancelled:
+                if self._cancelled and by_cancel:
                     scope.cancel()
                 yield scope
             finally:
@@ -43,13 +43,12 @@ class Interrupts:
 
     async def _cut_soon(self) -> None:
         await trio.lowlevel.checkpoint()
-        self._cut()
+        for scope in self._scopes:
+            scope.cancel()
 
     def cancel(self) -> None:
         """The run is being cancelled."""
         self._cancelled = True
-        self._cut()
-
-    def _cut(self) -> None:
-        for scope in self._scopes:
-            scope.cancel()
+        for scope, by_cancel in self._scopes.items():
+            if by_cancel:
+                scope.cancel()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import os
 import random
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -20,7 +21,7 @@ from actors._api.submission import began_in_format_1
 from actors._api.tool import Tool, current_key
 from actors._common.errors import UsageError
 from actors._common.failure import Failure
-from actors._engine import names, parallel
+from actors._engine import names, parallel, threads
 from actors._engine.attempt_state import AttemptState
 from actors._engine.branches import Body, Branch
 from actors._engine.step import OWN_SCOPE, Step, check_may_step
@@ -42,7 +43,9 @@ class Line:
         self._state, self._branch = state, branch
         self._scope = scope  # What the names of steps start with.
         self._uuids = 0
-        self._logs = (0, 0)  # A position, and how many lines have been logged there.
+        self._marks: dict[
+            str, tuple[int, int]
+        ] = {}  # Of each sort: a position, and how many there.
 
     def current(self) -> Line:
         """The line that a context with this one stands for. On asyncio, that depends on the task."""
@@ -257,12 +260,44 @@ class Line:
 
     def log(self, text: str) -> None:
         """Add a line to the run's log, once however often this point is replayed."""
-        position, count = self._logs
-        self._logs = (self.position, count + 1 if position == self.position else 1)
-        self.log_once(f"{self.key_at(0)}#log{self._logs[1]}", text)
+        self.log_once(self._next_mark("log"), text)
 
     def log_once(self, mark: str, text: str) -> None:
         self._state.log(mark, text)
+
+    def emit(self, value: bytes) -> None:
+        self._state.reports.emit(self._next_mark("emit"), value)
+
+    def publish(self, name: str, value: bytes) -> None:
+        self._state.reports.publish(self._next_mark(f"publish:{names.spell(name)}:"), name, value)
+
+    def _next_mark(self, sort: str) -> str:
+        self._check_thread()
+        position, count = self._marks.get(sort, (0, 0))
+        self._marks[sort] = self.position, (count := count + 1 if position == self.position else 1)
+        return f"{self.key_at(0)}#{sort}{count}"
+
+    def _check_thread(self) -> None:
+        if not self._state.in_event_loop:
+            raise UsageError("ctx.log, ctx.emit and ctx.publish cannot be used from another thread")
+
+    def emit_from_tool(self, value: bytes) -> None:
+        """From any thread. It waits its turn, so the value is recorded before the tool's outcome."""
+        state = self._state
+
+        async def emit() -> None:
+            state.reports.emit("", value)
+
+        if os.getpid() != state.pid:
+            raise UsageError("emit cannot be used in a process that a tool has started")
+        if state.in_event_loop:
+            state.reports.emit("", value)
+        else:
+            threads.run_in_event_loop(state.token, emit)
+
+    def announce_calls(self) -> None:
+        """This run is an agent's, so its stream tells when each idempotent call begins."""
+        self._state.reports.announces_calls = True
 
     # Chance, which follows from the run's seed and the line's prefix.
 

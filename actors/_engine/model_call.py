@@ -41,7 +41,7 @@ _step: ContextVar[Step] = ContextVar("model_call")
 def report_text(text: str) -> None:
     """Inside a model call's function: pass on a piece of the reply as it is written."""
     if step := _step.get(None):
-        step.report("text", text)
+        step.report_text(text)
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,7 @@ class ModelCall:
     async def run(self, line: Line, key: str) -> Any:
         """The request is not digested, since it may hold times and ids that no replay repeats."""
         values.check(self.returns)
+        line.announce_calls()
         for tries in itertools.count(1):
             step = line.step(line.named_key(key), NAME)
             if (
@@ -102,14 +103,14 @@ class ModelCall:
 
     async def _work(self, tries: int, step: Step) -> Event | None:
         call = functools.partial(self._call, tries, step)
-        return await step.perform_billed(self._quote, call, unless_mail=False, interruptible=True)
+        return await step.perform_billed(self._quote, call, unless_mail=False)
 
     async def _call(self, tries: int, step: Step, granted: int) -> Event:
         if crash_points.ARMED:
             step.reach("actor.before_tool")
         step.report("started", self.model)
         outcome = None
-        with step.interruptible():
+        with step.interruptible(by_cancel=True), step.cut_if_cancelled():
             try:
                 outcome = self._replied(step, await self._invoke(step, granted), granted)
             except BaseException as error:

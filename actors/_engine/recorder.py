@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import trio
 
+from actors._common import limits
 from actors._journal.core.commands import Append, Command
 from actors._journal.core.events import Event, Run
 from actors._journal.core.replies import Refusal, Stored, seq_of
@@ -81,6 +82,16 @@ class Recorder:
         self.note(event, replies.append)
         self.journal.wait_for(lambda: bool(replies), _BLOCK_S)
         return bool(replies)
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.journal.pending) < limits.UNSENT_EVENTS
+
+    def wait_for_room(self) -> bool:
+        """Block the event loop while too much is unanswered. False if that does not end soon."""
+        if not self.has_room:
+            self.journal.wait_for(lambda: self.has_room, _BLOCK_S)
+        return self.has_room
 
     def hurry(self) -> None:
         """Read the pending replies at once, which spares two passes through the event loop.

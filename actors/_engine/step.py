@@ -190,12 +190,11 @@ class Step:
         action: Callable[[int], Awaitable[T]],
         *,
         unless_mail: bool,
-        interruptible: bool = False,
     ) -> T | Event | None:
         """Reserve a call's cost, and run ``action`` with the output tokens that it may ask for.
 
         With ``unless_mail``, a waiting message becomes the step's outcome instead, and this gives None.
-        If it is ``interruptible`` and the reply has been stopped, this gives that outcome.
+        If a person has stopped the reply, this gives that outcome.
         """
         state, run = self._state, self._state.run
         while True:
@@ -204,17 +203,12 @@ class Step:
                 if crash_points.ARMED:
                     self.reach("actor.before_intent")
                 reserve = c.Reserve(
-                    run.number,
-                    run.attempt,
-                    self.key,
-                    self.name,
-                    quote(),
-                    unless_mail,
-                    interruptible,
+                    run.number, run.attempt, self.key, self.name, quote(), unless_mail
                 )
                 reply = await state.recorder.ask(reserve, alone=self.alone)
                 if not isinstance(reply, Refusal):
-                    return await action(reply.max_tokens)
+                    with state.pieces.writing(self.key):
+                        return await action(reply.max_tokens)
             if reply.code == "interrupted":
                 return self.event(details.Interrupted.now(cut_off=False))
             if reply.code == "mail":
@@ -350,14 +344,13 @@ class Step:
         """Whether a try that has ended may have left work running."""
         return self.host.has_leftovers()
 
-    @contextlib.contextmanager
-    def interruptible(self) -> Iterator[trio.CancelScope]:
-        """Around a model call that an interrupt, a cancel or its asyncio task may cut off.
+    def cut_if_cancelled(self) -> trio.CancelScope:
+        """For a model call, which a lost race lets finish but an asyncio task's timeout does not."""
+        return trio.CancelScope()
 
-        A lost race lets it finish.
-        """
-        with self._state.interrupts.scope() as scope:
-            yield scope
+    def interruptible(self, *, by_cancel: bool) -> contextlib.AbstractContextManager[object]:
+        """Around a model call. An interrupt cuts it off, and the run's cancel if ``by_cancel``."""
+        return self._state.interrupts.scope(by_cancel)
 
     def now(self) -> float:
         return self._state.clock()
@@ -386,7 +379,7 @@ class Step:
         state = self._state
         if os.getpid() != state.pid:  # A process that a tool forked has no way to the journal.
             return True
-        if trio.lowlevel.in_trio_run() and trio.lowlevel.current_trio_token() is state.token:
+        if state.in_event_loop:
             return (event := make()) is None or state.recorder.record_now(event)
 
         async def record() -> None:
@@ -412,6 +405,21 @@ class Step:
     def warn(self, text: str) -> None:
         """Add a line to the run's log, once for this step."""
         self._state.log(f"{self.key}#warning", f"warning: {text}")
+
+    def report_text(self, text: str) -> None:
+        """Pass on a piece of the reply that this step's model call is writing, from any thread."""
+        state = self._state
+        if state.in_event_loop:
+            state.pieces.add(self.key, text)
+            self.report("text", text)
+        else:
+            with contextlib.suppress(trio.RunFinishedError):
+                state.token.run_sync_soon(self.report_text, text)
+
+    def announce(self, arguments: Callable[[], bytes]) -> None:
+        """Tell the run's stream that a call begins which records no intent."""
+        if self._state.reports.announces_calls:
+            self._state.reports.announce(self.key, self.name, arguments)
 
     def reach(self, point: str) -> None:
         """Stop at a crash point. Call this only under ``if crash_points.ARMED``."""

@@ -202,6 +202,8 @@ class ToolCall:
         if intent is not None:
             self._state.note(intent)
             self._on_record = True
+        elif not self._tried_here:
+            step.announce(self._arguments.encode)
         self._tried_here = True
         step.report("started", settings.name)
         if crash_points.ARMED:

@@ -10,6 +10,7 @@ import trio
 
 from actors._common.clock import Clock
 from actors._journal.core.commands import Expect
+from actors._journal.core.events import LISTEN
 
 _TICK_S = 0.25  # The wall clock can jump, so look at it again this often.
 
@@ -51,8 +52,11 @@ class Waits:
         return [wait.expect for wait in self._waits.values() if wait.expect]
 
     def only_for_people(self) -> bool:
-        """Then the run parks at once, so that they hear of it."""
-        return all(wait.expect and wait.expect.what == "approval" for wait in self._waits.values())
+        """Then the run gives up its process at once, and so they hear that it is their turn."""
+        return all(
+            wait.expect and (wait.expect.what == "approval" or wait.expect.step.name == LISTEN)
+            for wait in self._waits.values()
+        )
 
     def notify(self, topics: Collection[str] | None) -> None:
         """``topics`` has "" for a message, a step for its reply, an id for that run's end. With

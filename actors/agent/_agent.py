@@ -8,6 +8,7 @@ import importlib
 import inspect
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from actors import _values as values
@@ -19,6 +20,7 @@ from actors._billing.prices import Prices
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._common.types import ITS_OWN
+from actors._context import Context, to_seconds
 from actors.agent import _content as content
 from actors.agent import _media
 from actors.agent._mcp import MCPServer
@@ -29,7 +31,6 @@ from actors.agent._values import AgentResult
 if TYPE_CHECKING:
     import typing_extensions
 
-    from actors._context import Context
     from actors.agent._schemas import Output
 
     T = typing_extensions.TypeVar("T", default=str)
@@ -72,6 +73,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
     - ``asyncio`` says that its async tools use asyncio.
     - ``on_rejection`` is for a request that the API refuses for its content, and that cannot be
       repaired: "park" the run, or "fail" with an ``AgentError``.
+    - ``chat`` makes it wait for a message after each answer, and ``prompt`` optional. It completes
+      once no message has come for ``idle_timeout``, in seconds or a timedelta.
     - ``name`` and ``description`` present it to another agent that has it as a tool.
 
     Keyword arguments that are not listed here go into each request as they are.
@@ -96,11 +99,21 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         provider: Provider | None = None,
         asyncio: bool = False,
         on_rejection: Literal["park", "fail"] = "park",
+        chat: bool = False,
+        idle_timeout: float | timedelta | None = None,
         **params: Any,
     ) -> None:
-        super().__init__(self._as_run, name)
+        if not isinstance(chat, bool):  # See the note on newer options below.
+            params, chat = params | {"chat": chat}, False
+        if idle_timeout is not None and not chat:
+            raise UsageError("idle_timeout is for an Agent with chat=True")
+        self._chat = chat
+        self._idle_s = None if idle_timeout is None else to_seconds("idle_timeout", idle_timeout)
+        super().__init__(self._as_chat if chat else self._as_run, name)
         self.__module__, self.__name__ = _binding_module(), name or "agent"
         self._hints = {"prompt": Prompt, "after": str | None, "deps": ITS_OWN}
+        if chat:
+            self._hints["prompt"] = Prompt | None
         self._hints["return"] = AgentResult[output]  # type: ignore[valid-type]
         self._system = content.scrub(system if isinstance(system, str) else [*map(dict, system)])
         self._model = check_name("model", model)
@@ -144,6 +157,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         """
         from actors.agent._loop import Loop
 
+        if self._chat:
+            raise UsageError("an Agent with chat=True cannot converse; start it, and send to it")
         if not isinstance(prompt, str):
             _media.check_prompt(prompt)
         return await self._kept(ctx, await Loop(self, ctx, prompt, after).run())
@@ -156,6 +171,13 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         own = ctx._line.run.actor == targets.locate(self)[0] if targets.spelling(self) else False
         result = await Loop(self, ctx, prompt, after, mailbox=own).run()
         return result if own else await self._kept(ctx, result)
+
+    async def _as_chat(
+        self, ctx: Context, prompt: Prompt | None = None, after: str | None = None, deps: Any = None
+    ) -> AgentResult[T]:
+        from actors.agent._chat import Chat
+
+        return await Chat(self, ctx, prompt or "", after, mailbox=True).run()
 
     async def _kept(self, ctx: Context, result: AgentResult[T]) -> AgentResult[T]:
         """With the output and the usage as they first were, since the calling run may use them."""
@@ -180,7 +202,8 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
 
     def _admit(self, input: bytes | dict[str, Any]) -> tuple[str, ...]:
         arguments, _ = self._bind(input)
-        _media.check_prompt(arguments["prompt"])
+        if arguments.get("prompt") is not None:
+            _media.check_prompt(arguments["prompt"])
         if self._budget.max_cost_usd and not self._prices.are_known:
             raise UsageError(
                 f"max_cost_usd cannot be kept, since the price of {self._model} is unknown; "
@@ -206,7 +229,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
 
 
 def _warm_up() -> None:
-    for module in ("_loop", "_schemas"):
+    for module in ("_chat", "_schemas"):
         importlib.import_module(f"actors.agent.{module}")
 
 

@@ -32,6 +32,15 @@ def text(words: str) -> Block:
     return {"type": "text", "text": scrub(words) if words.strip() else "(empty)"}
 
 
+def are_blocks(value: object) -> bool:
+    """Whether a message is content for the model, and not data to be spelled out."""
+    if not (isinstance(value, list) and value):
+        return False
+    return all(
+        isinstance(x, dict) and x.get("type") in ("text", "image", "document") for x in value
+    )
+
+
 def text_of(blocks: list[Block]) -> str:
     """A reply's answer: its text after the last use of a tool."""
     parts: list[str] = []

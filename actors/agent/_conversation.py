@@ -10,14 +10,16 @@ What a step recorded in an earlier release must fold to the same messages and si
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec.structs import replace
 
 from actors._common import codec
 from actors._journal.core import details
-from actors._journal.core.events import OUTCOMES, Event
+from actors._journal.core.events import LISTEN, OUTCOMES, Event
 from actors.agent import _compaction as compaction
 from actors.agent import _content as content
 from actors.agent import _repairs as repairs
@@ -31,6 +33,11 @@ CHECK = "agent.check"
 INBOX = "agent.inbox"
 PAUSE = "agent.pause"
 REPAIR = "agent.repair"
+# Only a chat has these, and `LISTEN`.
+REVISE = "agent.revise"
+GIVE_UP = "agent.give_up"
+SAVED = "ctx.iterate"
+_CHAT_LOOP = "2"  # Its key. The setup comes before it, where every replay and fork finds it.
 
 CUT = frozenset({"max_tokens", "model_context_window_exceeded"})
 
@@ -43,6 +50,9 @@ _WAS_CUT = (
     "Your last reply was cut off at its length limit, and no tool call in it was run. "
     "Make it again, whole and shorter; split large tool calls into several."
 )
+_WAS_STOPPED = "[The user stopped your reply to the message above. Do not go on with it unasked.]"
+_WAS_GIVEN_UP = "[You failed to answer a message here. Do not go on with it unasked.]"
+_CALLS_KEPT = 500  # In a chat, for the list that follows a summary.
 
 
 class Setup(msgspec.Struct, omit_defaults=True):
@@ -56,14 +66,34 @@ class Setup(msgspec.Struct, omit_defaults=True):
     remote: list[RemoteTool] = []
     idempotent: list[str] = []  # Of the local tools.
     schema_in_words: str = ""  # For an output type that the API cannot enforce. Not inherited.
+    chat: bool = False  # Not inherited either.
 
 
 class Revision(msgspec.Struct, omit_defaults=True):
-    """The value of a pause: the agent's settings when the run was resumed."""
+    """The value of a pause: the agent's settings when the run was resumed, or a message came."""
+
+    SETTINGS: ClassVar = ("system", "tools", "remote", "idempotent")
 
     window: int
-    setup: Setup | None = None  # Only its system prompt and its tools count.
+    setup: Setup | None = None  # Only its `SETTINGS` count.
     refused: bool = False  # The pause was for a request that the API refused.
+
+
+class Saved(msgspec.Struct):
+    """A chat between two messages, as its checkpoint holds it."""
+
+    turns: int
+    answer: str | None  # The last.
+    setup: Setup
+    messages: list[Block]
+    container: str | None
+    format_refused: bool
+    compactable: bool
+    made: list[compaction.Call]
+    declared_window: int
+    known_tokens: int
+    overcount: int
+    new_bytes: int
 
 
 class _Unrepaired(msgspec.Struct):
@@ -109,6 +139,8 @@ class Conversation:
         self._known_tokens = 0  # As the API last counted them.
         self._overcount = 0  # How many of those are likely to be repeated readings.
         self._new_bytes = 0
+        self._opener: Block = {}  # In a chat, the message that began this answer.
+        self._made_before = 0  # How many calls had been made by then.
 
     @property
     def unrepaired(self) -> list[Block]:
@@ -153,13 +185,35 @@ class Conversation:
             self._count_afresh()
         else:
             self.setup = replace(self.setup, prompt=setup.prompt, window=setup.window)
+            self.setup.chat, self.setup.schema_in_words = setup.chat, setup.schema_in_words
         self._declared_window, self.format_refused, self.insisted = setup.window, False, False
-        given = setup.prompt
+        if setup.prompt or not setup.chat:
+            self._open(setup.prompt)
+
+    def _open(self, given: str | list[Block]) -> None:
+        """Add the prompt, which a summary repeats. Each answer of a chat has its own."""
+        self.setup = replace(self.setup, prompt=given)
         self.prompt = [content.text(given)] if isinstance(given, str) else content.scrub(given)
-        if setup.schema_in_words:
-            self.prompt.append(content.text(setup.schema_in_words))
+        if self.setup.schema_in_words:
+            self.prompt.append(content.text(self.setup.schema_in_words))
         self.prompt_at, self.prompt_answered = len(self.messages), False
         self._append("user", self.prompt)
+        self._opener, self._made_before = self.messages[-1], len(self._made)
+
+    def saved(self, turns: int, answer: str | None) -> Saved:
+        return Saved(
+            turns, answer, replace(self.setup, prompt=""), self.messages, self.container,
+            self.format_refused, self.compactable, self._made[-_CALLS_KEPT:],
+            self._declared_window, self._known_tokens, self._overcount, self._new_bytes,
+        )  # fmt: skip
+
+    def restore(self, saved: Saved) -> None:
+        Conversation.__init__(self)
+        self.setup, self.messages, self.container = saved.setup, saved.messages, saved.container
+        self.format_refused, self.compactable = saved.format_refused, saved.compactable
+        self._made, self._declared_window = saved.made, saved.declared_window
+        self._known_tokens, self._new_bytes = saved.known_tokens, saved.new_bytes
+        self._overcount = saved.overcount
 
     def take(self, event: Event) -> None:
         """Add the outcome of a step."""
@@ -168,22 +222,57 @@ class Conversation:
             self._results[int(index)] = event
             return
         self.close_turn()
-        if event.kind == "step_failed":
+        if event.kind == "step_failed" and details.Interrupted.of(event).interrupted:
+            self._leave(_WAS_STOPPED)
+        elif event.kind == "step_failed":
             self._failed(details.ModelFailed.of(event))
         elif event.value is None:  # An empty inbox, or a pause that revised nothing.
             return
         elif event.name == INBOX or (event.name == TURN and event.kind == "step_completed"):
-            self.say(content.clip(content.spell(codec.decode(event.value)), self.setup.window))
+            heard = self._heard(codec.decode(event.value))
+            self._append("user", [content.text(heard)] if isinstance(heard, str) else heard)
+        elif event.name == LISTEN:
+            self._open(self._heard(codec.decode(event.value)))
+        elif event.name == GIVE_UP:
+            self._give_up()
+        elif event.name == SAVED:
+            self.restore(msgspec.convert(codec.decode(event.value), Saved))
         elif event.name == TURN:
             self._replied(event)
         elif event.name == COMPACT:
             self._summarized(codec.decode(event.value), details.ModelReplied.of(event).shrunk)
         elif event.name == REPAIR:
             self._repair(msgspec.convert(codec.decode(event.value), repairs.Repair))
-        elif event.name == PAUSE:
+        elif event.name in (PAUSE, REVISE):
             self._revise(msgspec.convert(codec.decode(event.value), Revision))
         elif event.name == CHECK and (complaint := codec.decode(event.value or b"")):
             self.say(f"Your answer does not fit the required format. Give it again.\n{complaint}")
+
+    def _heard(self, message: Any) -> str | list[Block]:
+        if self.setup.chat and content.are_blocks(message):
+            blocks: list[Block] = content.scrub(message)
+            return blocks
+        return content.clip(content.spell(message), self.setup.window)
+
+    def _leave(self, note: str) -> None:
+        """End an answer that was not reached."""
+        self._take_back_repairs()
+        self.reply, self.overflows, self.bad_summaries = {}, 0, 0
+        self.say(note)
+
+    def _give_up(self) -> None:
+        """Whatever made this answer fail would make the next fail too, so all of it is taken out.
+
+        The model is still told of the calls that it made, or it might make them again.
+        """
+        self._take_back_repairs()
+        if self._opener in self.messages:  # Otherwise a summary has replaced it.
+            self.messages[:] = self.messages[: -1 - self.messages[::-1].index(self._opener)]
+            self._count_afresh()
+            self._new_bytes += self._weight()
+        self.container = None
+        made = compaction.list_calls(self._made[self._made_before :], (), self.setup.window // 2)
+        self._leave(f"{_WAS_GIVEN_UP}\n\n{made}".rstrip())
 
     def say(self, text: str) -> None:
         self._append("user", [content.text(text)])
@@ -305,9 +394,7 @@ class Conversation:
             self._declared_window, self.overflows = revision.window, 0
             self.setup = replace(self.setup, window=revision.window)
         old, new = self.setup, revision.setup or self.setup
-        self.setup = replace(
-            old, system=new.system, tools=new.tools, remote=new.remote, idempotent=new.idempotent
-        )
+        self.setup = replace(old, **{name: getattr(new, name) for name in Revision.SETTINGS})
         if (new.system, new.tools) != (old.system, old.tools):
             self.messages[:] = repairs.without_thinking(self.messages)
             if self.compactable:
@@ -333,19 +420,28 @@ class Conversation:
             self._unrepaired.new_bytes += weight
 
 
+def branch_of(step: str) -> str:
+    """What the steps of one conversation have in common. A chat's are in many iterations."""
+    branch = step.rpartition(".")[0]
+    return "" if re.fullmatch(rf"{_CHAT_LOOP}\.i\d+", branch) else branch
+
+
 def last_conversation(events: Iterable[Event]) -> tuple[Setup, list[Event]] | None:
     """From a log, oldest first: how its last conversation began, and what followed."""
     found: tuple[Setup, list[Event]] | None = None
     branch = turn = ""
     for event in events:
         parent = event.step.rpartition(".")[0]
+        in_branch = branch_of(event.step) == branch
         if event.name == SETUP and event.kind == "step_completed":
-            found, branch, turn = (setup_of(event), []), parent, "-"
+            found, branch, turn = (setup_of(event), []), branch_of(event.step), "-"
         elif (
             found
             and event.kind in OUTCOMES
-            and (parent == turn or (parent == branch and event.name.startswith("agent.")))
+            and (parent == turn or (in_branch and event.name.startswith("agent.")))
         ):
             found[1].append(event)
             turn = event.step if event.name == TURN else turn
+        elif found and found[0].chat and (event.kind, event.step) == ("checkpoint", _CHAT_LOOP):
+            found[1].append(event)  # A log that was read for replay has a gap before this.
     return found

@@ -41,8 +41,14 @@ _WRONG_ANSWERS = 3
 _OVERFLOWS = 8
 
 
+class Interrupted(AgentError):
+    """A person has stopped the reply."""
+
+
 class Loop:
     """One conversation, as steps on a line."""
+
+    _is_chat = False
 
     def __init__(
         self,
@@ -60,6 +66,7 @@ class Loop:
         self._toolbox = Toolbox(agent, self._line)
         self._talk = Conversation()
         self._turns = self._failures = self._cuts = self._wrong_answers = 0
+        self._turns_before_message = 0  # In a chat, these do not count against `max_turns`.
 
     async def run(self) -> AgentResult[Any]:
         with self._line.under_budget(self._agent._budget._caps()):
@@ -67,15 +74,31 @@ class Loop:
 
     async def _converse(self) -> AgentResult[Any]:
         await self._set_up()
+        try:
+            while True:
+                answer = await self._reach_answer()
+                if not await self._has_more():
+                    return await self._result(answer)
+        except Interrupted as error:
+            raise AgentError(str(error)) from None
+
+    async def _reach_answer(self) -> str:
         while True:
             if self._talk.crowded:
                 await self._compact()
+            elif (turn := await self._ask(steps.TURN, self._turn_request)) is None:
                 continue
-            turn = await self._ask(steps.TURN, self._turn_request)
-            answer = await self._follow(turn) if turn and turn.kind == "checkpoint" else None
-            if answer and not await self._has_more():
-                run = await self._line.look_up(self._line.run.id)
-                return AgentResult(answer[0], Usage(**budget.report(run)))
+            elif turn.kind != "checkpoint":  # It took a message instead.
+                self._turns_before_message = self._turns * self._is_chat
+            elif (answer := await self._follow(turn)) is not None:
+                return answer
+
+    async def _result(self, answer: str | None) -> AgentResult[Any]:
+        """A chat may end with no answer."""
+        output = self._agent._output
+        value = (answer or "") if output is None else answer and output.parse(answer)
+        run = await self._line.look_up(self._line.run.id)
+        return AgentResult(value, Usage(**budget.report(run)))
 
     async def _has_more(self) -> bool:
         """A message that came during the last reply keeps the conversation going."""
@@ -86,8 +109,8 @@ class Loop:
         self._talk.take(event)
         return event.value is not None
 
-    async def _follow(self, turn: Event) -> tuple[Any] | None:
-        """Do what a reply asks for. Returns the answer, boxed, if this was the last reply."""
+    async def _follow(self, turn: Event) -> str | None:
+        """Do what a reply asks for. Returns the answer, if this was the last reply."""
         talk, stop = self._talk, self._talk.reply["stop_reason"]
         self._turns += 1
         if stop in steps.CUT:
@@ -110,9 +133,9 @@ class Loop:
             raise AgentError(f"the model stopped with no answer: {stop} {why}".rstrip())
         return await self._answer(content.text_of(talk.reply["content"]))
 
-    async def _answer(self, text: str) -> tuple[Any] | None:
+    async def _answer(self, text: str) -> str | None:
         if (output := self._agent._output) is None:
-            return (text,)
+            return text
 
         async def check() -> str | None:
             try:
@@ -123,7 +146,7 @@ class Loop:
 
         event = await self._recorded(steps.CHECK, check)
         if (complaint := codec.decode(event.value or b"")) is None:
-            return (output.parse(text),)
+            return text
         self._talk.take(event)
         self._wrong_answers += 1
         if self._wrong_answers == _WRONG_ANSWERS:
@@ -137,10 +160,13 @@ class Loop:
         """One try. After a failure this waits as the failure calls for, and returns None."""
 
         async def work(step: Step) -> Event | None:
-            if name == steps.TURN and self._turns >= self._agent._max_turns:
-                why = f"it has taken {self._turns} turns, its limit; raise the Agent's max_turns."
+            turns = self._turns - self._turns_before_message
+            if name == steps.TURN and turns >= self._agent._max_turns:
+                why = f"it has taken {turns} turns, its limit; raise the Agent's max_turns."
                 await step.park("budget", why)
-            outcome = await _requests.call_model(step, self._agent._provider, build())
+            outcome = await _requests.call_model(
+                step, self._agent._provider, build(), cut_by_cancel=self._is_chat
+            )
             if outcome and outcome.value:
                 reply = codec.decode(outcome.value)
                 if notes := self._talk.notes_for(name, reply):
@@ -152,6 +178,8 @@ class Loop:
         if event.kind != "step_failed":
             self._failures = 0
             return event
+        if (stopped := details.Interrupted.of(event)).interrupted:
+            raise Interrupted(stopped.message)
         await self._recover(event)
         return None
 
@@ -193,7 +221,7 @@ class Loop:
                 return step.completed(codec.encode(repair))
             if copied:  # A fork's code may differ from that which was refused.
                 return step.completed()
-            if self._agent._on_rejection == "fail":
+            if self._agent._on_rejection == "fail" or self._is_chat:
                 return step.event(details.Failed("AgentError", message))
             return step.completed(codec.encode(repair))
 
@@ -285,16 +313,9 @@ class Loop:
         """
 
         async def revise() -> Revision:
-            revision = Revision(self._window, refused=refused)
             # Otherwise the system prompt and the tools stay, since thinking is bound to them.
-            if refused or not (self._turns or self._after):
-                try:
-                    revision.setup = await self._describe("")
-                except Unreachable as error:
-                    self._ctx.log(
-                        f"warning: {error}; the system prompt and tools stay as they were"
-                    )
-            return revision
+            whole = refused or not (self._turns or self._after)
+            return replace(await self._revision(whole), refused=refused)
 
         async def work(step: Step) -> Event:
             if not step.events:
@@ -308,6 +329,13 @@ class Loop:
             said = "going on with the agent's present system prompt and tools"
             self._line.log_once(f"{event.step}#revised", said)
         return event.value is not None
+
+    async def _revision(self, whole: bool) -> Revision:
+        try:
+            return Revision(self._window, await self._describe("") if whole else None)
+        except Unreachable as error:
+            self._ctx.log(f"warning: {error}; the system prompt and tools stay as they were")
+            return Revision(self._window)
 
     @property
     def _window(self) -> int:
@@ -323,6 +351,9 @@ class Loop:
         return Setup(prompt, self._window, None, agent._system, content.scrub(tools), bare, safe)
 
     async def _set_up(self) -> None:
+        await self._begin(await self._record_setup())
+
+    async def _record_setup(self) -> Event:
         async def describe() -> Setup:
             if self._after is None:
                 setup = await self._describe(self._prompt)
@@ -330,9 +361,11 @@ class Loop:
                 setup = Setup(self._prompt, self._window, self._after)
             if (output := self._agent._output) and not output.format:
                 setup.schema_in_words = output.in_words
-            return setup
+            return replace(setup, chat=self._is_chat)
 
-        recorded = await self._recorded(steps.SETUP, describe)
+        return await self._recorded(steps.SETUP, describe)
+
+    async def _begin(self, recorded: Event) -> None:
         setup = steps.setup_of(recorded)
         self._talk = Conversation()
         earlier = await self._earlier(setup.after, recorded.time or math.inf)

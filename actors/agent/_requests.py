@@ -53,7 +53,9 @@ class ModelRequest:
         return self.prices.quote(self.most_input, least, body["max_tokens"], searches, terms)
 
 
-async def call_model(step: Step, provider: Provider, request: ModelRequest) -> Event | None:
+async def call_model(
+    step: Step, provider: Provider, request: ModelRequest, *, cut_by_cancel: bool
+) -> Event | None:
     """A step's work. It gives None if a waiting message became the outcome instead."""
     model = request.body["model"]
 
@@ -61,12 +63,17 @@ async def call_model(step: Step, provider: Provider, request: ModelRequest) -> E
         if crash_points.ARMED:
             step.reach("actor.before_tool")
         step.report("started", model)
-        on_text = functools.partial(step.report, "text") if step.name == TURN else lambda _: None
-        answer = await provider._call(
-            request.body | {"max_tokens": granted}, on_text, step.host.model_transport
-        )
+        on_text = step.report_text if step.name == TURN else lambda _: None
+        answer = None
+        with step.interruptible(by_cancel=cut_by_cancel):
+            answer = await provider._call(
+                request.body | {"max_tokens": granted}, on_text, step.host.model_transport
+            )
         if crash_points.ARMED:
             step.reach("actor.after_tool")
+        if answer is None:
+            step.report("failed", model)
+            return step.event(details.Interrupted.now(cut_off=True))
         if isinstance(answer, Trouble):
             step.report("failed", model)
             return step.event(details.ModelFailed(

@@ -35,6 +35,10 @@ class ToolList:
         self._agent_class = agent_class
         defined: dict[str, dict[str, Any]] = {}
         for each in tools:
+            if isinstance(each, agent_class) and each._chat:
+                raise UsageError(
+                    "an Agent with chat=True cannot be a tool, since it does not return"
+                )
             if isinstance(each, Actor):
                 self._actors.append(each)
             elif isinstance(each, Tool):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from actors import _values as values
 from actors._api.tool import Tool, tool
+from actors._common import codec
 from actors._common.errors import UsageError
 from actors._common.text import one_line, suggest
 from actors._engine import messages
@@ -35,7 +36,8 @@ class Toolbox:
 
     def __init__(self, agent: Agent[Any], line: Line) -> None:
         self._agent = agent
-        self._line = line
+        self.line = line  # A chat moves it on.
+        line.announce_calls()
         # A child's start is not in its parent's log, so the calls that were cut off must look.
         self._may_have_children = line.run.attempt > 1
 
@@ -43,7 +45,7 @@ class Toolbox:
     def _connections(self) -> Connections:
         from actors.agent._mcp_client import Connections
 
-        return Connections(self._line.nursery)
+        return Connections(self.line.nursery)
 
     async def inventory(self) -> tuple[list[Block], list[RemoteTool], list[str]]:
         """Every tool's definition, the remote tools, and warnings. This starts the MCP servers."""
@@ -66,19 +68,21 @@ class Toolbox:
             work = functools.partial(self._work, calls[index], setup, line)
             return await line.step(f"{turn}.{index}", name).take(work)
 
-        unfinished = not all(self._line.is_recorded(f"{turn}.{i}") for i in range(len(calls)))
+        unfinished = not all(self.line.is_recorded(f"{turn}.{i}") for i in range(len(calls)))
         if len(calls) == 1:
-            outcomes = [await one(0, self._line)]
+            outcomes = [await one(0, self.line)]
         else:
             bodies = [functools.partial(one, index) for index in range(len(calls))]
-            outcomes = await self._line.gather(turn, bodies)
+            outcomes = await self.line.gather(turn, bodies)
         self._may_have_children &= not unfinished
         return outcomes
 
     async def _work(self, call: Block, setup: Setup, line: Line, step: Step) -> Event | None:
         name, id = call["name"], rules.default_child_id(line.run.id, step.key)
         if self._may_have_children and not step.events and await _has_child(line, step, id):
-            return await _await_child(step, id, None)  # Whatever has become of the tool since.
+            return await _await_child(
+                step, id, None, call
+            )  # Whatever has become of the tool since.
         try:
             child = self._child(step, call, setup)
             if child is None:
@@ -91,11 +95,11 @@ class Toolbox:
         except UsageError as error:
             return await _refuse(step, call, f"wrong arguments for {name}: {error}")
         if child is not None:
-            return await _await_child(step, id, child)
+            return await _await_child(step, id, child, call)
         # Only an agent's own input is checked at the start. An actor's deps may mean something else.
         clash = self._agent._tools.deps_clash(name)
-        if clash and "deps" in values.split(self._line.input):
-            self._line.log_once(f"{step.key}#deps", f"warning: {clash}")
+        if clash and "deps" in values.split(self.line.input):
+            self.line.log_once(f"{step.key}#deps", f"warning: {clash}")
         prepare = functools.partial(self._connections.ready, server) if server else None
         named = chosen if chosen._settings.name == step.name else chosen.options(name=step.name)
         outcome = await ToolCall(named, (), arguments, 0).work(step, prepare)
@@ -108,8 +112,8 @@ class Toolbox:
         delegate = self._agent._tools.delegates.get(call["name"])
         if delegate is None or _began(step) or call["name"] not in _offered(setup):
             return None
-        input = delegate.input(call["input"], self._line.input)
-        return messages.child_of(self._line, step.key, delegate.actor, input, None, {})
+        input = delegate.input(call["input"], self.line.input)
+        return messages.child_of(self.line, step.key, delegate.actor, input, None, {})
 
     def _choose(
         self, call: Block, setup: Setup
@@ -128,7 +132,7 @@ class Toolbox:
 
     def _warn(self, step: Step, text: str) -> None:
         """Tell the developer of a mistake that the model cannot mend."""
-        self._line.log_once(f"{step.key}#warning", f"warning: {text}")
+        self.line.log_once(f"{step.key}#warning", f"warning: {text}")
 
     def _remote(self, server: MCPServer, remote: RemoteTool) -> Tool[..., Any]:
         async def call(**arguments: Any) -> Any:
@@ -165,8 +169,13 @@ async def _has_child(line: Line, step: Step, id: str) -> bool:
     return line.run.number in run.ancestors[-1:]
 
 
-async def _await_child(step: Step, id: str, child: Submit | None) -> Event | None:
+async def _await_child(step: Step, id: str, child: Submit | None, call: Block) -> Event | None:
     """The journal writes the outcome."""
+
+    async def announce() -> None:
+        step.announce(lambda: codec.encode(call["input"]))
+
+    await step.perform(announce)
     await step.expect("end", id, child=child)
     step.report("started", step.name)
     return None

@@ -94,7 +94,7 @@ def _answers(log: Iterable[Event]) -> Iterator[tuple[Question, Reply | Fault]]:
     """Rebuild each conversation of a run, to learn what every reply was an answer to."""
     conversations: dict[str, _conversation.Conversation] = {}  # By branch.
     for event in (x for x in log if x.kind in OUTCOMES and x.name.startswith("agent.")):
-        branch = event.step.rpartition(".")[0]
+        branch = _conversation.branch_of(event.step)
         if event.name == _conversation.SETUP:
             if (setup := _conversation.setup_of(event)).after is not None:
                 raise UsageError(

@@ -43,7 +43,6 @@ if TYPE_CHECKING:
     from chaos.mock._script import Script
     from supervisor._client.commands import Operation
     from supervisor._client.session import OnNotice
-    from supervisor._runs.answers import RunQuestion
     from supervisor._views.results import CheckpointEntry, CheckReport, LogEntry, RunReport
     from supervisor.tree import Queue
 
@@ -58,9 +57,9 @@ class Simulation(Client):
     """Runs actors in this process on a virtual clock, for tests. It has the methods of ``Client``.
 
     Use it in a ``with`` block. It acts as a daemon whose time passes only inside ``run``, ``wait``,
-    ``resume``, ``follow`` and ``advance``, and there as fast as it can. Every other method returns
-    once the runs have done all that takes no time. Timeouts are in virtual seconds. A wait for a run
-    that can never move raises ``UsageError``, which says what the run waits for.
+    ``resume``, ``follow``, ``stream`` and ``advance``, and there as fast as it can. Every other
+    method returns once the runs have done all that takes no time. Timeouts are in virtual seconds. A
+    wait for a run that can never move raises ``UsageError``, which says what the run waits for.
 
     Actors may be defined anywhere, also inside a test. ``breakpoint()``, ``mock.patch`` and coverage
     work in actors and tools.
@@ -196,7 +195,7 @@ class Simulation(Client):
         self, question: p.Question, on_notice: OnNotice | None, timeout_s: float | None
     ) -> p.Answer:
         try:
-            return self._call(lambda: self._world.ask(cast("RunQuestion", question), timeout_s))
+            return self._call(lambda: self._world.ask(cast("p.RunQuestion", question), timeout_s))
         except Stuck as stuck:
             raise self._explained(stuck, getattr(question, "id", "")) from None
 

@@ -24,8 +24,8 @@ from chaos._simulation.attempt import Setup
 from chaos._simulation.journal import Journal
 from chaos._simulation.launcher import TaskLauncher
 from supervisor._config.settings import Config
-from supervisor._control.protocol import Answer
-from supervisor._runs.answers import RunQuestion, answer
+from supervisor._control.protocol import Answer, RunQuestion
+from supervisor._runs.answers import answer
 from supervisor._runs.scheduler import Scheduler
 from supervisor._runs.services import Services
 

@@ -106,6 +106,11 @@ def _run_commands(commands: Subparsers) -> None:
             "--deadline", type=duration, metavar="TIME", help="fail it this long after its start"
         )
 
+    chat = add(commands, "chat", "chat:chat", "talk to an agent; Ctrl-C stops its reply")
+    chat.add_argument("target", metavar="TARGET", help=_TARGET)
+    chat.add_argument("--id", help="the conversation to start or go on with (default: a new one)")
+    chat.add_argument("--input", metavar="JSON|@FILE", help="the input of a new conversation's run")
+
     wait = add(commands, "wait", "run:wait", "wait for a run; print its result", id=True)
     wait.add_argument(
         "--timeout", type=duration, metavar="TIME", help="then give up, with exit 124"
@@ -185,6 +190,9 @@ def _reading_commands(commands: Subparsers) -> None:
     add(commands, "show", "show:show", "say where a run is, and why", id=True)
     log = add(commands, "log", "show:log", "print a run's events", id=True)
     log.add_argument("--follow", "-f", action="store_true", help="until it finishes or parks")
+    stream = add(commands, "stream", "show:stream", "print a run's stream as JSON lines", id=True)
+    stream.add_argument("--after", metavar="CURSOR", help="of the last item that you have")
+    stream.add_argument("--also", type=words, metavar="K,K", help="more kinds: message, log")
     add(commands, "checkpoints", "show:checkpoints", "list a run's checkpoints", id=True)
     add(commands, "ps", "show:ps", "list the store's processes")
     add(commands, "verify", "show:verify", "check the store and every run's log")

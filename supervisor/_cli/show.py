@@ -43,6 +43,7 @@ def show(arguments: Namespace) -> None:
         "fork of": view["forked_from"] and "{id}, at event {at}".format(**view["forked_from"]),
         "children": one_line(", ".join(view["children"]), 300),
         "unread": view["unread"],
+        "published": "\n".join(f"{k}: {io.brief(v, 300)}" for k, v in view["published"].items()),
         "input": io.brief(view["input"], 300),
         "result": view["status"] == "completed" and io.brief(view["result"], 300),
         "error": view["error"] and f"{view['error']}\n{view['traceback']}".rstrip(),
@@ -86,6 +87,12 @@ def log(arguments: Namespace) -> None:
         for event in client.reader.events(arguments.id, follow=arguments.follow):
             line = json.dumps(shapes.event(event)) if arguments.json else _log_line(event)
             print(line, flush=arguments.follow)
+
+
+def stream(arguments: Namespace) -> None:
+    with InternalClient(arguments.store, arguments.user) as client:
+        for item in client.stream(arguments.id, arguments.after, also=arguments.also or ()):
+            print(json.dumps(item), flush=True)
 
 
 def _log_line(stored: Event) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import os
 import time
-from collections.abc import AsyncIterator, Generator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
@@ -13,6 +13,7 @@ from actors._api.submission import RunOptions
 from supervisor._client import approve, event_loops, fork
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.commands import MISSING, Operation
+from supervisor._client.streaming import Reading
 from supervisor._views import shapes
 from supervisor._views.filters import RunFilter
 from supervisor._views.reader import Tail
@@ -26,6 +27,7 @@ from supervisor._views.results import (
     PruneReport,
     RunReport,
     RunSummary,
+    StreamItem,
     VerifyReport,
 )
 
@@ -40,7 +42,7 @@ class AsyncClient:
     ``close``.
 
     ``connect_async`` makes one. Use it in ``async with``, or close it with ``aclose``. ``follow``
-    is for ``async for``.
+    and ``stream`` are for ``async for``.
 
     Tasks may share a client, and a call that waits for a run takes no thread. Cancelling a call
     withdraws the call, and does not cancel the run.
@@ -230,6 +232,18 @@ class AsyncClient:
                 await event_loops.sleep(pause_s)
         finally:
             tail.close()
+
+    async def stream(
+        self, id: str, after: str | None = None, *, also: Iterable[str] = ()
+    ) -> AsyncGenerator[StreamItem]:
+        reading = await event_loops.in_pool(lambda: Reading(self._client._reader, id, after, also))
+        with self._client._kept_moving(reading):
+            while reading.is_catching_up:
+                for item in await event_loops.in_pool(reading.catch_up):
+                    yield item
+            while not reading.is_over:
+                for item in await self._drive(reading.wait_for_more()):
+                    yield item
 
     async def checkpoints(self, id: str) -> builtins.list[CheckpointEntry]:
         return await event_loops.in_pool(lambda: self._client.checkpoints(id))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import itertools
 import os
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
@@ -24,6 +25,7 @@ from actors._journal.stores import address
 from supervisor._client import approve, backup, check, fork, prune
 from supervisor._client.commands import MISSING, Commands, Operation
 from supervisor._client.session import OnNotice, Session
+from supervisor._client.streaming import Reading
 from supervisor._control import protocol as p
 from supervisor._control import stop_reload
 from supervisor._control.connect import Connector
@@ -40,6 +42,7 @@ from supervisor._views.results import (
     PruneReport,
     RunReport,
     RunSummary,
+    StreamItem,
     VerifyReport,
 )
 
@@ -393,6 +396,35 @@ class Client:
         They are as in ``log``. This only watches: with no daemon, it does not make the run move.
         """
         return (shapes.event(event) for event in self._reader.events(id, follow=True))
+
+    def stream(
+        self, id: str, after: str | None = None, *, also: Iterable[str] = ()
+    ) -> Generator[StreamItem]:
+        """Iterate over what the run ``id`` says and does, past and future, until it ends.
+
+        Each item has a "cursor", a "kind", a "value" and a "step". To go on later from where you
+        were, give the last cursor as ``after``. The kinds are "text", "reset", "reply",
+        "tool_started", "tool_finished", "approval", "emit" and "status". ``also`` adds "message",
+        for what the run is sent, and "log", for its ``ctx.log``.
+
+        If no daemon is up, the run moves for as long as its stream is read, as with ``wait``.
+        """
+        reading = Reading(self._reader, id, after, also)
+        return (item for items in self._batches(reading) for item in items)
+
+    def _batches(self, reading: Reading) -> Iterator[builtins.list[StreamItem]]:
+        with self._kept_moving(reading):
+            while reading.is_catching_up:
+                yield reading.catch_up()
+            while not reading.is_over:
+                yield self._drive(reading.wait_for_more())
+
+    @contextlib.contextmanager
+    def _kept_moving(self, reading: Reading) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if reading.keep_moving:
+                stack.callback(self._ask(reading.keep_moving).cancel)
+            yield
 
     def checkpoints(self, id: str) -> builtins.list[CheckpointEntry]:
         """The checkpoints of the run ``id``: one for each pass of ``ctx.iterate``, and each agent

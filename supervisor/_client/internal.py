@@ -6,6 +6,7 @@ None of it is public, and it may change with them.
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -21,8 +22,9 @@ from supervisor._control import protocol as p
 if TYPE_CHECKING:
     from supervisor._client.commands import Operation, Target
     from supervisor._client.session import OnNotice
+    from supervisor._client.streaming import Reading
     from supervisor._views.reader import Reader
-    from supervisor._views.results import ForkReport
+    from supervisor._views.results import ForkReport, StreamItem
 
 R = TypeVar("R")
 
@@ -104,6 +106,13 @@ class InternalClient(Client):
     ) -> ForkReport:
         """``fork``, without the warning about shared children."""
         return self._fork(id, at, new_id, target)
+
+    def batches(self, reading: Reading) -> Iterator[tuple[builtins.list[StreamItem], bool]]:
+        """``stream`` by the batch, each with whether it was recorded before the reading began."""
+        is_past = True
+        for items in self._batches(reading):
+            yield items, is_past
+            is_past = reading.is_catching_up
 
     def wait_in_background(self, id: str) -> Future[p.Answer]:
         """The future is done when the run finishes or parks, or when this client closes."""

@@ -6,8 +6,9 @@ import msgspec
 
 from actors._common.message import Message
 from actors._common.process_id import ProcessId
-from actors._journal.core.commands import ClientCommand
+from actors._journal.core.commands import ClientCommand, ReadNews
 from actors._journal.core.events import App, Code, Event, Run
+from actors._journal.core.replies import News
 from actors._protocol.messages import Notice
 
 SOCKET = "control.sock"
@@ -42,6 +43,7 @@ class Wait(Message, frozen=True):
     id: str
     environment: Environment
     watch: bool = False
+    lasting: bool = False  # A park does not end the wait.
 
 
 class Identify(Message, frozen=True):
@@ -79,7 +81,9 @@ class Reload(Message, frozen=True):
     """Answered when a daemon has taken up its configuration and code anew, or refused to."""
 
 
-Question = ClientCommand | Hello | Wait | Identify | Hold | Forget | Survey | Leave | Halt | Reload
+# The supervisor answers `ReadNews` only when there is some.
+RunQuestion = ClientCommand | ReadNews | Wait | Identify
+Question = RunQuestion | Hello | Hold | Forget | Survey | Leave | Halt | Reload
 
 
 class Ask(msgspec.Struct, array_like=True):
@@ -112,6 +116,7 @@ class Answer(Message, frozen=True):
     last: bool = False  # The supervisor is about to exit.
     process: ProcessId | None = None  # The supervisor, in answer to Halt.
     numbers: list[int] = []
+    news: News | None = None
 
 
 class Progress(Message, frozen=True):

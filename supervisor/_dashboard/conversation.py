@@ -8,7 +8,7 @@ import math
 from actors._journal.core.events import Event
 from actors._journal.stores.address import Address
 from actors.agent._content import Block
-from actors.agent._conversation import TURN, Conversation, Setup, last_conversation
+from actors.agent._conversation import SAVED, TURN, Conversation, Setup, last_conversation
 from supervisor._dashboard import text
 from supervisor._dashboard.exchanges import CHARS, Exchanges
 from supervisor._dashboard.parameters import Json, RunQuery
@@ -45,7 +45,7 @@ def _fold(talk: Conversation, setup: Setup, outcomes: list[Event]) -> list[Block
     """Every message, including those that a compaction has since replaced with a summary."""
     talk.begin(setup)
     eras, results = [talk.messages], 0
-    for event in outcomes:
+    for event in (each for each in outcomes if each.name != SAVED):
         talk.take(event)
         results = 0 if event.name == TURN else results + 1
         if talk.messages is not eras[-1]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from actors._journal.core.commands import ClientCommand, Get, Prune
+from actors._journal.core.commands import Get, Prune, ReadNews
 from actors._journal.core.rules import Refused
 from actors._protocol.messages import Notice
 from supervisor._control import protocol as p
@@ -14,13 +14,11 @@ from supervisor._runs.scheduler import Scheduler
 from supervisor._runs.services import Services, Unloadable
 from supervisor._runs.waiters import Waiter
 
-RunQuestion = ClientCommand | p.Wait | p.Identify
-
 
 async def answer(
     services: Services,
     scheduler: Scheduler,
-    question: RunQuestion,
+    question: p.RunQuestion,
     op: int,
     *,
     resent: bool,
@@ -29,7 +27,8 @@ async def answer(
     try:
         match question:
             case p.Wait():
-                waiter = Waiter(question.environment, on_notice if question.watch else None)
+                notify = on_notice if question.watch else None
+                waiter = Waiter(question.environment, notify, question.lasting)
                 change = await scheduler.wait(question.user, question.id, waiter)
                 return p.Answer(op, run=change.run, end=change.end) if change else p.Answer(op)
             case p.Identify():
@@ -37,6 +36,8 @@ async def answer(
                 environment = question.environment if own is None else own
                 actor = await services.launcher.describe(question.code, question.input, environment)
                 return p.Answer(op, text=actor.actor, needs=actor.needs)
+            case ReadNews():
+                return p.Answer(op, news=await scheduler.readers.wait_for_news(question))
             case Get():
                 found = await services.journal.ask(question, op, resent)
                 return p.Answer(op, run=found.run, end=found.end)

@@ -34,7 +34,7 @@ import trio
 from actors._common.backoff import backoff_s
 from actors._journal.core import commands as c
 from actors._journal.core import replies
-from actors._journal.core.events import Run
+from actors._journal.core.events import GROWN, Run
 from actors._journal.core.rules import Refused
 from actors._protocol import messages as m
 from supervisor._control.protocol import Environment
@@ -42,6 +42,7 @@ from supervisor._runs import due
 from supervisor._runs.attempt import Attempt, ClaimTerms, release
 from supervisor._runs.exit_ladder import CANCEL, DRAIN
 from supervisor._runs.queues import Queues
+from supervisor._runs.readers import Readers
 from supervisor._runs.services import Services
 from supervisor._runs.waiters import Waiter, Waiters
 
@@ -60,6 +61,7 @@ _QUEUE_FULL_S = 0.1  # Before a run is tried again whose queue other hosts have 
 class Scheduler:
     def __init__(self, services: Services, nursery: trio.Nursery, max_actors: int | None) -> None:
         self.waiters = Waiters()
+        self.readers = Readers(services.journal)
         self.attempts: dict[int, Attempt] = {}
         self.environment: Environment | None = None  # A daemon's, with which it runs everything.
         self.draining = False
@@ -244,7 +246,9 @@ class Scheduler:
     def on_change(self, change: replies.Changed) -> None:
         run, attempt = change.run, self.attempts.get(change.run.number)
         if change.topics is not None:
-            if attempt:
+            if change.topics == [GROWN]:
+                self.readers.wake(run.number)
+            elif attempt:
                 attempt.notify(change.topics)
             return
         if attempt and run.process and not self._services.started(run.process):
@@ -268,6 +272,7 @@ class Scheduler:
 
     async def catch_up(self, notify_all: bool = False) -> None:
         """A journal may have died between a commit and its notification, or missed another host's."""
+        self.readers.wake_all()
         if notify_all:
             self._deadlines.set()
             for attempt in self.attempts.values():

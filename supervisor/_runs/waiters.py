@@ -21,6 +21,7 @@ Name = tuple[str, str]
 class Waiter:
     environment: Environment
     notify: Callable[[Notice], None] | None
+    lasting: bool = False  # Only the run's end answers it.
     answer: Changed | None = None
     answered: trio.Event = field(default_factory=trio.Event)
 
@@ -67,8 +68,9 @@ class Waiters:
         """``change`` is of the run, or of a parked one that blocks it."""
         if change.run.status == "parked" or change.end:  # An end may be notified without it.
             for waiter in self.of(run):
-                waiter.answer = change
-                waiter.answered.set()
+                if change.end or not waiter.lasting:
+                    waiter.answer = change
+                    waiter.answered.set()
 
     def show(self, run: Run, notice: Notice) -> None:
         for waiter in self.of(run):

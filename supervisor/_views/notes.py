@@ -19,9 +19,9 @@ def is_cancelled(event: Event) -> bool:
 
 
 def step_of(event: Event) -> str:
-    """With a "#", a key is a mark. Only that of an unseen outcome is about a step."""
+    """With a "#", a key is a mark. Only two kinds of mark are about a step."""
     step, is_mark, _ = event.step.partition("#")
-    return step if not is_mark or event.kind == details.Unseen.kind else ""
+    return step if not is_mark or event.kind in (details.Unseen.kind, "call_begun") else ""
 
 
 def note(event: Event) -> str:

@@ -106,6 +106,9 @@ class Reader:
             return "queued"
         return run.status
 
+    def daemon_is_up(self, store: Store) -> bool:
+        return self._liveness.daemon_is_up(self.address, store)
+
     def page_of_runs(
         self, store: Store, user: str | None, before: int, size: int, where: Filter
     ) -> tuple[list[tuple[Run, Status]], int | None]:
@@ -163,7 +166,7 @@ class Reader:
     def show(self, id: str) -> RunReport:
         with self.reading_run(id) as (store, run):
             status = self.status_of(store, run)
-            daemon = not run.ended and self._liveness.daemon_is_up(self.address, store)
+            daemon = not run.ended and self.daemon_is_up(store)
             stored = shapes.run_details(store, run, status)
             explained = explain.explanation(store, run, status, daemon, self.address)
         answer = None if run.ended else self._liveness.survey(self.address, timeout_s=1)

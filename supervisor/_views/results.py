@@ -6,7 +6,7 @@ values are in their JSON form.
 
 # Annotations are not postponed here, since TypedDict would then take NotRequired keys for required.
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from actors._journal.core.events import Kind, ParkReason, Status
 
@@ -77,6 +77,7 @@ class RunDetails(RunSummary):
     children: list[str]  # Only those that have not finished.
     blocked_by: str | None
     unread: int
+    published: dict[str, Any]
     budget: dict[str, float | None]
     running_s: float
     wake_at: str | None
@@ -131,6 +132,21 @@ class LogEntry(TypedDict):
     name: str | None
     value: Any
     info: dict[str, Any]
+
+
+StreamKind = Literal[
+    "text", "reset", "reply", "tool_started", "tool_finished", "approval", "emit", "status",
+    "message", "log",
+]  # fmt: skip
+
+
+class StreamItem(TypedDict):
+    """What ``stream`` yields."""
+
+    cursor: str
+    kind: StreamKind
+    value: Any
+    step: str | None
 
 
 class CheckpointEntry(TypedDict):

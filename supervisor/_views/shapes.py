@@ -121,6 +121,9 @@ def run_details(store: Store, run: Run, status: Status) -> RunDetails:
         "children": [each.id for each in store.descendants(run) if each.parent == run.id],
         "blocked_by": blocked_by.id if (blocked_by := blocker(store, run)) else None,
         "unread": run.unread,
+        "published": {
+            name: value(store.event(run.number, seq).value) for name, seq in run.published.items()
+        },
         "budget": {name: run.caps.get(name) for name in CAPS},
         "running_s": round(run.running_s, 3),
         "wake_at": moment(run.wake_at) if run.wake_at and run.is_suspended else None,

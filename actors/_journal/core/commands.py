@@ -44,7 +44,14 @@ class Reserve(Command[replies.Reserved], frozen=True):
     name: str
     quote: CostBound
     unless_mail: bool = False
-    interruptible: bool = False
+
+
+class Write(Command[replies.Written], frozen=True):
+    """More of the replies under way: for each, its step, the bytes that came before, and UTF-8."""
+
+    number: int
+    attempt: int
+    pieces: list[tuple[str, int, bytes]]
 
 
 class Tick(Command[replies.Reply], frozen=True):
@@ -188,7 +195,21 @@ class Prune(Command[replies.Pruned], frozen=True):
     after: int = 0
 
 
+class ReadNews(Command[replies.News], frozen=True):
+    """What a stream's reader lacks, who has the events up to ``seq`` and ``held`` bytes of text."""
+
+    number: int
+    seq: int
+    held: dict[str, int]
+
+
 # From the supervisor.
+
+
+class Follow(Command[replies.Reply], frozen=True):
+    """From now on, tell of every write to this run."""
+
+    number: int
 
 
 class QueueLimits(msgspec.Struct, frozen=True):
@@ -286,10 +307,11 @@ class Adopt(Command[replies.Reply], frozen=True):
 
 
 ClientCommand = Submit | Get | Resume | Cancel | Interrupt | Resolve | Approve | Post | Fork | Prune
-ActorCommand = Append | Reserve | Tick | Read | Send | Answer | Spawn | Poll | Suspend
+ActorCommand = Append | Reserve | Write | Tick | Read | Send | Answer | Spawn | Poll | Suspend
 OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
 HostCommand = Renew | Reap
-AnyCommand = ClientCommand | ActorCommand | OwnCommand | HostCommand
+StreamCommand = ReadNews | Follow
+AnyCommand = ClientCommand | ActorCommand | OwnCommand | HostCommand | StreamCommand
 
 
 class Request(msgspec.Struct, array_like=True):

@@ -29,12 +29,15 @@ Kind = Literal[
     "step_completed", "step_failed", "checkpoint",
     # Neither.
     "message", "reply", "patched", "log", "outcome_unseen", "timers_fired", "steps_open",
+    "emitted", "published", "call_begun",
 ]  # fmt: skip
 
 FINISHED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
 TERMINAL: frozenset[Kind] = frozenset({"run_completed", "run_failed", "run_cancelled"})
 OUTCOMES: frozenset[Kind] = frozenset({"step_completed", "step_failed", "checkpoint"})
 INTERRUPT = "\0interrupt"  # The topic of its notification, which no id or key can be.
+GROWN = "\0grown"  # Likewise. The run's stream has more, which concerns its readers, not its actor.
+LISTEN = "agent.listen"  # The step in which a chat waits. If that times out, the chat is over.
 GATED = "tree:"  # Starts the name of a queue whose runs a supervision tree starts.
 
 Meter = dict[str, float]  # Amounts by name: of usage, or of a budget.
@@ -144,20 +147,25 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     unread: int = 0
     mail_cursor: int = 0  # The seq of the last message received.
     returned: tuple[int, ...] = ()  # The seqs of earlier ones that are unread again.
+    takes_mail: bool = True  # Not once a chat has timed out, though it has yet to complete.
     wants_mail: bool = False  # A message would end its suspension.
     wakes: bool = False  # It is parked for an approval, but wakes as a suspended run does.
     interrupt: int = 0  # The seq of an interrupt that has not stopped a reply yet.
     asks: dict[str, int] = {}  # Steps that await a reply, and its seq once it has come.
+    published: dict[str, int] = {}  # By name, the seq of the latest value.
 
     # The rest does not follow from the log.
     # The latest attempt's process, until it and its descendants are known to be dead.
     process: ProcessId | None = None
     ticked_s: float = 0.0  # How long the latest attempt is known to have run.
     descendants: Meter = {}  # Their usage and reserves.
+    followed: bool = False  # Its stream has had a reader, so every host is told of each write.
 
     @property
     def is_suspended(self) -> bool:
         return self.status == "waiting" or self.wakes
 
     def as_logged(self) -> Run:
-        return msgspec.structs.replace(self, process=None, ticked_s=0.0, descendants={})
+        return msgspec.structs.replace(
+            self, process=None, ticked_s=0.0, descendants={}, followed=False
+        )

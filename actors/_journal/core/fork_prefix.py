@@ -16,7 +16,7 @@ from actors._journal.core.events import OUTCOMES, Event, Run
 T = TypeVar("T")
 
 # These stand on their own. Any other event of a step is kept only along with the step's outcome.
-_LASTING = frozenset({"log", "patched", "step_blocked", "outcome_unseen"})
+_LASTING = frozenset({"log", "emitted", "published", "patched", "step_blocked", "outcome_unseen"})
 
 
 def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
@@ -48,7 +48,7 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
                 event = replace(event, info=replace(details.Checkpoint.of(event), since=0).json())
             concluded.add(step)
             kept.append(event)
-        elif event.kind in _LASTING or step in concluded:
+        elif event.kind in _LASTING or step.removesuffix("#begun") in concluded:
             kept.append(event)
     return _renumbered(kept[::-1]), untaken[::-1]
 

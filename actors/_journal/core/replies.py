@@ -49,6 +49,18 @@ class Reserved(Stored, frozen=True):
     max_tokens: int  # The output that the call may ask for.
 
 
+class Written(Reply, frozen=True):
+    followed: bool
+
+
+class News(Reply, frozen=True):
+    events: list[Event]  # Oldest first.
+    texts: dict[str, bytes]  # By step, what the reader lacks of each reply under way.
+    last: int  # The seq of the log's last event.
+    ended: bool
+    followed: bool
+
+
 class Outcome(Reply, frozen=True):
     event: Event | None  # None if the step must go on waiting.
 
@@ -128,7 +140,7 @@ class Health(Message, frozen=True):
 
 FromJournal = (
     Reply | Refusal | Stored | Reserved | Outcome | EventPage | RunState | Found | Runs | DueRuns
-    | NextAt | StartTimes | MarkText | Renewed | Pruned | Changed | Health
+    | NextAt | StartTimes | MarkText | Renewed | Pruned | Written | News | Changed | Health
 )  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from actors._common import limits
 from actors._journal.core import budget, details
 from actors._journal.core.events import (
     FINISHED,
+    LISTEN,
     OUTCOMES,
     Event,
     Kind,
@@ -74,6 +75,8 @@ def _advance_step(run: Run, event: Event) -> Run:
     kind, step = event.kind, event.step
     if kind in ("message", "reply") or (kind in ("step_completed", "step_failed") and event.info):
         run = _advance_mail(run, event)
+    if kind == "published":
+        return replace(run, published={**run.published, event.name: event.seq})
     if kind == "interrupt_requested":
         return replace(run, interrupt=event.seq)
     if run.interrupt and _ends_interrupt(run, event):
@@ -108,6 +111,8 @@ def _ends_interrupt(run: Run, event: Event) -> bool:
 def _advance_mail(run: Run, event: Event) -> Run:
     if event.kind == "message":
         return replace(run, unread=run.unread + 1)
+    if (event.kind, event.name) == ("step_failed", LISTEN):
+        return replace(run, takes_mail=False)
     mail = details.Received.of(event)  # A reply and the sending of an ask have its `reply_to` too.
     if event.kind == "reply":
         return replace(run, asks={**run.asks, mail.reply_to: event.seq})

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from actors._common import crash_points
 from actors._common.clock import Clock
-from actors._journal.core.commands import Append, Request
+from actors._journal.core.commands import Append, Request, Write
 from actors._journal.core.replies import Changed, Refusal, Reply
 from actors._journal.core.rules import Refused
 from actors._journal.handlers import dispatch, hosts
@@ -56,14 +56,14 @@ def apply_batch(store: Store, requests: Sequence[Request], clock: Clock, *, writ
             continue
     if crash_points.ARMED:
         _reach("journal.after_commit", txn)
-    return Applied(replies, [*txn.changed.values(), *txn.notifications])
+    return Applied(replies, txn.changes())
 
 
 def begin(store: Store, requests: Sequence[Request], clock: Clock) -> Transaction:
     """Fix the time of the transaction that is open. Hosts that share a store use the database's."""
     if not isinstance(store, SharedStore):
         return Transaction(store, clock())
-    now = store.begin({x.command.number for x in requests if isinstance(x.command, Append)})
+    now = store.begin({x.command.number for x in requests if isinstance(x.command, Append | Write)})
     return Transaction(store, now, now - clock())
 
 

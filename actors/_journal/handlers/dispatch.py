@@ -17,16 +17,20 @@ from actors._journal.handlers import (
     operator,
     prune,
     steps,
+    streams,
 )
 from actors._journal.handlers.transaction import Transaction
 
-READS = (c.Read, c.Get, c.Due, c.Held, c.Starts)
+READS = (c.Read, c.Get, c.Due, c.Held, c.Starts, c.ReadNews)
 
 _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Append: steps.append,
     c.Reserve: steps.reserve,
     c.Tick: steps.tick,
     c.Read: steps.read,
+    c.Write: streams.write,
+    c.Follow: streams.follow,
+    c.ReadNews: streams.read_news,
     c.Submit: operator.submit,
     c.Get: operator.get,
     c.Resume: operator.resume,

@@ -47,9 +47,16 @@ def fork(txn: Transaction, command: c.Fork, request: Request) -> RunState:
     if source.caps or source.declared:
         budget = details.BudgetSet(source.caps, source.declared, source.raised, source.lowered)
         added.append(budget.event())
-    for event in (*copied, *added, *unread, *replies):
+    for event in (*copied, *added, *_published(store, source, last), *unread, *replies):
         run = txn.add(run, event)
     return RunState(request.op, run)
+
+
+def _published(store: Store, source: Run, last: int) -> list[Event]:
+    """The source's values at ``last``. Their events may be in iterations that are not copied."""
+    events = store.events_after(source.number, 0, last, "published") if source.published else ()
+    latest = {event.name: event.value for event in events if event.seq <= last}
+    return [Event("published", name=name, value=value) for name, value in latest.items()]
 
 
 def last_kept(store: Store, source: Run, at: int) -> int:

@@ -72,7 +72,7 @@ def notices_of(txn: Transaction) -> list[Notice]:
     """What to tell other hosts: every change, except that a run has started."""
     return [
         (change.run.number, change.topics)
-        for change in (*txn.changed.values(), *txn.notifications)
+        for change in txn.changes()
         if change.topics or change.run.status != "running" or change.run.cancelling
     ]
 

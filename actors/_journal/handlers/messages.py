@@ -167,6 +167,8 @@ def _recipient(txn: Transaction, user: str, id: str) -> Run:
 def _deliver(txn: Transaction, to: Run, message: Event, op: int = 0) -> None:
     if to.status in FINISHED:
         raise Refused("finished", f"run {to.id!r} is {to.status}, and takes no more messages")
+    if not to.takes_mail:
+        raise Refused("finished", f"run {to.id!r} was idle too long, and takes no more messages")
     if to.unread >= limits.UNREAD:
         raise Refused(
             "full", f"run {to.id!r} is full: the limit is {limits.UNREAD:,} unread messages"

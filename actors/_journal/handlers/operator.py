@@ -120,7 +120,7 @@ def _cancel_one(txn: Transaction, run: Run) -> None:
 
 def interrupt(txn: Transaction, command: c.Interrupt, request: Request) -> RunState:
     run = txn.named(command)
-    if not (run.interrupt or is_repeat(txn, run, request)):
+    if not is_repeat(txn, run, request):
         run = txn.add(run, Event("interrupt_requested"), request.op)
     if run.status == "running":
         txn.notify(run, INTERRUPT)

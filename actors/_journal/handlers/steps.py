@@ -21,6 +21,8 @@ from actors._journal.handlers.transaction import Transaction
 
 _PAGE_EVENTS = 600  # Few enough to stay in the cache, and to fit a socket's buffer.
 _PAGE_BYTES = 4 * limits.MIB
+# Replay needs only the step that took a message, and only the marks of the others.
+_UNREAD_VALUES = frozenset({"message", "reply", "emitted", "published", "call_begun"})
 
 
 def append(txn: Transaction, command: c.Append, request: Request) -> Stored:
@@ -43,7 +45,7 @@ def reserve(txn: Transaction, command: c.Reserve, request: Request) -> Reserved:
         return Reserved(request.op, event.seq, details.ModelStarted.of(event).max_tokens)
     run = txn.numbered(command.number)
     event = rules.admit(run, command.attempt, Event("model_started", command.step, command.name))
-    if command.interruptible and run.interrupt:
+    if run.interrupt:
         raise Refused("interrupted", "a person has stopped this reply")
     if command.unless_mail and run.unread:
         raise Refused("mail", "a message comes first")
@@ -72,8 +74,8 @@ def read(txn: Transaction, command: c.Read, request: Request) -> EventPage:
         page.append(event)
         if event.kind == "step_completed":
             continue
-        if event.kind in ("message", "reply"):
-            event.value = None  # Replay needs only the step that took it.
+        if event.kind in _UNREAD_VALUES:
+            event.value = None
         elif event.kind == "checkpoint" and (since := details.Checkpoint.of(event).since):
             return EventPage(request.op, page, since)  # Replay skips the earlier iterations.
     return EventPage(request.op, page, page[-1].seq if page and page[-1].seq > 1 else 0)

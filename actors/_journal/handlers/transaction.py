@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from actors._journal.core import budget, rules
 from actors._journal.core.commands import Named, Request
-from actors._journal.core.events import TERMINAL, Event, Run
+from actors._journal.core.events import GROWN, TERMINAL, Event, Run
 from actors._journal.core.replies import Changed, Reply
 from actors._journal.core.rules import Refused
 from actors._journal.stores.store import Store
@@ -26,6 +26,11 @@ class Transaction:
         self.written: list[tuple[Run, Event]] = []
         self.changed: dict[int, Changed] = {}  # The latest change of status, by run number.
         self.notifications: list[Changed] = []  # For actors that are running.
+        self.grown: dict[int, Changed] = {}  # For the readers of streams, by run number.
+
+    def changes(self) -> list[Changed]:
+        """All that the supervisor is to be told."""
+        return [*self.changed.values(), *self.notifications, *self.grown.values()]
 
     def local(self, at: float | None) -> float | None:
         """A time on the store's clock, as this host's clock will show it."""
@@ -56,8 +61,12 @@ class Transaction:
         after = rules.advance(run, event)
         self.store.append(run.number, event, op)
         self.written.append((after, event))
+        self.grow(run)
         if after is not run:
             self.store.update(run, after)
+            for step in run.reserves:
+                if step not in after.reserves:
+                    self.store.drop_pieces(run.number, step)
             if run.ancestors and (after.usage, after.reserves) != (run.usage, run.reserves):
                 self._charge_ancestors(run, after)
             if after.status != run.status or after.cancelling != run.cancelling:
@@ -68,6 +77,11 @@ class Transaction:
                     if run.wanted_id and watcher.status == "running":
                         self.notify(watcher, run.wanted_id)
         return after
+
+    def grow(self, run: Run) -> None:
+        """Note that the run's stream has more."""
+        if run.followed:
+            self.grown[run.number] = Changed(run, topics=[GROWN])
 
     def notify(self, run: Run, topic: str) -> None:
         """Tell a run that something it may wait for has happened, or wake it if it is suspended.

@@ -250,6 +250,21 @@ class Store(abc.ABC):
         rows = self.execute(f"{_EVENT} WHERE {where}", (low, high, kind, limit))
         return itertools.starmap(Event, rows)
 
+    # The text of replies under way, in pieces. `at` is how many bytes came before a piece.
+
+    def add_piece(self, number: int, step: str, at: int, text: bytes) -> None:
+        insert = (
+            "INSERT INTO pieces (run, step, at, text) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        )
+        self.execute(insert, (number, step, at, text))
+
+    def text_from(self, number: int, step: str, at: int) -> bytes:
+        query = "SELECT text FROM pieces WHERE run = ? AND step = ? AND at >= ? ORDER BY at"
+        return b"".join(text for (text,) in self.execute(query, (number, step, at)))
+
+    def drop_pieces(self, number: int, step: str) -> None:
+        self.execute("DELETE FROM pieces WHERE run = ? AND step = ?", (number, step))
+
     # Who waits for whose end.
 
     def watch(self, number: int, watcher: int) -> None:

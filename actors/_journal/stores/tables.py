@@ -29,6 +29,7 @@ TABLES = (
     Table("marks", "key, value, run", "key"),
     Table("starts", "queue, at", "at, queue {bytewise}"),
     Table("outputs", "run, data", "run"),
+    Table("pieces", "run, step, at, text", "run, step {bytewise}, at", since=2),
 )
 
 

@@ -18,8 +18,17 @@ Engine = Literal["sqlite", "postgres"]
 
 # By format and engine, one statement to a string.
 ADDITIONS: dict[int, dict[Engine, list[str]]] = {
-    # Format 2 has kinds of events, values and fields that a reader of format 1 would misread.
-    2: {"sqlite": [], "postgres": []},
+    # Format 2 also has kinds of events, values and fields that a reader of format 1 would misread.
+    2: {
+        "sqlite": [
+            "CREATE TABLE pieces (run INTEGER NOT NULL, step TEXT NOT NULL, at INTEGER NOT NULL,"
+            " text BLOB NOT NULL, PRIMARY KEY (run, step, at)) WITHOUT ROWID"
+        ],
+        "postgres": [
+            "CREATE TABLE pieces (run bigint NOT NULL, step text NOT NULL, at bigint NOT NULL,"
+            " text bytea NOT NULL, PRIMARY KEY (run, step, at))"
+        ],
+    },
 }
 
 
