@@ -19,14 +19,14 @@ class Interrupts:
     def __init__(self, run: Run, recorder: Recorder, nursery: trio.Nursery) -> None:
         self._run, self._recorder, self._nursery = run, recorder, nursery
         self._scopes: dict[trio.CancelScope, bool] = {}  # Whether a cancel cuts each off too.
-        self._cancelled = False
+        self.is_cancelled = False
 
     @contextlib.contextmanager
     def scope(self, by_cancel: bool) -> Iterator[trio.CancelScope]:
         with trio.CancelScope() as scope:
             self._scopes[scope] = by_cancel
             try:
-                if self._cancelled and by_cancel:
+                if self.is_cancelled and by_cancel:
                     scope.cancel()
                 yield scope
             finally:
@@ -48,7 +48,7 @@ class Interrupts:
 
     def cancel(self) -> None:
         """The run is being cancelled."""
-        self._cancelled = True
+        self.is_cancelled = True
         for scope, by_cancel in self._scopes.items():
             if by_cancel:
                 scope.cancel()

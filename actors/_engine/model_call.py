@@ -105,7 +105,7 @@ class ModelCall:
         call = functools.partial(self._call, tries, step)
         return await step.perform_billed(self._quote, call, unless_mail=False)
 
-    async def _call(self, tries: int, step: Step, granted: int) -> Event:
+    async def _call(self, tries: int, step: Step, granted: int) -> Event | None:
         if crash_points.ARMED:
             step.reach("actor.before_tool")
         step.report("started", self.model)
@@ -117,12 +117,11 @@ class ModelCall:
                 if isinstance(sole(error), trio.Cancelled):
                     raise
                 outcome = self._failed(tries, step, sole(error))
-        if outcome is None:
-            cut = details.Cancelled if step.stopped else details.Interrupted
-            outcome = step.event(cut.now(cut_off=True))
         if crash_points.ARMED:
             step.reach("actor.after_tool")
-        step.report("failed" if outcome.kind == "step_failed" else "finished", self.model)
+        step.report(
+            "finished" if outcome and outcome.kind != "step_failed" else "failed", self.model
+        )
         return outcome
 
     async def _invoke(self, step: Step, granted: int) -> Any:

@@ -187,14 +187,14 @@ class Step:
     async def perform_billed(
         self,
         quote: Callable[[], CostBound],
-        action: Callable[[int], Awaitable[T]],
+        action: Callable[[int], Awaitable[Event | None]],
         *,
         unless_mail: bool,
-    ) -> T | Event | None:
+    ) -> Event | None:
         """Reserve a call's cost, and run ``action`` with the output tokens that it may ask for.
 
         With ``unless_mail``, a waiting message becomes the step's outcome instead, and this gives None.
-        If a person has stopped the reply, this gives that outcome.
+        ``action`` gives None if it was cut off, and this then gives the outcome that says why.
         """
         state, run = self._state, self._state.run
         while True:
@@ -208,7 +208,14 @@ class Step:
                 reply = await state.recorder.ask(reserve, alone=self.alone)
                 if not isinstance(reply, Refusal):
                     with state.pieces.writing(self.key):
-                        return await action(reply.max_tokens)
+                        outcome = await action(reply.max_tokens)
+                    if outcome is not None:
+                        return outcome
+                    if self.stopped:
+                        return self.event(details.Cancelled.now(cut_off=True))
+                    if not state.interrupts.is_cancelled:
+                        return self.event(details.Interrupted.now(cut_off=True))
+                    continue  # The run ends here. With no outcome, a fork makes the call afresh.
             if reply.code == "interrupted":
                 return self.event(details.Interrupted.now(cut_off=False))
             if reply.code == "mail":

@@ -59,7 +59,7 @@ async def call_model(
     """A step's work. It gives None if a waiting message became the outcome instead."""
     model = request.body["model"]
 
-    async def call(granted: int) -> Event:
+    async def call(granted: int) -> Event | None:
         if crash_points.ARMED:
             step.reach("actor.before_tool")
         step.report("started", model)
@@ -73,7 +73,7 @@ async def call_model(
             step.reach("actor.after_tool")
         if answer is None:
             step.report("failed", model)
-            return step.event(details.Interrupted.now(cut_off=True))
+            return None
         if isinstance(answer, Trouble):
             step.report("failed", model)
             return step.event(details.ModelFailed(

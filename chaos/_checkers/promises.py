@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from chaos._checkers import tree
+import msgspec
+
+from chaos._checkers import streams, tree
 from chaos._checkers.faults import (
     FaultIndex,
     doubt_matches_a_fault,
@@ -288,6 +290,7 @@ PROMISES = {
     "faithful_mailbox": "P8",
     "code_change_parks": "P9",
     "right_result": "",
+    "faithful_stream": "",
     "no_early_timer": "",
     "one_child_a_spawn": "",
     "no_stray_runs": "",
@@ -334,6 +337,12 @@ def check(history: TrialHistory) -> list[Violation]:
     for run in (x for x in history.runs if x.workload == GENERATED):
         found += [Violation(name, run.id, message) for name, message in run.findings]
         found += [Violation("every_run_ends", run.id, run.error)] if run.error else []
+    found += [
+        Violation("faithful_stream", run.id, message)
+        for run in history.runs
+        if run.stream is not None and run.error is None
+        for message in streams.problems(run.stream, msgspec.to_builtins(run.log))
+    ]
     found += [
         Violation("valid_requests", x.run or None, f"the mock refused turn {x.turn}: {x.error}")
         for x in history.requests

@@ -151,6 +151,7 @@ class TrialRun(msgspec.Struct):
     counted_tokens: int = 0
     parent: str | None = None
     workload: str = ""
+    stream: list[dict[str, Any]] | None = None  # What a reader got, if the run had one.
     findings: list[tuple[str, str]] = []  # Of a generated program: a check, and what is wrong.
 
 

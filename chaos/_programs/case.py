@@ -11,6 +11,7 @@ from collections import Counter
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from chaos._checkers import streams
 from chaos._programs import kit, oracle
 from chaos._programs.ledger import Fact, Ledger
 from chaos._programs.nemesis import LONGEST_OUTAGE_S, FaultySimulation
@@ -18,6 +19,7 @@ from chaos._programs.nodes import Node, number_of
 from chaos._programs.operator import NEVER_FORKED, Operator, deploy
 from chaos._programs.oracle import Finding, FinishedRun
 from chaos._programs.render import render
+from supervisor._views.results import StreamItem
 
 _MODULE = "generated_program"
 _ID = "main"
@@ -126,6 +128,7 @@ class _Case:
     def _finish(self, id: str, prunes: bool, source: Operator | None = None) -> Operator:
         sim, chance, ledger = self._sim, self._chance, kit.ledger
         operator = Operator(sim, self._program, ledger, chance, lambda _, s: sim.advance(s))
+        items = sim.read_stream(id, chance) if not prunes and chance.random() < 0.4 else None
         for count in range(_ROUGH_ROUNDS + _CALM_ROUNDS):
             if count == _ROUGH_ROUNDS:
                 self._nemesis.calm, operator.meddles = True, False
@@ -142,6 +145,8 @@ class _Case:
         self.findings += oracle.judge(self._program, facts, runs)
         for run in sim.list(status=("queued", "running", "waiting", "parked")):
             self.findings.append(("every_run_ends", f"{run['id']}: {sim.show(run['id'])['why']}"))
+        if items is not None and not self.findings:
+            self._judge_stream(id, items)
         self.counts += _counts(self._nodes, facts, runs)
         self.features |= operator.acts
         for fact in (fact for fact in facts if fact.kind == "began"):
@@ -149,6 +154,16 @@ class _Case:
         events = [(e["time"], e["kind"], e["step"], e["value"]) for run in runs for e in run.log]
         self.history.update(repr((events, facts)).encode())
         return operator
+
+    def _judge_stream(self, id: str, items: list[StreamItem]) -> None:
+        """Its reader is given time to catch up, with no more faults, since those wake it too."""
+        was_calm, self._nemesis.calm = self._nemesis.calm, True
+        self._sim.advance(LONGEST_OUTAGE_S + 10)
+        self._nemesis.calm = was_calm
+        self.findings += [
+            ("faithful_stream", x) for x in streams.problems(items, self._sim.log(id))
+        ]
+        self.features.add("stream")
 
 
 def _counts(nodes: dict[int, Node], facts: list[Fact], runs: list[FinishedRun]) -> Counter[str]:

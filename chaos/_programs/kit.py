@@ -15,6 +15,7 @@ import trio
 
 from actors import Context, Done, OutcomeUnknown, Request, actor, idempotency_key, tool
 from actors._billing.amounts import Price, Usage
+from actors._engine.model_call import report_text
 from chaos._programs.ledger import CUT, Ledger
 
 __all__ = [
@@ -161,10 +162,14 @@ def look_up(order: Order) -> Done[Paid | Declined] | None:
 async def ask_model(ctx: Context, tag: str) -> Any:
     """Each reply differs from the last, and uses all the tokens that it may."""
 
-    async def reply(max_tokens: int) -> int:
+    async def reply(max_tokens: int) -> str:
         ledger.add("billed", tag, max_tokens)
-        await _pause(0.2)
-        return len(ledger.values("billed", tag))
+        for piece in (text := f"reply {len(ledger.values('billed', tag))} is whole").partition(
+            " is"
+        ):
+            report_text(piece)
+            await _pause(0.07)
+        return text
 
     return await ctx.model_call(
         tag, reply, model="own", max_input_tokens=0, max_tokens=_REPLY_TOKENS, price=Price(1, 1),

@@ -10,13 +10,15 @@ import trio
 
 from actors._journal.core.commands import Request
 from actors._journal.stores.store import Store
+from chaos._common import follower
 from chaos._simulation.journal import Journal, Pipe
 from chaos._simulation.simulation import Simulation
 from chaos._simulation.world import World
+from supervisor._views.results import StreamItem
 
 FEATURES = {
     "actor killed", "journal killed", "supervisor killed", "lost requests", "late requests",
-    "lost replies", "slow journal",
+    "lost replies", "slow journal", "stream",
 }  # fmt: skip
 
 _MOST_KILLS = 150
@@ -51,6 +53,17 @@ class FaultySimulation(Simulation):
 
         return self._call(begin)
 
+    def read_stream(self, id: str, chance: random.Random) -> list[StreamItem]:
+        """The list grows as time passes."""
+        items: list[StreamItem] = []
+
+        async def begin() -> None:
+            world = self._world
+            world.nursery.start_soon(world.drive_in_background, follower.follow(id, items, chance))
+
+        self._call(begin)
+        return items
+
 
 class Nemesis(trio.abc.Instrument):
     def __init__(self, world: World, chance: random.Random) -> None:
@@ -80,13 +93,13 @@ class Nemesis(trio.abc.Instrument):
             self._world.kill_supervisor(down_s=10**9)
 
     async def _run(self) -> None:
-        while not self.calm and kills_in(self.dealt) < _MOST_KILLS:
+        while kills_in(self.dealt) < _MOST_KILLS:
             self._strike_at = self._steps + 2 + int(self._chance.expovariate(1 / self._gap))
             await self._due.park()
             for pipe, request in self._late:
                 self._world.journal.take(pipe, request)
             self._late = []
-            if self._is_worth_it():
+            if not self.calm and self._is_worth_it():
                 self._strike()
 
     def _is_worth_it(self) -> bool:

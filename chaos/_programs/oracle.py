@@ -36,11 +36,13 @@ CHECKS = {
     "no_early_timer": "",
     "one_child_a_spawn": "",
     "logged_once": "",
+    "faithful_stream": "",
     "cancel_wins": "",
     "every_run_ends": "",
     "no_error": "",
 }
 
+_MARKS = ("log", "emitted")
 _TERMINAL = ("run_completed", "run_failed", "run_cancelled")
 _RECORDED = (
     "call",
@@ -253,7 +255,7 @@ class _Oracle:
                     "timeout",
                 )
             case "model":
-                return end == f"= {len(self._at('billed', tag))}" or self._forked
+                return end == f"= 'reply {len(self._at('billed', tag))} is whole'" or self._forked
             case "now" | "chance" | "sleep" | "log":
                 return end[0] == "="
         return True  # How the others end is up to Python.
@@ -352,10 +354,15 @@ class _Oracle:
         end = f"= {run.result!r}" if run.status == "completed" else f"! {run.error}"
         if end != (seen := self._ends.get(run.at + block.name)):
             yield "right_result", f"{run.id} ended with {end}, and its code with {seen}"
-        lines = Counter(event["info"].get("text") for event in log if event["kind"] == "log")
+        marks = Counter(
+            (event["kind"], event["info"].get("text") or event["value"])
+            for event in log
+            if event["kind"] in _MARKS
+        )
         for tag in self._ends if not (self._may_change or self._forked) else ():
-            if self._node(tag).kind == "log" and run_of(tag) == run.at and lines[tag] != 1:
-                yield "logged_once", f"the line {tag} was logged {lines[tag]} times"
+            if self._node(tag).kind == "log" and run_of(tag) == run.at:
+                for kind in (kind for kind in _MARKS if marks[kind, tag] != 1):
+                    yield "logged_once", f"{tag} has {marks[kind, tag]} events of the kind {kind}"
 
 
 def _whole(tag: str) -> str:

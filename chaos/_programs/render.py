@@ -79,7 +79,7 @@ def _lines(node: Node) -> Lines:
         case "chance":
             return [got("(ctx.uuid(), ctx.random.random())")]
         case "log":
-            return [f"ctx.log({tag})"]
+            return [f"ctx.log({tag})", f"ctx.emit({tag})", f'ctx.publish("last", {tag})']
         case "raise":
             return [f"raise Broken({tag})"]
         case "receive":

@@ -7,6 +7,7 @@ at its real speed, so that a timeout means what it says.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import time
@@ -23,6 +24,7 @@ from chaos._simulation.apps import Apps
 from chaos._simulation.attempt import Setup
 from chaos._simulation.journal import Journal
 from chaos._simulation.launcher import TaskLauncher
+from supervisor._client.commands import Operation
 from supervisor._config.settings import Config
 from supervisor._control.protocol import Answer, RunQuestion
 from supervisor._runs.answers import answer
@@ -66,6 +68,7 @@ class World:
         self._supervisor: tuple[trio.Nursery, Services, Scheduler] | None = None
         self._down_s = 0.0
         self._question: _Question | None = None  # A client asks one at a time.
+        self._answers = trio.lowlevel.ParkingLot()  # Or a new supervisor, who must be asked again.
         self._ops = itertools.count(1)
         self._idle_io = _tasks_waiting_for_io(trio.lowlevel.current_statistics())
         nursery.start_soon(journal.run)
@@ -96,6 +99,7 @@ class World:
         await scheduler.configure(self._config.max_actors, self._config.queues)
         scheduler.environment = {}
         self._put_question()
+        self._answers.unpark_all()
         await scheduler.run()
 
     async def _keep_journal(
@@ -137,6 +141,30 @@ class World:
         if open.answer is None:
             raise TimeoutError
         return open.answer
+
+    async def drive_in_background(self, operation: Operation[None]) -> None:
+        """As another client would, while time passes for the sake of the first."""
+        found: Any = None
+        with contextlib.suppress(StopIteration):
+            while True:
+                found = await self._ask_aside(operation.send(found))
+
+    async def _ask_aside(self, question: Any) -> Answer:
+        answers: list[Answer] = []
+
+        async def put(services: Services, scheduler: Scheduler) -> None:
+            answers.append(
+                await answer(services, scheduler, question, next(self._ops), resent=False)
+            )
+            self._answers.unpark_all()
+
+        asked = None
+        while not answers:
+            if (supervisor := self._supervisor) and supervisor is not asked:
+                supervisor[0].start_soon(put, *supervisor[1:])
+                asked = supervisor
+            await self._answers.park()
+        return answers[0]
 
     def _put_question(self) -> None:
         async def put(open: _Question, resent: bool) -> None:

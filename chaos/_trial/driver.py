@@ -8,10 +8,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from actors import RunParked
-from chaos._common import witness
+from actors._journal.core.commands import Get
+from chaos._common import follower, witness
 from chaos._common.history import GENERATED, Resolution, TrialRun
 from chaos._common.plan import TrialJob
 from chaos._trial import generated
@@ -64,11 +66,15 @@ class Driver:
         while taken := self._take():
             job, run = taken
             try:
+                # Half are read, since the journal treats a run differently once it has a reader.
+                reader = in_thread(partial(self._read_stream, run)) if job.n % 2 else None
                 if job.workload == GENERATED:
                     self._play_generated(job, run)
                 else:
                     run.result = self._play(job, run)
                     self._collect(run)
+                if reader:
+                    reader.result()
                 run.error = None
             except Exception as error:  # Whatever a user would have been told, the checkers judge.
                 if not self.stop.is_set():
@@ -113,6 +119,13 @@ class Driver:
         family = generated.FamilyClient(job.id, lambda: self._client, self._read, self._doubts)
         descendants = generated.play(job, run, cast(Client, family), self._witness, self.stop)
         self.children.extend(descendants)
+
+    def _read_stream(self, run: TrialRun) -> None:
+        items: list[Any] = []
+        run.stream, client = items, self._client
+        while not (self.stop.is_set() or client._ask(Get("", run.id)).result().run):
+            time.sleep(_MAX_PAUSE_S / 5)  # It has yet to be started.
+        client._drive(follower.follow(run.id, items, random.Random(run.id)))
 
     def _write_to(self, run: TrialRun) -> None:
         """Send each letter again under its key, as a client that missed the answer would."""

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import random
-import time
+import threading
 from collections.abc import Iterator
 from dataclasses import asdict
 
@@ -43,18 +43,20 @@ class Model:
         witness, run = task["witness"], task["run"]
         if any(x.kind == "began" and x.key in keys(turn) for x in read_notes(witness, run)):
             self._acted_on.add(request)
-        time.sleep(random.uniform(0, _MAX_PAUSE_S))  # So that kills fall on model calls too.
+        pause = threading.Event()  # So that kills fall on model calls too, in mid-stream.
+        threading.Timer(random.uniform(0, _MAX_PAUSE_S), pause.set).start()
         try:
             values = [amount(x["text"]) for x in request.results] or [task["n"]] * len(TOOLS)
         except ValueError:
             return Reply(f"A tool gave no receipt: {request.results}")
         if turn == TURNS:
-            return Reply(str(values))
+            return Reply(str(values), pause=pause)
         calls = [
             tool_use(tool.__name__, call=asdict(Call(witness, run, key, n)))
             for tool, key, n in zip(TOOLS, keys(turn), values, strict=True)
         ]
-        return Reply([thinking(f"This is turn {turn}."), *calls])
+        words = f"I pick {random.randrange(10**9):09}."  # So that a dead try's text would show.
+        return Reply([thinking(f"This is turn {turn}."), words, *calls], pause=pause)
 
     def requests(self) -> list[history.ModelRequest]:
         return [self._describe(request) for request in self.mock.requests]

@@ -78,7 +78,7 @@ class Stream:
 
     def _of_event(self, event: Event) -> Iterator[StreamItem]:
         at, step = self._at, event.step
-        found = None
+        found: tuple[StreamKind, Any] | None = None
         if reply := _reply_text(event):
             yield from self._rest_of(step, reply.encode())
             del at.held[step]

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 import chaos._common.history
-from chaos._checkers import faults, promises, tree
+from chaos._checkers import faults, promises, streams, tree
 from chaos._common.history import (
     Coverage,
     Expected,
@@ -41,6 +41,17 @@ def log(*kinds, result=7):
     rows = [("step_completed", x) for x in "bc"]
     rows += [(x, result if x == "run_completed" else None) for x in kinds]
     return [LoggedEvent(i, *row) for i, row in enumerate(rows, 1)]
+
+
+def with_stream(*said):
+    """The log has one reply, "Hi"."""
+    *steps, last = log("step_completed", "run_completed")
+    steps[-1] = replace(steps[-1], name="ctx.model_call", value="Hi")
+    items = [
+        {"cursor": str(place), "kind": kind, "value": value, "step": "1"}
+        for place, (kind, value) in enumerate([*said, ("status", {"status": "completed"})])
+    ]
+    return with_run(log=[*steps, last], stream=items)
 
 
 def renumbered(*seqs):
@@ -225,6 +236,12 @@ BROKEN = {
         "a tool that never ran": with_request(2, 200, results={"ship": "c"}),
     },
     "no_uncounted_tokens": {"a cut-off call": with_request(1, 200, billed_tokens=1)},
+    "faithful_stream": {
+        "text that is not the reply": with_stream(("text", "Hi"), ("text", "Hi"), ("reply", "Hi")),
+        "text that is never reset": with_stream(("text", "Hi"), ("reply", "Hi"), ("text", "Ho")),
+        "a gap": with_stream(),
+        "a repeat": with_stream(*[("text", "Hi"), ("reply", "Hi")] * 2),
+    },
     "sound_store": {"corrupt": replace(GOOD, store_problems=["row 3 missing from index"])},
     "no_leftovers": {"orphan": replace(GOOD, leftovers=["41 (python)"])},
 }
@@ -255,6 +272,11 @@ def test_replayed_sends_receives_spawns_and_timers_count_once():
     summary = summarize(history)
     assert summary["violations"] == []
     assert (summary["messages"], summary["receive_timeouts"], summary["timers"]) == (3, 8, 1)
+
+
+def test_a_stream_that_was_reset_passes():
+    said = [("text", "Ho"), ("reset", None), ("text", "H"), ("text", "i"), ("reply", "Hi")]
+    assert promises.check(with_stream(*said)) == []
 
 
 def test_no_checker_lacks_a_history_that_breaks_it():
@@ -291,7 +313,7 @@ def test_a_saved_history_reads_back_the_same(tmp_path):
     assert load(tmp_path / "history.json") == history
 
 
-@pytest.mark.parametrize("module", [promises, faults, tree, chaos._common.history])
+@pytest.mark.parametrize("module", [promises, faults, streams, tree, chaos._common.history])
 def test_the_checkers_share_no_code_with_what_they_judge(module):
     nodes = list(ast.walk(ast.parse(Path(module.__file__).read_text())))
     imported = [x.module for x in nodes if isinstance(x, ast.ImportFrom)]

@@ -119,6 +119,9 @@ IN_REPLAY = {
         "            self._on_cancel()\n",
         "            self._on_cancel()\n            return super().cancel(msg)\n",
     ),
+    "a stream keeps the text of a dead attempt": Bug(
+        "supervisor._views.stream", "if each == step or not step]", "if False]"
+    ),
     "a step in a loser's finally is dropped": Bug(
         "actors._engine.step", "if branch.may_clean_up and not branch.stopped:", "if False:"
     ),
