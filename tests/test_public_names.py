@@ -52,8 +52,9 @@ def test_every_public_name_has_a_docstring(module_name):
 def test_the_async_client_has_the_methods_and_signatures_of_the_blocking_one():
     blocking = {name: inspect.signature(method) for name, method in members(Client).items()}
     blocking["aclose"] = blocking.pop("close")
-    follow = blocking["follow"]
-    blocking["follow"] = follow.replace(return_annotation=f"Async{follow.return_annotation}")
+    for name in ("follow", "stream"):
+        annotation = f"Async{blocking[name].return_annotation}"
+        blocking[name] = blocking[name].replace(return_annotation=annotation)
     awaited = {name: inspect.signature(method) for name, method in members(AsyncClient).items()}
     assert awaited == blocking
     assert inspect.signature(AsyncClient) == inspect.signature(Client)

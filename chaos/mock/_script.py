@@ -107,6 +107,8 @@ class Reply:
         faults: What the first tries of this request get, one each.
         hold: Nothing is sent until this is set.
         pause: The stream stops partway through its last block until this is set.
+        pace: Seconds between the words of a streamed text, which then come one by one. Only
+            a `MockAnthropic` that is serving obeys it.
     """
 
     content: str | Json | Sequence[str | Json] = ()
@@ -116,6 +118,7 @@ class Reply:
     faults: Sequence[Fault] = ()
     hold: threading.Event | None = None
     pause: threading.Event | None = None
+    pace: float = 0
 
 
 def blocks_of(content: str | Json | Sequence[str | Json]) -> list[Json]:
@@ -152,6 +155,7 @@ class Request:
     stalled: bool = False
     completed: bool = False
     path: str = ""
+    _paced_at: list[float] = field(default_factory=list, repr=False)  # When each word was sent.
 
     @property
     def messages(self) -> list[Json]:

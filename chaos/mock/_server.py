@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import re
 import select
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
@@ -127,9 +129,15 @@ class _Handler(BaseHTTPRequestHandler):
         request, fault = delivery.request, delivery.fault
         route, (first, rest) = delivery.route, delivery.halves()
         self._begin(200, {"content-type": route.stream_type, "transfer-encoding": "chunked"})
-        if first:
+        if paced := delivery.reply.pace and route is ANTHROPIC and not fault:
+            self._pace(delivery, stream_events(delivery.message)[0])
+        elif first:
             self.wfile.write(_chunk(first))
         self._wait(request, delivery.reply.pause)
+        if paced:
+            *events, stop = stream_events(delivery.message)[1]
+            self._pace(delivery, events)
+            rest = route.frame([stop])
         if fault is None:
             request.completed = True  # Set first, so that a client that has its reply sees it.
             self.wfile.write(_chunk(rest) + _chunk(b""))
@@ -139,6 +147,15 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(_chunk(b""))
         else:
             self._break(request, fault)
+
+    def _pace(self, delivery: Delivery, events: list[Json]) -> None:
+        for event in events:
+            words = re.findall(r"\S+\s*|\s+", event.get("delta", {}).get("text", ""))
+            for each in [event | {"delta": event["delta"] | {"text": x}} for x in words] or [event]:
+                if words:
+                    time.sleep(delivery.reply.pace)
+                    delivery.request._paced_at.append(time.monotonic())
+                self.wfile.write(_chunk(delivery.route.frame([each])))
 
     def _break(self, request: Request, fault: Fault) -> None:
         if fault.kind == "hang":

@@ -13,7 +13,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from scripts.benchmarks import costs, growth, imports, live, postgres, scale, simulation, waiting
+from scripts.benchmarks import (
+    costs,
+    growth,
+    imports,
+    live,
+    postgres,
+    scale,
+    simulation,
+    streams,
+    waiting,
+)
 from scripts.benchmarks.figure import Figure, medians, number
 from scripts.benchmarks.peers import chart, compare
 
@@ -26,11 +36,12 @@ BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
     "imports": imports.measure,
     "simulation": simulation.measure,
     "waiting": waiting.measure,
+    "streams": streams.measure,
     "postgres": postgres.measure,
 }
 ROUNDS = 3
 # A size does not vary with the machine's load, and `scale` and `waiting` take minutes a round.
-ONCE = {"scale", "growth", "live", "waiting"}
+ONCE = {"scale", "growth", "live", "waiting", "streams"}
 
 # Where a store goes by default. The system's temporary folder is often in memory, with no fsync.
 SCRATCH = Path(".perdure")

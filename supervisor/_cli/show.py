@@ -57,7 +57,7 @@ def show(arguments: Namespace) -> None:
     }
     for label, value in fields.items():
         if value:
-            print(f"{label:<10}{textwrap.indent(inert(str(value)), ' ' * 10).lstrip()}")
+            print(f"{label:<9} {textwrap.indent(inert(str(value)), ' ' * 10).lstrip()}")
 
 
 def _crash_lines(view: RunReport) -> Iterator[str]:

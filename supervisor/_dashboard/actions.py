@@ -30,6 +30,7 @@ class Action(msgspec.Struct, forbid_unknown_fields=True):
     step: str | None = None
     seq: Seq = 0  # The request that the person saw, or where to fork.
     text: str = ""  # A reason, a result in JSON, or a fork's id.
+    by: str = ""  # Who answers a request for approval.
     caps: dict[str, float] = {}
 
 
@@ -103,7 +104,8 @@ def _perform(client: InternalClient, action: Action) -> str:
     elif open_calls.get(step or "") != action.seq:
         raise UsageError(f"that question of run {id!r} has already been answered")
     elif action.verb in ("approve", "deny"):
-        client.answer_approval(id, action.verb == "approve", action.text, step, action.seq)
+        approved, by = action.verb == "approve", action.by or "the dashboard"
+        client.answer_approval(id, approved, action.text, step, action.seq, by)
     else:
         done = _result(action.text) if action.verb == "done" else MISSING
         fail = action.text if action.verb == "fail" else None

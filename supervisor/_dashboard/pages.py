@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from actors._common.units import CAPS, parse_duration
-from actors._journal.core import budget
+from actors._journal.core import budget, details
+from actors._journal.core.commands import ReadNews
 from actors._journal.core.events import Run, Status
 from actors._journal.core.rules import error_of
-from actors._journal.handlers import approvals
+from actors._journal.handlers import approvals, streams
 from actors._journal.stores.address import Address
 from actors._journal.stores.store import Filter, Store
 from supervisor._dashboard import text
@@ -20,6 +21,7 @@ _CARDS = 20
 _FAILURES = 5
 _FAILED_WITHIN_S = 7 * 86_400
 _LOOK_BACK = 50
+_EMITS = 5
 
 
 def counts(address: Address, query: ListQuery) -> Json:
@@ -60,7 +62,7 @@ def run(address: Address, query: RunQuery) -> Json:
     with reader.reading_run(query.id) as (store, found):
         status = reader.status_of(store, found)
         card, spent = _card(store, found, status), _spent(found, status, reader.clock())
-        source = shapes.source_of(store, found)
+        source, live = shapes.source_of(store, found), _live(store, found)
     kept = ("why", "next", "crashes", "stalled", "target", "traceback", "output", "events", "queue")
     return {key: view[key] for key in (*kept, "blocked_by", "wake_at", "pid", "host")} | {
         "card": card,
@@ -68,9 +70,22 @@ def run(address: Address, query: RunQuery) -> Json:
         "input": text.spell(view["input"], text.FULL),
         "result": text.spell(view["result"], text.FULL) if view["status"] == "completed" else None,
         "spent": spent,
+        "published": [[name, text.spell(x, text.BRIEF)] for name, x in view["published"].items()],
+        **live,
         "talks": bool(found.usage or found.reserves or found.forked),
         "forked_from": source,
         "crashes_since": view["crashes_since"],
+    }
+
+
+def _live(store: Store, run: Run) -> Json:
+    """The replies that are being written, and the latest values that were emitted."""
+    texts = streams.news(store, ReadNews(run.number, store.last_seq(run.number), {})).texts
+    events = store.events_before(run.number, 0, _LOOK_BACK)
+    emitted = [event for event in events if event.kind == "emitted"][:_EMITS]
+    return {
+        "writing": [text.clip(each.decode(), text.FULL) for each in texts.values()],
+        "emitted": [text.stored(event.value, text.BRIEF) for event in reversed(emitted)],
     }
 
 
@@ -104,7 +119,7 @@ def _card(store: Store, run: Run, status: Status) -> Json:
     return _row(store, run, status) | {
         "detail": error_of(store.event(run.number, run.ended)) if run.ended else run.detail,
         "in_doubt": _calls(store, run, run.unsettled) if open_calls else [],
-        "approvals": _calls(store, run, approvals.still_open(store, run)) if open_calls else [],
+        "approvals": _requests(store, run),
         "raise": _exhausted(store, run) if run.reason == "budget" else None,
         "fork_at": _last_success(store, run),
     }
@@ -116,6 +131,17 @@ def _calls(store: Store, run: Run, steps: dict[str, int]) -> list[Json]:
         {"step": e.step, "seq": e.seq, "name": e.name, "arguments": text.stored(e.value, text.FULL)}
         for e in events
     ]
+
+
+def _requests(store: Store, run: Run) -> list[Json]:
+    """A request with an ``Approval`` can be answered while other branches still run."""
+    requests = []
+    for call in _calls(store, run, approvals.still_open(store, run)):
+        terms = details.ApprovalRequested.of(store.event(run.number, call["seq"]))
+        if terms.waits or run.status == "parked":
+            deadline = terms.deadline and shapes.moment(terms.deadline)
+            requests.append(call | {"deadline": deadline, "on_timeout": terms.on_timeout})
+    return requests
 
 
 def _exhausted(store: Store, run: Run) -> Json | None:

@@ -32,7 +32,9 @@ def _item(event: Event) -> Json:
     )
     if event.kind == "approval_answered":
         answer = ApprovalAnswered.of(event)
-        note = f"{'approved' if answer.approved else 'denied'} {answer.reason}"
+        who = "by its timeout" if answer.timed_out else answer.by and f"by {answer.by}"
+        words = ("approved" if answer.approved else "denied", who, answer.reason)
+        note = " ".join(filter(None, words))
     return {
         "seq": event.seq,
         "time": event.time,

@@ -40,7 +40,8 @@ const call = (c) => h(".call", h("b", c.name), h("span.dim", ` step ${c.step}`, 
 
 export function questions(run) {
   if (run.status !== "parked") {
-    return run.in_doubt.map((c) => [h("p", "This call may or may not have taken effect:"), call(c)]);
+    const doubts = run.in_doubt.map((c) => [h("p", "This call may or may not have taken effect:"), call(c)]);
+    return [doubts, run.approvals.map((c) => approval(run, c))];
   }
   const asked = { in_doubt: run.in_doubt, approval: run.approvals }[run.reason]?.length;
   return [run.in_doubt.map((c) => doubt(run, c)), run.approvals.map((c) => approval(run, c)), !asked && resume(run)];
@@ -57,9 +58,12 @@ function doubt(run, c) {
 
 function approval(run, c) {
   const { step, seq } = c, reason = field("A reason, if you deny it");
+  const name = field("Your name", { value: localStorage.getItem("name") ?? "", oninput: () => localStorage.setItem("name", name.value) });
+  const fate = c.on_timeout === "approve" ? "approved" : "denied";
   return form(call(c),
-    h(".line", reason, doer("button", "Deny", run, () => ({ verb: "deny", step, seq, text: reason.value })),
-      doer("button.primary", "Approve", run, () => ({ verb: "approve", step, seq }))));
+    c.deadline && h("p.dim", `With no answer, it is ${fate} at ${new Date(c.deadline).toLocaleString()}.`),
+    h(".line", name, reason, doer("button", "Deny", run, () => ({ verb: "deny", step, seq, text: reason.value, by: name.value })),
+      doer("button.primary", "Approve", run, () => ({ verb: "approve", step, seq, by: name.value }))));
 }
 
 function resume(run) {

@@ -6,7 +6,7 @@ import { processesPage } from "./processes.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
 
-const PAUSE_MS = 1000;
+const PAUSE_MS = 1000, WRITING_PAUSE_MS = 200;
 const PAGES = { runs: runsPage, run: runPage, inbox: inboxPage, processes: processesPage };
 const $ = (selector) => document.querySelector(selector);
 let page, timer, round = 0;
@@ -40,7 +40,7 @@ async function refresh() {
   Object.assign($("#pulse"), { textContent: trouble ? "stale" : "live", className: trouble ? "failed" : "completed" });
   for (const time of document.querySelectorAll("time")) time.textContent = age(time.dateTime);
   // A slow page is asked for less often, so that watching never takes a core from the runs.
-  const pause = Math.max(PAUSE_MS, 4 * (performance.now() - began));
+  const pause = Math.max(page.isWriting ? WRITING_PAUSE_MS : PAUSE_MS, 4 * (performance.now() - began));
   timer = setTimeout(refresh, document.hidden ? 15 * PAUSE_MS : Math.min(pause, 15 * PAUSE_MS));
 }
 

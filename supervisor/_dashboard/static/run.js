@@ -12,10 +12,10 @@ export function runPage({ id, user = "", tab, at }) {
   const name = { id, user };
   if (tab !== "conversation" && tab !== "output") tab = "timeline";
   const title = h(".line.grow"), buttons = h(".line"), why = h("div"), asks = h(".stack"), tabs = h(".tabs");
-  const body = h("div"), foot = h("div"), cost = h("section.panel"), side = h(".stack");
+  const body = h("div"), foot = h("div"), cost = h("section.panel"), side = h(".stack"), live = h(".stack"), state = h(".stack");
   const draw = { timeline, conversation }[tab]?.(body, name);
   const node = h(".stack", { hidden: true }, h(".line", title, buttons),
-    h(".columns", h(".stack", h(".panel.card", why, asks), h(".panel", tabs, body, foot)), h(".stack", cost, side)));
+    h(".columns", h(".stack", h(".panel.card", why, asks, live), h(".panel", tabs, body, foot)), h(".stack", cost, state, side)));
   let forkAt, seen;
   return {
     node,
@@ -29,6 +29,12 @@ export function runPage({ id, user = "", tab, at }) {
       paint(buttons, card.status, () => [forkButton(name, () => forkAt), cancelButton(card)]);
       paint(why, [run.why, run.stalled], () => [h("p.prose.why", run.why), run.stalled && h("p.warning", run.stalled)]);
       paint(asks, [card.status, card.reason, card.in_doubt, card.approvals, card.raise], () => questions(card));
+      this.isWriting = run.writing.length > 0;
+      paint(live, run.writing, (texts) => texts.map((text) => h(".message.assistant", h("h3", "writing"), h("p.prose", text))));
+      paint(state, [run.published, run.emitted], ([published, emitted]) => [
+        published.length > 0 && h("section.panel", h("h3", "Published"), h("dl", published.map(([name, value]) => [h("dt", name), h("dd.prose", value)]))),
+        emitted.length > 0 && h("section.panel", h("h3", "Lately emitted"), emitted.map((value) => h("pre", value))),
+      ]);
       paint(tabs, run.talks, () => ["timeline", run.talks && "conversation", "output"].map((each) =>
         each && h("a", { href: href("run", { ...name, tab: each }), ariaCurrent: each === tab }, each)));
       paint(cost, [run.spent, card.budget, card.usage], () => costs(run));

@@ -1,5 +1,6 @@
 """`Agent(chat=True)`."""
 
+import random
 import threading
 from datetime import timedelta
 
@@ -10,6 +11,8 @@ from pydantic import BaseModel
 from actors import DeliveryError, RunFailed, RunParked, UsageError, actor, tool
 from actors.agent import Agent
 from chaos import Simulation
+from chaos._checkers import streams
+from chaos._programs.nemesis import FaultySimulation
 from chaos.mock import Fault, MockAnthropic, Reply, thinking, tool_use
 from chaos.mock._script import text_of
 
@@ -224,3 +227,22 @@ def test_a_chat_is_refused_where_it_could_not_return():
         Agent(model=MODEL, idle_timeout=5)
     with Simulation() as sim, pytest.raises(RunFailed, match="cannot converse"):
         sim.run(actor(body))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_under_kills_each_message_is_heard_once_and_in_order(seed, monkeypatch):
+    monkeypatch.setattr("actors.agent._chat._LEAST_STEPS", 4)
+    chance, sent = random.Random(seed), [f"m{count}" for count in range(10)]
+    with FaultySimulation(model=(mock := MockAnthropic(echo)), seed=seed) as sim:
+        nemesis = sim.unleash(seed)
+        items = sim.read_stream(sim.start(chat(idle_timeout=DAY), id="c"), chance)
+        for message in sent:
+            nemesis.calm = message == sent[-1]
+            sim.send("c", message)
+            if chance.random() < 0.2 and not nemesis.calm:
+                sim.interrupt("c")
+            sim.advance(chance.choice((0, 0, 200)))
+        assert sim.resume("c")["output"] == "re: m9"
+        assert [text for text in texts(mock.requests[-1]) if text in sent] == sent
+        assert list(streams.problems(items, sim.log("c"))) == []
+        assert nemesis.dealt["actor killed"]

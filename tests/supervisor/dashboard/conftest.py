@@ -2,6 +2,10 @@ import contextlib
 
 import pytest
 
+from tests.support.browser import page
+
+__all__ = ["page"]
+
 
 @pytest.fixture
 def dashboard(sandbox):

@@ -1,10 +1,10 @@
-import os
-import shutil
+import threading
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from actors import RunParked
+from chaos.mock import MockAnthropic, Reply, tool_use
 
 HOSTILE = "<img src=x onerror=\"document.title='taken'\"><script>alert(1)</script>"
 APP = """
@@ -24,27 +24,6 @@ async def notify(ctx: Context, text: str) -> str:
         ctx.log(f"line {line}")
     return await ctx.call(send_email, await ctx.call(draft, text))
 """
-OFFLINE = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-default-apps",
-    "--disable-domain-reliability",
-    "--disable-sync",
-    "--no-pings",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield browser.new_page()
-        browser.close()
 
 
 def test_a_person_resolves_an_email_in_doubt_and_sees_the_run_finish(sandbox, dashboard, page):
@@ -97,3 +76,40 @@ def test_a_person_resolves_an_email_in_doubt_and_sees_the_run_finish(sandbox, da
         press("Cancel the run")
         expect(page.locator(".pill")).to_have_text("cancelled")
     assert sandbox.ledger() == ["sent", "sent"] and not errors
+
+
+LIVE = """
+from actors.agent import Agent
+
+@tool(approval=Approval(timeout=3600))
+def refund(cents: int) -> str:
+    return "refunded"
+
+agent = Agent(model="claude-opus-4-7", tools=[refund])
+
+@actor
+async def support(ctx: Context) -> str:
+    ctx.publish("stage", "<b>triage</b>")
+    ctx.emit("ticket read")
+    return (await agent.converse(ctx, "hi")).output
+"""
+
+
+def test_a_person_sees_a_deadline_approves_by_name_and_watches_the_reply(sandbox, dashboard, page):
+    script = [
+        tool_use("refund", cents=5),
+        Reply("It is on its way to you.", pause=threading.Event()),
+    ]
+    with MockAnthropic(script) as mock, dashboard(mock.env) as link:
+        sandbox.cli("run", f"{sandbox.app(LIVE)}:support", "--id", "r", env=mock.env, code=3)
+        page.goto(link)
+        page.get_by_role("link", name="r", exact=True).click()
+        for text in ("With no answer, it is denied at", "stage<b>triage</b>", "emittedticket read"):
+            expect(page.locator("main")).to_contain_text(text)
+        page.get_by_label("Your name").fill("ada")
+        page.get_by_role("button", name="Approve").click()
+        expect(page.locator(".message.assistant")).to_have_text("writingIt is on its")
+        expect(page.locator("main")).to_contain_text("approved by ada")
+        script[1].pause.set()
+        expect(page.locator(".pill")).to_have_text("completed")
+        expect(page.locator(".message.assistant")).to_have_count(0)
