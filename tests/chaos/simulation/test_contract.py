@@ -234,7 +234,10 @@ def test_an_agent_calls_a_tool_and_waits_out_an_overload(client):
         (10 * result.usage.input_tokens + 50 * result.usage.output_tokens) / 1e6
     )
     events = client.log("a")
-    assert [event["value"] for event in events if event["name"] == "double"] == [42]
+    assert [(event["kind"], event["value"]) for event in events if event["name"] == "double"] == [
+        ("call_begun", {"number": 21}),
+        ("step_completed", 42),
+    ]
     assert [event["kind"] for event in events].count("model_started") == 3
 
 
