@@ -28,10 +28,11 @@ _PROVIDERS = {"aws": "aws.bedrock", "google": "gcp.vertex_ai", "azure": "azure.a
 _FROM_OUTSIDE: frozenset[Kind] = frozenset(
     {"message", "reply", "cancel_requested", "interrupt_requested", "budget_set", "code_moved"}
 )
-# No call starts at these: a call takes its idempotency key when it is already under way.
-_BEGIN_NOTHING: frozenset[Kind] = frozenset(
-    {"step_keyed", "approvals_withdrawn", "outcome_unseen", "timers_fired", "steps_open"}
-)
+# No call starts at these: a call takes its idempotency key, or emits, when it is already under way.
+_BEGIN_NOTHING: frozenset[Kind] = frozenset({
+    "step_keyed", "approvals_withdrawn", "outcome_unseen", "timers_fired", "steps_open", "emitted",
+    "published",
+})  # fmt: skip
 
 
 class Span(NamedTuple):

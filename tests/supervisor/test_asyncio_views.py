@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from actors import OutcomeUnknown, RunParked, ToolError, actor, current_context
+from actors import OutcomeUnknown, RunParked, ToolError, actor, current_context, current_run
 from actors._engine.model_call import ModelCall
 from actors._journal.core import details
 from actors._journal.core.events import Event
@@ -174,3 +174,31 @@ def test_suggested_commands_quote_a_key_that_a_shell_might_expand(sim):
     named = "0.a%20b~2.1" if "~2" in sim.show("twice")["detail"] else "0.a%20b.1"
     sim.resolve("twice", step=named, done=1)
     assert sim.show("twice")["next"][0]["when"].startswith("if step 0.a%20b")  # Not "if it did".
+
+
+def test_what_a_tool_emits_does_not_move_the_start_of_its_span():
+    async def work():
+        await asyncio.sleep(2)
+        current_run().emit("halfway")
+        await asyncio.sleep(2)
+
+    @actor(asyncio=True)
+    async def worker(ctx):
+        await ctx.step("work", work, idempotent=True)
+
+    with Simulation() as sim:
+        sim.run(worker, id="w")
+        with sim._reader.reading_run("w") as (_, run):
+            tracer = Tracer(run, None, ExportState(), reply_of=pytest.fail)
+        span = next(tracer.take(sim._reader.events("w")))
+    assert span.end - span.start == pytest.approx(4, abs=0.1)
+
+
+def test_a_chats_conversation_goes_on_across_its_checkpoints():
+    agent = Agent("Help.", model="claude-opus-4-7", chat=True, name="chat")
+    with Simulation(model=MockAnthropic(lambda _: "Yes.")) as sim:
+        for turn in range(20):
+            sim.send("c", str(turn), start=agent)
+        assert any(each["iteration"] is not None for each in sim.checkpoints("c"))
+        said = [item["parts"][0]["text"] for item in talk(sim, "c")]
+    assert said == [text for turn in range(20) for text in (str(turn), "Yes.")]
