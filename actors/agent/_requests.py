@@ -97,18 +97,23 @@ def _reply_event(
 ) -> Event:
     stop = message["stop_reason"]
     reply = {"content": message["content"], "stop_reason": stop, "model": message.get("model")}
-    reply |= {"request_model": request.body["model"], "provider": request.prices.price_list}
+    # Every turn stores these, so each is left out where a reader would assume it anyway.
+    if request.body["model"] != reply["model"]:
+        reply["request_model"] = request.body["model"]
+    if request.prices.price_list != "anthropic":
+        reply["provider"] = request.prices.price_list
     if container := message.get("container"):
         reply["container"] = container["id"]
     if stop_details := message.get("stop_details"):
         reply["stop_details"] = stop_details
     reported = message.get("usage") or {}
-    if size := context_tokens(reported, message["content"]):
-        reply["context_tokens"] = size
     if tokens_in(reported) or reported.get("iterations"):
         usage = request.prices.bill(reported, request.terms(provider))
     else:  # No reply is free, so a server that counts nothing has only failed to say.
         usage = {"calls": 1, **request.quote(provider).reserve(granted)}
+    size = context_tokens(reported, message["content"])
+    if size and (size != usage.get("tokens") or reported.get("iterations")):
+        reply["context_tokens"] = size
     shrunk = granted < request.body["max_tokens"]
     said = details.ModelReplied(usage, shrunk)
     if step.name == TURN:

@@ -162,7 +162,7 @@ class Tracer:
         reply, usage = self._reply_of(event.seq), details.Billed.of(event).usage
         place, answered_by = self.place, reply.get("model") or ""
         place.model = reply.get("request_model") or answered_by
-        listed = reply.get("provider") or place.provider
+        listed = reply.get("provider", "anthropic") or place.provider
         place.provider = _PROVIDERS.get(listed, listed)
         place.turn = (event.step, event.time)
         if reply["stop_reason"] == "tool_use":

@@ -31,7 +31,7 @@ class CostBound(msgspec.Struct, frozen=True, array_like=True):
     def reserve(self, output: int) -> Meter:
         if self.input_usd is None or self.usd_per_output is None:
             return {"tokens": self.input_tokens + output, "unpriced_calls": 1}
-        usd = self.input_usd + output * self.usd_per_output
+        usd = round(self.input_usd + output * self.usd_per_output, 10)
         return {"tokens": self.input_tokens + output, "cost_usd": usd}
 
 
