@@ -251,16 +251,16 @@ class Context:
 
     async def spawn(
         self,
-        actor: Actor[R],
+        actor: Actor[R] | str,
         input: Mapping[str, Any] | None = None,
         id: str | None = None,
         **options: Unpack[RunOptions],
     ) -> Child[R]:
         """Start a child run in its own process, and return at once; ``await child.result()`` waits.
 
-        ``input`` holds the actor's arguments by name. The id is ``PARENT/STEP`` by default. The
-        options are ``queue``, ``max_memory`` and ``deadline``. The child counts against this run's
-        budget, and is cancelled with it.
+        ``actor`` may be the name under which a daemon serves one. ``input`` holds its arguments by
+        name. The id is ``PARENT/STEP`` by default. The options are those of ``Client.run``. The child
+        counts against this run's budget, and is cancelled with it.
         """
         return await messages.spawn(self._line, actor, input, id, options)
 

@@ -12,14 +12,16 @@ import sys as _sys
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from actors._common.errors import RunCancelled, RunFailed, RunParked
+from actors._journal.stores import address as _address
 from supervisor._client.async_client import AsyncClient
 from supervisor._client.client import Client
 from supervisor._client.client import Input as _Input
 from supervisor._client.client import StoreName as _StoreName
 from supervisor._client.internal import InternalClient as _InternalClient
+from supervisor._client.opening import open_client as _open_client
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, Sequence
     from contextlib import AbstractAsyncContextManager
     from typing import Unpack
 
@@ -42,25 +44,41 @@ __all__ = [
 _R = TypeVar("_R")
 
 
-def connect(store: _StoreName = None, *, user: str | None = None) -> Client:
+def connect(
+    store: _StoreName = None,
+    *,
+    user: str | None = None,
+    execute: bool = True,
+    token: str | None = None,
+) -> Client:
     """Return a ``Client`` for sync code. Use it in a ``with`` block, or close it.
 
     ``store`` is a path, a ``sqlite:///`` or ``postgresql://`` URL, or "memory" for a store that
     ends with the client. The default is ``$PERDURE_STORE``, or else ``.perdure/journal.db``.
-    ``user`` names the namespace of run ids that the client works in.
+    ``user`` names the namespace of run ids that the client works in. With ``execute=False``, no
+    actor ever runs on this host or in this environment for the client's sake.
+
+    ``store`` may also be a daemon's ``http://`` or ``https://`` address. Actors are then given by
+    name, and ``token`` is by default ``$PERDURE_HTTP_TOKEN``.
 
     Nothing is opened or started before a method needs it. Raises ``UsageError`` if the store or the
     user is not a valid name.
     """
-    return Client(store, user)
+    return _open_client(store, user, execute, token)
 
 
-def connect_async(store: _StoreName = None, *, user: str | None = None) -> AsyncClient:
+def connect_async(
+    store: _StoreName = None,
+    *,
+    user: str | None = None,
+    execute: bool = True,
+    token: str | None = None,
+) -> AsyncClient:
     """Return an ``AsyncClient`` for asyncio or trio. The arguments are those of ``connect``.
 
     Use it in ``async with``, or close it with ``aclose``.
     """
-    return AsyncClient(store, user)
+    return AsyncClient(store, user, execute=execute, token=token)
 
 
 def open_supervisor(
@@ -71,6 +89,7 @@ def open_supervisor(
     queues: Mapping[str, Queue] | None = None,
     schedules: Mapping[str, Schedule] | None = None,
     max_actors: int | None = None,
+    apps: Sequence[str] | None = None,
     config: str | _os.PathLike[str] | None = None,
 ) -> AbstractAsyncContextManager[AsyncClient]:
     """Own the store's daemon for the length of an ``async with`` block, in a trio program.
@@ -81,8 +100,8 @@ def open_supervisor(
 
     ``tree`` is a supervision tree to keep running, and ``queues`` and ``schedules`` are given by
     name; their classes are in ``supervisor.tree``. ``max_actors`` limits how many runs have a
-    process at once. ``config`` is the path of a TOML file, whose settings the other arguments
-    override.
+    process at once. ``apps`` are the modules or files whose actors it serves by name. ``config`` is
+    the path of a TOML file, whose settings the other arguments override.
 
     Raises ``PerdureError`` if the configuration is bad, if the store already has a daemon, or if
     the tree gives up.
@@ -90,7 +109,7 @@ def open_supervisor(
     from supervisor._client import embedded
 
     file = None if config is None else _os.path.abspath(_os.path.expanduser(config))
-    given = embedded.settings(tree, queues, schedules, max_actors, file)
+    given = embedded.settings(tree, queues, schedules, max_actors, apps, file)
     return embedded.embed(store, user, given, file)
 
 
@@ -136,6 +155,9 @@ def run(
     ``RunParked`` if it needs a person, ``UsageError`` for a bad argument, and ``StoreError`` if the
     store cannot be used.
     """
+    if _address.is_http(_address.spelled(store)):
+        with connect(store, user=user) as remote:
+            return remote.run(actor, input, id=id, **options)
     with _InternalClient(store, user) as client:
         if not (_sys.stderr and _sys.stderr.isatty()):
             return client.run(actor, input, id=id, **options)

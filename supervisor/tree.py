@@ -43,7 +43,7 @@ class ActorChild:
     Args:
         name: The id of its first run, unique in the tree. A message sent to this name goes to
             whichever run is current.
-        target: The actor, or text that names it, such as "app.py:inbox".
+        target: The actor, or text that names it: a served name, or such as "app.py:inbox".
         input: The actor's arguments, by name.
         restart: "permanent" restarts it after any exit, "transient" after an abnormal one or along
             with a sibling, and "temporary" never.
@@ -145,7 +145,7 @@ class Schedule:
     Args:
         cron: Five fields, such as "30 7 * * mon-fri"; six, with seconds first; or one of "@hourly",
             "@daily", "@weekly", "@monthly" and "@yearly".
-        target: The actor, or text that names it, such as "app.py:digest".
+        target: The actor, or text that names it: a served name, or such as "app.py:digest".
         input: The actor's arguments, by name.
         timezone: The IANA name of the zone in which ``cron`` is read, such as "Europe/Paris".
         catch_up: How many of the latest missed ticks start late, from 0 to 1,000. A tick is missed

@@ -56,26 +56,38 @@ def began_in_format_1(input: bytes) -> bool:
 
 
 def identify(target: object, input: bytes | None) -> Identity:
-    """Of an actor in this process. It refuses an input that the actor could not take."""
+    """Of an actor in this process, whose input it checks too, or of a name that a daemon serves."""
     from actors._api.actor import Actor
 
+    if isinstance(target, str) and ":" not in target:
+        return Identity(target, targets.parse_target(target))
     if not isinstance(target, Actor):
         raise UsageError(f"{target!r} is not an actor; mark it with @actor")
     name, code = targets.locate(target)
     return Identity(name, code, () if input is None else target._admit(input))
 
 
-def submission(user: str, id: str, actor: Identity, input: Input, options: RunOptions) -> Submit:
+def checked_options(options: RunOptions) -> dict[str, Any]:
+    """Those that are given, with sizes in bytes and times in seconds."""
     known = list(RunOptions.__annotations__)
     for option in options.keys() - known:
         raise UsageError(f"unknown option {option!r}{suggest(option, known)}")
     queue, memory = options.get("queue"), options.get("max_memory")
-    if queue is not None and check_name("a queue's name", queue).startswith(GATED):
-        raise UsageError(f"queues whose names start with {GATED!r} belong to supervision trees")
-    limits: dict[str, Any] = caps_of(
+    checked: dict[str, Any] = caps_of(
         max_memory=parse_size(memory) if isinstance(memory, str) else memory,
         deadline=options.get("deadline"),
     )
+    if memory is not None:
+        checked["max_memory"] = int(checked["max_memory"])
+    if queue is not None:
+        if check_name("a queue's name", queue).startswith(GATED):
+            raise UsageError(f"queues whose names start with {GATED!r} belong to supervision trees")
+        checked["queue"] = queue
+    return checked
+
+
+def submission(user: str, id: str, actor: Identity, input: Input, options: RunOptions) -> Submit:
+    checked = checked_options(options)
     origin = Origin(
         user=user,
         id=check_name("a run's id", id),
@@ -84,8 +96,8 @@ def submission(user: str, id: str, actor: Identity, input: Input, options: RunOp
         seed=random_hex(32),
         nonce=random_hex(32),
         needs=actor.needs,
-        queue=queue or "",
-        max_memory=int(limits.get("max_memory", 0)),
-        deadline_s=limits.get("deadline", 0.0),
+        queue=checked.get("queue", ""),
+        max_memory=checked.get("max_memory", 0),
+        deadline_s=checked.get("deadline", 0.0),
     )
     return Submit(origin, *input)

@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from actors._common.errors import UsageError
-from actors._common.text import suggest
+from actors._common.text import check_name, suggest
 from actors._journal.core.events import App, Code
 
 if TYPE_CHECKING:
@@ -34,16 +34,62 @@ warm_ups: list[Callable[[], object]] = []
 
 
 def parse_target(target: str, cwd: str | None = None) -> Code:
-    cwd = cwd or os.getcwd()
-    place, _, attribute = target.rpartition(":")
+    """One with no colon is a name that a daemon serves."""
+    place, colon, attribute = target.rpartition(":")
+    if not colon and target and not _is_file(target):
+        return Code.named(check_name("an actor's name", target))
     if not place or not attribute.isidentifier():
-        raise UsageError(f"a target is file.py:name or package.module:name, not {target!r}")
-    if not place.endswith(".py") and os.sep not in place:
-        return Code(_app(cwd, module=place, first=cwd), attribute)
+        raise UsageError(
+            f"a target is file.py:name, package.module:name or a served actor's name, not {target!r}"
+        )
+    return Code(parse_app(place, cwd), attribute)
+
+
+def parse_app(place: str, cwd: str | None = None) -> App:
+    cwd = cwd or os.getcwd()
+    if not _is_file(place):
+        if ":" in place or not place:
+            raise UsageError(f"an app is file.py or package.module, not {place!r}")
+        return _app(cwd, module=place, first=cwd)
     file = os.path.normpath(os.path.join(cwd, os.path.expanduser(place)))
     if not os.path.isfile(file):
         raise UsageError(f"no such file: {place}")
-    return Code(_app(cwd, file=file, first=os.path.dirname(file)), attribute)
+    return _app(cwd, file=file, first=os.path.dirname(file))
+
+
+def _is_file(place: str) -> bool:
+    return place.endswith(".py") or os.sep in place
+
+
+def file_of(app: App) -> str:
+    """Where an app's module is, as far as that can be told with no import; or else ""."""
+    if app.file:
+        return app.file
+    places = (os.path.join(entry, *app.module.split(".")) for entry in app.path)
+    files = (place + end for place in places for end in (f"{os.sep}__init__.py", ".py"))
+    return next(filter(os.path.isfile, files), "")
+
+
+def same_module(one: App, other: App) -> bool:
+    """Whether two apps' modules have one name. That of a file is only its last part."""
+    if one.module and other.module:
+        return one.module == other.module
+    return _last_part(one) == _last_part(other)
+
+
+def _last_part(app: App) -> str:
+    stem = os.path.splitext(app.file)[0].removesuffix(f"{os.sep}__init__")
+    return app.module.rpartition(".")[2] or os.path.basename(stem)
+
+
+def beside(parent: Code, name: str, child: Code) -> Code:
+    """A child's code as it is stored. If its parent is served, that holds no path either."""
+    if not parent.name or child.name:
+        return child
+    if child.app == parent.app:
+        return Code.named(name)
+    module = child.app.module or _last_part(child.app)
+    return Code.named(parent.name, f"{module}:{child.attribute}")
 
 
 def locate(actor: Actor[Any]) -> tuple[str, Code]:
@@ -161,6 +207,12 @@ def find(module: ModuleType, attribute: str) -> tuple[str, Actor[Any]]:
     """The actor that a target names, and its identity."""
     from actors._api.actor import Actor
 
+    elsewhere, _, attribute = attribute.rpartition(":")  # As ``beside`` spells it.
+    if elsewhere:
+        try:
+            module = importlib.import_module(elsewhere)
+        except Exception as error:
+            raise UsageError(f"{elsewhere} cannot be imported: {error!r}") from None
     found = getattr(module, attribute, None)
     if isinstance(found, Actor):
         return found._name or attribute_of(found, module) or attribute, found
@@ -170,3 +222,11 @@ def find(module: ModuleType, attribute: str) -> tuple[str, Actor[Any]]:
     names = [name for name, value in vars(module).items() if isinstance(value, Actor)]
     hint = suggest(attribute, names) or f"; it has: {', '.join(names) or 'none'}"
     raise UsageError(f"{where} has no actor named {attribute!r}{hint}")
+
+
+def actors_in(module: ModuleType) -> dict[str, tuple[str, Actor[Any]]]:
+    """What ``find`` gives for each attribute that is an actor."""
+    from actors._api.actor import Actor
+
+    names = [name for name, value in list(vars(module).items()) if issubclass(type(value), Actor)]
+    return {attribute: find(module, attribute) for attribute in names}

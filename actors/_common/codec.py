@@ -85,6 +85,21 @@ pack = msgspec.msgpack.Encoder(enc_hook=lambda key: key.extension).encode
 decode = msgspec.msgpack.Decoder(ext_hook=from_extension).decode
 
 
+def has_secret(data: bytes) -> bool:
+    """Whether ``decode`` would mask a part of it."""
+    kinds = set()
+
+    def look(code: int, part: memoryview) -> Any:
+        if code != NODE:
+            return from_extension(code, part)
+        kinds.add((node := looking(part))[0])
+        return shape_of(*node)
+
+    looking = msgspec.msgpack.Decoder(ext_hook=look).decode
+    looking(data)
+    return "secret" in kinds
+
+
 def encode(value: object) -> bytes:
     return limited(pack(_plain(value, 0, False)))
 

@@ -10,6 +10,14 @@ class PerdureError(Exception):
 class UsageError(PerdureError, ValueError):
     """Bad input, or an interface used in a way that it does not allow."""
 
+    _refusal = ""  # Its code, if a daemon or the journal refused something.
+
+    @classmethod
+    def _of(cls, refusal: str, message: str) -> UsageError:
+        error = cls(message)
+        error._refusal = refusal
+        return error
+
 
 class StoreError(PerdureError):
     """The store cannot be opened, or its supervisor cannot be reached."""

@@ -10,6 +10,7 @@ TEXT_CHARS = 16_384  # A log line, an error message or a traceback; longer ones 
 OUTPUT_BYTES = MIB // 4  # The tail of a run's captured output that is kept.
 TAG = "PERDURE_TAG"  # The variable that marks an attempt's descendants, and its fixed width.
 TAG_CHARS = 43
+HTTP_TOKEN = "PERDURE_HTTP_TOKEN"  # The variable that holds an operator's token.
 UNREAD = 10_000
 GENERATIONS = 100
 UNSENT_EVENTS = 10_000  # Beyond these, a log line is dropped and an emit waits.

@@ -104,7 +104,7 @@ class AttemptState:
         if mark not in self.history.marks and self.recorder.has_room:
             line = storable(text)
             self.recorder.note(details.Logged(line).event(mark))
-            self.report("log", line)
+            self.host.tell(Notice("log", line))  # Even if nobody watches: a daemon may log it.
 
     def report(self, kind: NoticeKind, text: str = "", step: str = "") -> None:
         """Tell whoever watches the run of its progress."""

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from actors import _values as values
-from actors._api import submission, targets
+from actors._api import schemas, submission, targets
 from actors._common.errors import DeliveryError, RunCancelled, RunFailed, UsageError
 from actors._common.handles import Child, Exit, Request
+from actors._common.text import storable
 from actors._engine.line import Line
 from actors._engine.step import Step, Work
 from actors._engine.validate_once import validate_once
@@ -85,9 +86,27 @@ async def spawn(line: Line, actor: Any, input: object, id: str | None, options: 
     key = line.next_key()
     child = child_of(line, key, actor, input, id, options)
     about = (child.origin.actor, child.digest, id)
-    event = await _command(line, key, "ctx.spawn", about, lambda step: c.Spawn(step, child))
-    spawned = details.Spawned.of(event)
-    return Child(spawned.child, targets.spelling(actor), spawned.number)
+
+    async def work(step: Step) -> Event | None:
+        if isinstance(actor, str) and (problem := await misfit(step, actor, [child.input])):
+            return step.event(details.Failed("UsageError", problem))
+        await step.command(c.Spawn(step.ref, child))
+        return None
+
+    spawned = details.Spawned.of(await _take(line, key, "ctx.spawn", about, work))
+    home = "" if isinstance(actor, str) else targets.spelling(actor)
+    return Child(spawned.child, home, spawned.number)
+
+
+async def misfit(step: Step, name: str, inputs: list[bytes]) -> str:
+    """Why the actor that is served by this name could not start with these inputs, if it could not."""
+    try:
+        found = await step.perform(lambda: step.read(c.FindActor(name)))
+        for input in inputs:
+            schemas.check_input(name, found.schema, input)
+    except (rules.Refused, UsageError) as error:
+        return storable(str(error))
+    return ""
 
 
 def child_of(
@@ -97,6 +116,7 @@ def child_of(
     encoded = submission.encode_input(input)
     id = rules.default_child_id(line.run.id, key) if id is None else id
     identity = submission.identify(actor, encoded.data)
+    identity = identity._replace(code=targets.beside(line.run.code, identity.name, identity.code))
     return submission.submission(line.run.user, id, identity, encoded, options)
 
 

@@ -42,6 +42,7 @@ from actors._journal.core import details
 from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Event, ParkReason, Run
 from actors._journal.core.replies import Outcome, Refusal, Stored
+from actors._journal.process.client import R
 from actors._protocol.messages import Deadline, NoticeKind
 
 T = TypeVar("T")
@@ -364,7 +365,11 @@ class Step:
 
     async def look_up(self, id: str) -> Run:
         """A run of the same user, as it is now."""
-        return (await self._state.recorder.journal.ask(c.Get(self._state.run.user, id))).run
+        return (await self.read(c.Get(self._state.run.user, id))).run
+
+    async def read(self, command: c.Command[R]) -> R:
+        """Ask the journal something that writes nothing. A refusal is raised as ``Refused``."""
+        return await self._state.recorder.journal.ask(command)
 
     def thread_place(self) -> contextlib.AbstractAsyncContextManager[None]:
         """Hold one of the attempt's limited threads."""

@@ -27,13 +27,13 @@ import trio
 from msgspec.structs import replace
 
 from actors import _values as values
+from actors._api import schemas
 from actors._api.approval import Approval
 from actors._api.tool import Done, Tool, current_key
 from actors._common import codec, crash_points, limits
 from actors._common.errors import OutcomeUnknown, UsageError
 from actors._common.failure import Failure, describe, sole, suggest_asyncio
 from actors._common.text import storable
-from actors._engine import argument_schema
 from actors._engine.arguments import Arguments
 from actors._engine.call_state import CallState
 from actors._engine.invoke import invoke, is_async
@@ -170,7 +170,9 @@ class ToolCall:
 
     def _request(self, problem: str) -> Event:
         approval = self._settings.approval
-        terms = details.ApprovalRequested(argument_schema.of(self._tool._function), problem=problem)
+        terms = details.ApprovalRequested(
+            schemas.of_arguments(self._tool._function), problem=problem
+        )
         if isinstance(approval, Approval):
             deadline = approval._timeout_s and self._step.now() + approval._timeout_s
             # Silence must not approve the very arguments that a person has tried to change.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
+
+import msgspec
 
 from actors._common.message import Message
 from actors._journal.core.events import App, Event, Run
@@ -37,12 +39,18 @@ class Describe(Message, frozen=True):
     input: bytes | None
 
 
+class ListActors(Message, frozen=True):
+    """Likewise, with ``Listed``. If ``briefly``, that has only the version."""
+
+    briefly: bool = False
+
+
 class Exited(Message, frozen=True):
     pid: int
     code: int
 
 
-ToSpawner = Load | Fork | Describe
+ToSpawner = Load | Fork | Describe | ListActors
 FromSpawner = Loaded | Restarting | Exited
 
 # A spawner's answers, on the socket that came with the request.
@@ -56,6 +64,20 @@ class Described(Message, frozen=True):
     actor: str = ""
     error: str = ""
     needs: tuple[str, ...] = ()
+
+
+class ListedActor(msgspec.Struct, frozen=True):
+    name: str
+    attribute: str
+    home: str  # Where it is defined, since two apps may both import it.
+    schema: dict[str, Any]  # Of its input.
+
+
+class Listed(Message, frozen=True):
+    version: str = ""  # A digest of the app's source, and of which libraries are installed.
+    file: str = ""
+    actors: list[ListedActor] = []
+    error: str = ""
 
 
 class Outdated(Message, frozen=True):
@@ -135,4 +157,6 @@ class Notice(Message, frozen=True):
 
 
 ToActor = Start | Replay | Pipe | Stop | Watch | Crowd | Notify
-FromActor = Forked | Described | Outdated | NeedPipe | Stopping | Draining | Deadline | Notice
+FromActor = (
+    Forked | Described | Listed | Outdated | NeedPipe | Stopping | Draining | Deadline | Notice
+)

@@ -22,7 +22,6 @@ from typing import NoReturn
 import msgspec
 
 from actors._api import targets
-from actors._api.actor import Actor
 from actors._common.failure import describe
 from actors._common.text import storable
 from actors._journal.core.events import App
@@ -85,11 +84,7 @@ def make_plan(app: App, module: ModuleType, watch: Watch, stamps: Stamps) -> Pla
         # A library may read the environment as it is imported, so it must come after the change.
         if file and (name not in watch.late or not watch.imports[name] or _is_ours(name, file))
     ]
-    actors = {
-        attribute: targets.find(module, attribute)[0]
-        for attribute, value in list(vars(module).items())
-        if issubclass(type(value), Actor)
-    }
+    actors = {attribute: name for attribute, (name, _) in targets.actors_in(module).items()}
     return Plan(app, stamps, imports, (own | {package(module.__name__)}) - {"actors"}, actors)
 
 

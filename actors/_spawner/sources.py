@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
@@ -61,3 +62,15 @@ class Sources:
 
     def changed(self) -> bool:
         return any(_stamp(path) != stamp for path, stamp in self.stamps.items())
+
+    def version(self) -> str:
+        """The same for the same source and libraries, wherever they are."""
+        parts = [sys.version.encode()]
+        for path in self.stamps:
+            with contextlib.suppress(OSError):
+                if os.path.isdir(path):
+                    parts += [x for x in os.listdir(os.fsencode(path)) if x.endswith(b".dist-info")]
+                else:
+                    with open(path, "rb") as file:
+                        parts.append(hashlib.file_digest(file, "sha256").digest())
+        return hashlib.sha256(b"".join(sorted(parts))).hexdigest()[:12]

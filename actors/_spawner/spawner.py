@@ -7,6 +7,7 @@ It stays single-threaded and never forks inside ``trio.run``, or its children co
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import io
 import os
@@ -137,6 +138,8 @@ class _Spawner:
             reply = m.Outdated()
         elif isinstance(message, m.Describe):
             reply = self._describe(message, fds[0])
+        elif isinstance(message, m.ListActors):
+            reply = self._list_actors(message, fds[0])
         else:
             self._forks += 1
             self._fork(lambda: actor_process.main(self._app, *fds))
@@ -152,7 +155,25 @@ class _Spawner:
             return describe.describe(plan, request)
         if not request.attribute or (request.input is None and request.attribute in plan.actors):
             return m.Described(plan.actors.get(request.attribute, ""))
-        self._fork(lambda: describe.describe_apart(plan, request, asker))
+        answer_of = functools.partial(describe.describe, request=request)
+        failure_of = functools.partial(describe.unchecked, plan, request)
+        self._fork(lambda: describe.answer_apart(plan, answer_of, failure_of, asker))
+        return None
+
+    def _list_actors(self, request: m.ListActors, asker: int) -> m.Listed | None:
+        """None if another process will answer."""
+        app, version = self._app, self._sources.version()
+        if request.briefly:
+            return m.Listed(version)
+
+        def answer() -> None:
+            answer_of = functools.partial(describe.list_actors, version=version)
+            if isinstance(app, Plan):
+                describe.answer_apart(app, answer_of, lambda why: m.Listed(error=why), asker)
+            else:
+                describe.post_whole(Channel(asker, m.ToActor), answer_of(app))
+
+        self._fork(answer)
         return None
 
     def _fork(self, job: Callable[[], None]) -> None:

@@ -31,10 +31,11 @@ from actors._values.constraints import enforced
 from actors._values.defaults import is_steady
 from actors._values.digests import digest, matches, naming_classes, told_apart
 from actors._values.reading import Edited, ValueReader, parse, undeclared
-from actors._values.writing import Refusal, Writer, is_plain, node, parse_number
+from actors._values.writing import Refusal, Writer, Written, is_plain, node, parse_number
 
 __all__ = [
     "Edited",
+    "Written",
     "admit",
     "check",
     "digest",

@@ -42,6 +42,13 @@ class _Digits(float):
     text: str
 
 
+class Written:
+    """Stands for a value that another process wrote, and is written as it is."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+
 def parse_number(text: str) -> float:
     number = float(text)
     if Decimal(repr(number)) != Decimal(text):
@@ -89,6 +96,8 @@ class Writer:
             return self._each(value, depth)
         if cls is dict and all(type(key) is str and codec.packable(key) is key for key in value):
             return self._named(value, depth)
+        if cls is Written:
+            return msgspec.Raw(value.data)
         if cls is _Digits:
             return node("digits", ":", value.text, float(value))
         if value is msgspec.UNSET:

@@ -12,15 +12,17 @@ import trio
 
 from actors._common.process_id import ProcessId
 from actors._engine.abandon import Tasks
-from actors._journal.core.events import Code, Run
+from actors._journal.core.events import App, Code, Run
 from actors._journal.core.rules import Refused
 from actors._protocol import messages as m
-from actors._spawner.describe import describe
+from actors._spawner.describe import describe, list_actors
 from chaos._simulation.apps import Apps
 from chaos._simulation.attempt import Setup, SimulatedAttempt
 from chaos._simulation.journal import Journal, Pipe
 from supervisor._control.protocol import Environment
-from supervisor._runs.services import Unloadable
+from supervisor._runs.services import Rejected
+
+_VERSION = "simulated"
 
 
 class TaskLauncher:
@@ -36,7 +38,8 @@ class TaskLauncher:
         self, run: Run, environment: Environment, held: contextlib.ExitStack
     ) -> TaskProcess:
         await trio.lowlevel.checkpoint()  # A supervisor that has been killed gets no further.
-        process = TaskProcess(self, next(self._pids), self._apps.load(run.code.app))
+        module, version = self._apps.load(run.code.app), _VERSION * bool(run.code.name)
+        process = TaskProcess(self, next(self._pids), module, version)
         self.live[process] = None
         held.callback(process.kill)
         return process
@@ -46,8 +49,14 @@ class TaskLauncher:
     ) -> m.Described:
         found = describe(self._apps.load(code.app), m.Describe(code.attribute, input))
         if found.error:
-            raise Unloadable(found.error)
+            raise Rejected(found.error)
         return found
+
+    async def list_actors(self, app: App, environment: Environment) -> m.Listed:
+        return list_actors(self._apps.load(app), _VERSION)
+
+    async def check_present(self, code: Code, environment: Environment) -> None:
+        await self.describe(code, None, environment)
 
     async def sweep(self, run: Run, *, urgent: bool) -> None:
         await trio.lowlevel.checkpoint()
@@ -63,8 +72,9 @@ class TaskLauncher:
 class TaskProcess:
     """A ``LaunchedProcess``. Killing it abandons its tasks where they stand."""
 
-    def __init__(self, launcher: TaskLauncher, pid: int, module: ModuleType) -> None:
+    def __init__(self, launcher: TaskLauncher, pid: int, module: ModuleType, version: str) -> None:
         self.id = ProcessId(pid, 0, "simulation")
+        self.version = version
         self.outdated = False
         self.attempt: SimulatedAttempt | None = None
         self._launcher = launcher
@@ -76,7 +86,9 @@ class TaskProcess:
         self._exited = trio.Event()
         self._cause = "killed by SIGKILL"
 
-    async def serve(self, start: m.Start, hear: Callable[[m.FromActor], None]) -> None:
+    async def serve(
+        self, start: m.Start, hear: Callable[[m.FromActor], None], on_line: object
+    ) -> None:
         self.attempt = attempt = SimulatedAttempt(start, hear, self._launcher.setup, self._exit)
         self._tasks.start_soon(self._keep_journal, attempt)
         self._tasks.start_soon(self._listen, attempt)

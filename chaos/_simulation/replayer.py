@@ -16,6 +16,8 @@ from actors._journal.core.commands import Request
 from actors._journal.core.events import App, Event, Run
 from actors._journal.core.replies import Reply
 from actors._journal.process.client import JournalClient
+from actors._protocol.messages import Listed
+from actors._spawner.describe import list_actors
 from actors._spawner.dry_run import verdict_of
 from chaos._simulation.apps import Apps
 from chaos._simulation.loop import Loop
@@ -38,6 +40,12 @@ class TaskReplayer(Replayer):
         try:
             return targets.find(self._apps.load(self._app), attribute)[0]
         except (Unloadable, UsageError) as error:
+            raise Unchecked(str(error)) from None
+
+    def list_actors(self) -> Listed:
+        try:
+            return list_actors(self._apps.load(self._app), "")
+        except Unloadable as error:
             raise Unchecked(str(error)) from None
 
     def replay(self, run: Run, read: Callable[[Request], Reply]) -> Event:

@@ -9,7 +9,7 @@ import random
 import shutil
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import trio
@@ -22,6 +22,7 @@ from actors._journal.core.events import Run
 from actors._journal.stores.address import Address
 from actors._journal.stores.sqlite import SqliteStore
 from actors._journal.stores.store import Store
+from actors._spawner.describe import list_actors
 from chaos._simulation import advice
 from chaos._simulation.apps import Apps
 from chaos._simulation.attempt import Setup
@@ -35,6 +36,8 @@ from supervisor._client import check
 from supervisor._client.client import Client
 from supervisor._config import settings
 from supervisor._control import protocol as p
+from supervisor._runs.served import Catalog
+from supervisor._runs.services import Unloadable
 from supervisor._views.liveness import Liveness
 from supervisor._views.reader import Reader
 
@@ -73,8 +76,9 @@ class Simulation(Client):
         seed: Fixes run ids, ``ctx.random``, ``ctx.uuid`` and the order of parallel work.
         replay_every_step: Replay the run from the top after each recorded step. Code that breaks
             the rules of replay then parks as ``diverged`` at once, and the error names its line.
-        queues: Named queues, as for ``supervisor.api.embed``.
+        queues: Named queues, as for ``supervisor.api.open_supervisor``.
         max_actors: How many runs may be live at once.
+        apps: Modules or files whose actors it serves by name, as ``perdure serve --app`` does.
     """
 
     def __init__(
@@ -86,6 +90,7 @@ class Simulation(Client):
         *,
         queues: Mapping[str, Queue] | None = None,
         max_actors: int | None = None,
+        apps: Sequence[str] = (),
     ) -> None:
         is_list = isinstance(model, Sequence) and not isinstance(model, str | bytes)
         if not (model is None or is_list or callable(model) or isinstance(model, MockAnthropic)):
@@ -94,10 +99,14 @@ class Simulation(Client):
             raise UsageError(f"seed must be an integer, not {seed!r}")
         transport, self._has_model = functools.cache(self._model_transport), model is not None
         setup = Setup(StandIns(tools), transport, replay_every_step, self._forbids_requests)
-        config = settings.from_python(queues=queues, max_actors=max_actors)
+        config = settings.from_python(queues=queues, max_actors=max_actors, apps=apps)
         script = (lambda _: _NO_MODEL) if model is None else model
         self._mock = script if isinstance(script, MockAnthropic) else MockAnthropic(script)
         self._apps, self._chance = Apps(), random.Random(seed)
+        try:  # Here, and not in the loop, a mistake reaches the caller.
+            Catalog.of({app: list_actors(self._apps.load(app), "") for app in config.apps})
+        except Unloadable as error:
+            raise UsageError(f"apps: {error}") from None
         self._next_call = trio.lowlevel.ParkingLot()
         with self._as_simulated():
             self._loop = Loop(seed, _START.timestamp())
@@ -123,12 +132,14 @@ class Simulation(Client):
         until = self._loop.clock.current_time() + to_seconds("advance", span)
         self._call(lambda: self._world.pass_time(until=until))
 
-    def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
+    def check(
+        self, *, target: Actor[Any] | str | None = None, apps: Iterable[str] = ()
+    ) -> CheckReport:
         """Replay every unfinished run against the code as it is now. See ``Client.check``."""
         self._require_open()
         replayer_of = functools.partial(TaskReplayer, self._loop, self._world, self._apps)
         with self._as_simulated():
-            return check.check(self._reader, target, replayer_of)
+            return check.check(self._reader, target, apps, replayer_of)
 
     def show(self, id: str) -> RunReport:
         """As ``Client.show``, but each command under "next" is a call of this simulation."""

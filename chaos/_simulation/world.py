@@ -97,6 +97,9 @@ class World:
         self._supervisor = nursery, services, scheduler
         nursery.start_soon(self._keep_journal, nursery, client, scheduler)
         await scheduler.configure(self._config.max_actors, self._config.queues)
+        if apps := self._config.apps:
+            served = scheduler.served
+            await served.adopt(apps, await served.inspect(apps, {}), {}, scheduler.slots)
         scheduler.environment = {}
         self._put_question()
         self._answers.unpark_all()

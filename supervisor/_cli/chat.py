@@ -11,7 +11,6 @@ from actors._common.errors import UsageError
 from actors._common.text import check_name, inert, one_line
 from supervisor._cli import approvals, io
 from supervisor._client.internal import InternalClient
-from supervisor._client.streaming import Reading
 from supervisor._views.results import StreamItem
 from supervisor._views.stream import EXTRAS
 
@@ -21,7 +20,7 @@ def chat(arguments: Namespace) -> None:
     id = check_name(
         "a run's id", f"chat-{random_hex(12)}" if arguments.id is None else arguments.id
     )
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         if arguments.id is None:
             io.say(f"to come back to this chat, add --id {id}")
         terminal = _Terminal(client, id, arguments.json)
@@ -76,7 +75,7 @@ class _Terminal:
             return self._follow(False)
 
     def _follow(self, returning: bool) -> bool:
-        reading = Reading(self._client.reader, self._id, self._cursor, EXTRAS)
+        reading = self._client.reading(self._id, self._cursor, EXTRAS)
         for items, is_past in self._client.batches(reading):
             for item in items:
                 self._cursor = item["cursor"]

@@ -13,7 +13,7 @@ from supervisor._views.results import CheckProblem
 
 def check(arguments: Namespace) -> int:
     with Client(arguments.store, arguments.user) as client:
-        report = client.check(target=arguments.target)
+        report = client.check(target=arguments.target, apps=arguments.app)
     if arguments.json:
         io.print_json(report)
     else:

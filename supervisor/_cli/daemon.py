@@ -16,7 +16,9 @@ def serve(arguments: Namespace) -> int:
 
     named = arguments.config is not None
     path = os.path.abspath(arguments.config if named else "perdure.toml")
-    code, reason = serve(_address(arguments), path, named, arguments.max_actors)
+    code, reason = serve(
+        _address(arguments), path, named, arguments.max_actors, arguments.app, arguments.http
+    )
     if code:
         io.say(f"perdure: {reason}")
     return code

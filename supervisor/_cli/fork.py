@@ -15,7 +15,7 @@ _SHOWN = 20
 
 
 def fork(arguments: Namespace) -> None:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         made = client.fork_quietly(arguments.id, arguments.at, arguments.new_id, arguments.target)
         _warn(made["repeats"])
         if warning := sharing_warning(made):

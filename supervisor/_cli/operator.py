@@ -18,7 +18,7 @@ _CANCEL_S = 1.0
 @contextlib.contextmanager
 def _client_for_run(arguments: Namespace, must_exist: bool = True) -> Iterator[InternalClient]:
     """It first checks that the run exists, and with ``--json`` shows the run afterwards."""
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         if must_exist:
             client.show(arguments.id)  # An unknown id should create no store.
         yield client
@@ -28,10 +28,14 @@ def _client_for_run(arguments: Namespace, must_exist: bool = True) -> Iterator[I
 
 def say_if_only_recorded(client: InternalClient, id: str, done: str) -> None:
     """After a change to a run, say how to make it go on, unless a daemon will see to that."""
-    with client.reader.reading_run(id) as (_, run):
+    with client.reader.reading_run(id) as (store, run):
         if run.status == "parked":
             io.say(f"{done}; {explain.parked(run, client.reader.address)}")
-        elif not run.ended and not client.reached_daemon:
+        elif run.ended or client.reached_daemon or client.reader.daemon_is_up(store):
+            return
+        elif run.code.name:
+            io.say(f"{done}: only recorded, until a daemon serves {run.code.name}")
+        else:
             how = explain.command("resume", run, client.reader.address)
             io.say(f"{done}: only recorded, since no daemon is up; to go on: {how}")
 

@@ -17,7 +17,7 @@ from actors._release import VERSION
 if TYPE_CHECKING:
     Subparsers = argparse._SubParsersAction[argparse.ArgumentParser]
 
-_TARGET = "file.py:name or package.module:name"
+_TARGET = "a served actor's name, file.py:name or package.module:name"
 _EXIT_CODES = "exit codes: 0 done, 1 failed, 2 bad usage, 3 parked, 4 cancelled, 130 interrupted"
 
 
@@ -59,6 +59,13 @@ def _common(parser: argparse.ArgumentParser, default: object) -> None:
     option = functools.partial(parser.add_argument, default=default)
     option("--store", help="a path, a URL or memory (default: $PERDURE_STORE, .perdure/journal.db)")
     option("--user", help="the namespace of run ids")
+    option("--no-execute", action="store_true", help="leave every run to a daemon")
+
+
+def _app_option(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument(
+        "--app", action="append", default=[], metavar="MODULE_OR_FILE", help=f"{help}; repeatable"
+    )
 
 
 def positive(text: str) -> int:
@@ -175,6 +182,9 @@ def _daemon_commands(commands: Subparsers) -> None:
     serve = add(commands, "serve", "daemon:serve", "be the store's daemon, in the foreground")
     serve.add_argument("--config", metavar="F", help="default: perdure.toml, if there is one")
     serve.add_argument("--max-actors", type=positive, metavar="N", help="live processes at most")
+    serve.add_argument("--http", metavar="[HOST:]PORT", help="serve the HTTP API, with a token")
+    _app_option(serve, "serve its actors by name")
+    add(commands, "apps", "show:apps", "list the actors that are served by name")
     add(commands, "stop", "daemon:stop", "drain the daemon, and wait until it has exited")
     add(commands, "reload", "daemon:reload", "have the daemon take up new code and configuration")
 
@@ -206,6 +216,7 @@ def _maintenance_commands(commands: Subparsers) -> None:
     fork.add_argument("--at", type=positive, required=True, metavar="SEQ", help="as in the log")
     fork.add_argument("--id", dest="new_id", metavar="NEW", help="its id (default: a new one)")
     check = add(commands, "check", "check:check", "replay unfinished runs on today's code")
+    _app_option(check, "check the runs that it would serve")
     for command in (fork, check):
         command.add_argument("--target", help=f"use this code instead: {_TARGET}")
 

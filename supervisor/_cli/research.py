@@ -83,7 +83,7 @@ def _start(arguments: Namespace, store: str) -> tuple[str, Any, str]:
 
         return client.run_announced(_actor_for(input), input, id, on_start)
 
-    with InternalClient(store, arguments.user) as client:
+    with InternalClient(store, arguments.user, execute=not arguments.no_execute) as client:
         return id, *attend(client, call)
 
 
@@ -116,7 +116,7 @@ def _resume(arguments: Namespace, store: str) -> tuple[str, Any, str]:
             f"cannot resume {id!r} from the memory store, which ends with its command;"
             " give the --store that the run was started with"
         )
-    with InternalClient(store, arguments.user) as client:
+    with InternalClient(store, arguments.user, execute=not arguments.no_execute) as client:
         run = client.show(id)
         input = run["input"]
         if run["actor"] not in _INPUTS or not input.keys() - _PROVIDER_FLAGS <= set(

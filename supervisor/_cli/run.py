@@ -63,13 +63,13 @@ def run(arguments: Namespace) -> None:
             arguments.target, input, arguments.id, on_start, **_options(arguments)
         )
 
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         result, shown = attend(client, call)
     io.print_result(result, arguments.json, shown)
 
 
 def resume(arguments: Namespace) -> None:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         client.show(arguments.id)  # An unknown id should create no store.
         budget = {name: getattr(arguments, name) for name in CAPS}
         result, shown = attend(
@@ -80,7 +80,7 @@ def resume(arguments: Namespace) -> None:
 
 def start(arguments: Namespace) -> None:
     input = None if arguments.input is None else io.read_json("--input", arguments.input)
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         if client.in_memory:
             raise UsageError("the memory store ends with this command; give start a --store")
         id = client.start_held(arguments.target, input, arguments.id, **_options(arguments))
@@ -91,7 +91,7 @@ def start(arguments: Namespace) -> None:
 
 
 def wait(arguments: Namespace) -> int:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         client.show(arguments.id)  # An unknown id should create no store.
         try:
             result, shown = attend(

@@ -6,6 +6,7 @@ import json
 import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
+from typing import Any
 
 from actors._common.text import inert, one_line
 from actors._journal.core.events import Event
@@ -19,7 +20,7 @@ _CRASHES = 10
 
 
 def show(arguments: Namespace) -> None:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         view = client.show(arguments.id)
     if arguments.json:
         io.print_json(view)
@@ -82,7 +83,7 @@ def _crash_lines(view: RunReport) -> Iterator[str]:
 
 
 def log(arguments: Namespace) -> None:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         # Client.log would hold the whole log in memory.
         for event in client.reader.events(arguments.id, follow=arguments.follow):
             line = json.dumps(shapes.event(event)) if arguments.json else _log_line(event)
@@ -90,7 +91,7 @@ def log(arguments: Namespace) -> None:
 
 
 def stream(arguments: Namespace) -> None:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         for item in client.stream(arguments.id, arguments.after, also=arguments.also or ()):
             print(json.dumps(item), flush=True)
 
@@ -114,7 +115,7 @@ def _log_line(stored: Event) -> str:
 
 
 def checkpoints(arguments: Namespace) -> None:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         found = client.checkpoints(arguments.id)
     if arguments.json:
         io.print_json(found)
@@ -132,8 +133,36 @@ def checkpoints(arguments: Namespace) -> None:
     io.print_table(["SEQ", "TIME (UTC)", "STEP", "ITERATION", "STATE OR USAGE"], rows)
 
 
+def apps(arguments: Namespace) -> None:
+    with InternalClient.of(arguments) as client:
+        found = client.apps()
+    if arguments.json:
+        io.print_json(found)
+        return
+    rows = [
+        [
+            app["name"],
+            ", ".join(f"{each['host']} ({each['version']})" for each in app["hosts"]) or "none",
+            _parameters(app["input"]),
+        ]
+        for app in found
+    ]
+    io.print_table(["NAME", "HOSTS (VERSION)", "INPUT"], rows)
+
+
+def _parameters(schema: dict[str, Any]) -> str:
+    def spell(part: dict[str, Any]) -> str:
+        choices = " | ".join(map(spell, part.get("anyOf", ())))
+        return choices or str(part.get("type") or part.get("$ref", "any").rpartition("/")[2])
+
+    return ", ".join(
+        f"{name}{'?' * (name not in schema['required'])}: {spell(part)}"
+        for name, part in schema["properties"].items()
+    )
+
+
 def ps(arguments: Namespace) -> None:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         rows = client.ps()
     if arguments.json:
         io.print_json(rows)
@@ -142,7 +171,7 @@ def ps(arguments: Namespace) -> None:
 
 
 def verify(arguments: Namespace) -> int:
-    with InternalClient(arguments.store, arguments.user) as client:
+    with InternalClient.of(arguments) as client:
         report = client.verify()
     if arguments.json:
         io.print_json(report)

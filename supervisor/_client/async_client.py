@@ -10,14 +10,13 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from actors._api.submission import RunOptions
-from supervisor._client import approve, event_loops, fork
+from supervisor._client import event_loops, fork
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.commands import MISSING, Operation
-from supervisor._client.streaming import Reading
-from supervisor._views import shapes
+from supervisor._client.opening import open_client
 from supervisor._views.filters import RunFilter
-from supervisor._views.reader import Tail
 from supervisor._views.results import (
+    AppEntry,
     BackupReport,
     CheckpointEntry,
     CheckReport,
@@ -48,8 +47,15 @@ class AsyncClient:
     withdraws the call, and does not cancel the run.
     """
 
-    def __init__(self, store: StoreName = None, user: str | None = None) -> None:
-        self._client = Client(store, user)
+    def __init__(
+        self,
+        store: StoreName = None,
+        user: str | None = None,
+        *,
+        execute: bool = True,
+        token: str | None = None,
+    ) -> None:
+        self._client = open_client(store, user, execute, token)
         self._commands = self._client._commands
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -127,18 +133,14 @@ class AsyncClient:
         arguments: Mapping[str, Any] | None = None,
     ) -> None:
         await self._drive(
-            approve.answer(
-                self._client._reader, id, approved=True, step=step, by=by, arguments=arguments
-            )
+            self._commands.answer(id, approved=True, step=step, by=by, arguments=arguments)
         )
 
     async def deny(
         self, id: str, *, reason: str | None = None, step: str | None = None, by: str | None = None
     ) -> None:
         await self._drive(
-            approve.answer(
-                self._client._reader, id, approved=False, reason=reason, step=step, by=by
-            )
+            self._commands.answer(id, approved=False, reason=reason, step=step, by=by)
         )
 
     async def send(
@@ -181,8 +183,10 @@ class AsyncClient:
         made = await event_loops.to_the_end(lambda: self._client._fork(id, at, new_id, target))
         return fork.warned(made)
 
-    async def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
-        return await event_loops.to_the_end(lambda: self._client.check(target=target))
+    async def check(
+        self, *, target: Actor[Any] | str | None = None, apps: Iterable[str] = ()
+    ) -> CheckReport:
+        return await event_loops.to_the_end(lambda: self._client.check(target=target, apps=apps))
 
     async def backup(self, file: str | os.PathLike[str]) -> BackupReport:
         return await event_loops.to_the_end(lambda: self._client.backup(file))
@@ -221,12 +225,12 @@ class AsyncClient:
         return await event_loops.in_pool(lambda: self._client.log(id))
 
     async def follow(self, id: str) -> AsyncIterator[LogEntry]:
-        tail = Tail(self._client._reader, id, follow=True)
+        tail = self._client._tail(id)
         try:
             while True:
                 page, pause_s = await event_loops.in_pool(tail.advance)
                 for event in page:
-                    yield shapes.event(event)
+                    yield event
                 if pause_s is None:
                     return
                 await event_loops.sleep(pause_s)
@@ -236,7 +240,7 @@ class AsyncClient:
     async def stream(
         self, id: str, after: str | None = None, *, also: Iterable[str] = ()
     ) -> AsyncGenerator[StreamItem]:
-        reading = await event_loops.in_pool(lambda: Reading(self._client._reader, id, after, also))
+        reading = await event_loops.in_pool(lambda: self._client._reading(id, after, also))
         with self._client._kept_moving(reading):
             while reading.is_catching_up:
                 for item in await event_loops.in_pool(reading.catch_up):
@@ -247,6 +251,9 @@ class AsyncClient:
 
     async def checkpoints(self, id: str) -> builtins.list[CheckpointEntry]:
         return await event_loops.in_pool(lambda: self._client.checkpoints(id))
+
+    async def apps(self) -> builtins.list[AppEntry]:
+        return await event_loops.in_pool(self._client.apps)
 
     async def ps(self) -> builtins.list[ProcessEntry]:
         return await event_loops.in_pool(self._client.ps)

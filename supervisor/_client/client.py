@@ -22,10 +22,10 @@ from actors._api.submission import RunOptions
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._journal.stores import address
-from supervisor._client import approve, backup, check, fork, prune
+from supervisor._client import backup, check, fork, prune
 from supervisor._client.commands import MISSING, Commands, Operation
 from supervisor._client.session import OnNotice, Session
-from supervisor._client.streaming import Reading
+from supervisor._client.streaming import Following, Reading
 from supervisor._control import protocol as p
 from supervisor._control import stop_reload
 from supervisor._control.connect import Connector
@@ -33,6 +33,7 @@ from supervisor._views import shapes
 from supervisor._views.filters import RunFilter, filter_of
 from supervisor._views.reader import Reader
 from supervisor._views.results import (
+    AppEntry,
     BackupReport,
     CheckpointEntry,
     CheckReport,
@@ -72,14 +73,24 @@ class Client:
     store or its supervisor cannot be reached.
     """
 
-    def __init__(self, store: StoreName = None, user: str | None = None) -> None:
+    def __init__(
+        self,
+        store: StoreName = None,
+        user: str | None = None,
+        *,
+        execute: bool = True,
+        token: str | None = None,
+    ) -> None:
+        if token is not None:
+            raise UsageError("a token is for a daemon's http:// or https:// address")
+        self._execute = execute
         user = check_name("a user", user) if user else ""
         # A "memory" store is a real one, in a folder that is deleted on closing.
         place = address.parse(store)
         self._folder = None if place else os.path.realpath(tempfile.mkdtemp(prefix="perdure-"))
         self._address = place or address.Address(f"{self._folder}/journal.db")
         self._reader = self._make_reader(self._address, user)
-        self._commands = Commands(self._address, user)
+        self._commands = Commands(self._reader, execute=execute)
         self._lock = threading.Lock()
         self._session: Session | None = None
         self._closed = False
@@ -131,8 +142,9 @@ class Client:
     ) -> Any:
         """Start a run of ``actor``, wait for it, and return its result.
 
-        ``actor`` is a function marked with ``@actor``, or a string such as "app.py:name" or
-        "package.module:name". ``input`` maps the actor's parameters to their values.
+        ``actor`` is a function marked with ``@actor``, the name under which a daemon serves one, or
+        a string such as "app.py:name" or "package.module:name". ``input`` maps the actor's
+        parameters to their values.
 
         ``id`` names the run, and is made up if not given. If the run exists, this attaches to it,
         resumes it or returns its stored result, so the call is safe to repeat after a crash. The
@@ -206,9 +218,7 @@ class Client:
         name. Raises ``UsageError`` if they do not fit, or if the request has timed out or been
         answered.
         """
-        self._drive(
-            approve.answer(self._reader, id, approved=True, step=step, by=by, arguments=arguments)
-        )
+        self._drive(self._commands.answer(id, approved=True, step=step, by=by, arguments=arguments))
 
     def deny(
         self, id: str, *, reason: str | None = None, step: str | None = None, by: str | None = None
@@ -217,9 +227,7 @@ class Client:
 
         ``reason`` is what the actor or its model is told. The rest is as in ``approve``.
         """
-        self._drive(
-            approve.answer(self._reader, id, approved=False, reason=reason, step=step, by=by)
-        )
+        self._drive(self._commands.answer(id, approved=False, reason=reason, step=step, by=by))
 
     def send(
         self,
@@ -302,17 +310,20 @@ class Client:
     ) -> ForkReport:
         return self._drive(fork.fork(self._commands, self._reader, id, at, new_id, target))
 
-    def check(self, *, target: Actor[Any] | str | None = None) -> CheckReport:
+    def check(
+        self, *, target: Actor[Any] | str | None = None, apps: Iterable[str] = ()
+    ) -> CheckReport:
         """Replay every unfinished run against the code on disk, to see whether it would go on.
 
         No tool runs, and nothing is written. A client with no ``user`` checks the runs of every
         user. With a ``target``, only the runs of that actor are checked, against that code.
+        With ``apps``, so are only the runs that a daemon with those would serve.
 
         Returns "ok", the number of "runs", and "problems". Each problem has the run's "id", "user",
         "actor" and "target", a "step", a "detail", and a "reason": "diverged", "failed" or
         "blocked".
         """
-        return check.check(self._reader, target)
+        return check.check(self._reader, target, apps)
 
     def backup(self, file: str | os.PathLike[str]) -> BackupReport:
         """Copy the whole store to the new SQLite file ``file``. The store may be in use.
@@ -395,7 +406,21 @@ class Client:
 
         They are as in ``log``. This only watches: with no daemon, it does not make the run move.
         """
-        return (shapes.event(event) for event in self._reader.events(id, follow=True))
+        with contextlib.closing(self._tail(id)) as tail:
+            pause_s: float | None = 0
+            while pause_s is not None:
+                self._pause(pause_s)
+                events, pause_s = tail.advance()
+                yield from events
+
+    def _tail(self, id: str) -> Following:
+        return Following(self._reader, id)
+
+    def _pause(self, seconds: float) -> None:
+        self._reader.sleep(seconds)
+
+    def _reading(self, id: str, after: str | None, also: Iterable[str]) -> Reading:
+        return Reading(self._reader, id, after, also, execute=self._execute)
 
     def stream(
         self, id: str, after: str | None = None, *, also: Iterable[str] = ()
@@ -409,7 +434,7 @@ class Client:
 
         If no daemon is up, the run moves for as long as its stream is read, as with ``wait``.
         """
-        reading = Reading(self._reader, id, after, also)
+        reading = self._reading(id, after, also)
         return (item for items in self._batches(reading) for item in items)
 
     def _batches(self, reading: Reading) -> Iterator[builtins.list[StreamItem]]:
@@ -433,13 +458,24 @@ class Client:
         Each has a "seq", which ``fork`` takes, and "time", "step", "iteration", "done", "state" and
         "usage".
         """
-        return [shapes.checkpoint(event) for event in self._reader.events(id, kind="checkpoint")]
+        return [
+            shapes.checkpoint(shapes.event(each))
+            for each in self._reader.events(id, kind="checkpoint")
+        ]
+
+    def apps(self) -> builtins.list[AppEntry]:
+        """The actors that daemons have served by name.
+
+        Each has a "name", the JSON Schema of its "input", and the "hosts" that serve it now, each
+        with its "host" and the "version" of its code.
+        """
+        return self._reader.apps()
 
     def ps(self) -> builtins.list[ProcessEntry]:
         """The store's processes on this host, or an empty list if no supervisor is up.
 
         Each has a "pid", the id of its "run" or None, and a "role": "supervisor", "journal",
-        "spawner", "actor" or "child".
+        "spawner", "actor", "child" or "http".
         """
         return self._reader.ps()
 

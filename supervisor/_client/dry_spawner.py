@@ -54,6 +54,13 @@ class Replayer:
             raise Unchecked(answer.error)
         return str(answer.actor)
 
+    def list_actors(self) -> m.Listed:
+        with contextlib.ExitStack() as held:
+            listed: m.Listed = self._request(m.ListActors(), [], held)[1]
+        if listed.error:
+            raise Unchecked(listed.error)
+        return listed
+
     def replay(self, run: Run, read: Callable[[Request], Reply]) -> Event:
         """The first event that a replay would write. ``read`` stands in for the journal."""
         with contextlib.ExitStack() as held:

@@ -10,13 +10,14 @@ import contextlib
 import os
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 import trio
 
 from actors._common import limits, passwords
 from actors._common.backoff import backoff_s
 from actors._common.errors import PerdureError, StoreError
+from actors._journal.stores import address
 from actors._journal.stores.address import Address
 from actors._wire.channel import Channel
 from actors._wire.link import Link
@@ -40,6 +41,7 @@ def settings(
     queues: Mapping[str, tree.Queue] | None,
     schedules: Mapping[str, tree.Schedule] | None,
     max_actors: int | None,
+    apps: Sequence[str] | None,
     file: str | None,
 ) -> Config:
     """Check everything, and return what was given in Python. A reload reads the file again."""
@@ -47,6 +49,7 @@ def settings(
         tree=root, queues=queues, schedules=schedules, max_actors=max_actors, config=file
     )
     return Config(
+        apps=from_python(apps=apps).apps,
         max_actors=max_actors,
         queues={name: whole.queues[name] for name in queues or ()},
         schedules={name: whole.schedules[name] for name in schedules or ()},
@@ -58,6 +61,7 @@ def settings(
 async def embed(
     store: StoreName, user: str | None, given: Config, file: str | None
 ) -> AsyncIterator[AsyncClient]:
+    address.parse(store)  # It refuses an HTTP address.
     client = AsyncClient(store, user)
     inner = client._client
     terms = EmbedOptions(os.getpid(), inner._address.path, bool(inner._folder), given, file)

@@ -9,17 +9,18 @@ from __future__ import annotations
 import builtins
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from actors._api.submission import RunOptions
-from supervisor._client import approve
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.progress import ProgressDisplay
 from supervisor._control import protocol as p
 
 if TYPE_CHECKING:
+    from argparse import Namespace
+
     from supervisor._client.commands import Operation, Target
     from supervisor._client.session import OnNotice
     from supervisor._client.streaming import Reading
@@ -33,12 +34,22 @@ class InternalClient(Client):
     """For one thread at a time. ``timeout_s`` bounds each call that has no timeout of its own."""
 
     def __init__(
-        self, store: StoreName = None, user: str | None = None, *, timeout_s: float | None = None
+        self,
+        store: StoreName = None,
+        user: str | None = None,
+        *,
+        execute: bool = True,
+        timeout_s: float | None = None,
     ) -> None:
-        super().__init__(store, user)
+        super().__init__(store, user, execute=execute)
         self.awaited_id: str | None = None  # The run that it last began to wait for.
         self._timeout_s = timeout_s
         self._display: ProgressDisplay | None = None
+
+    @classmethod
+    def of(cls, arguments: Namespace) -> InternalClient:
+        """For a command."""
+        return cls(arguments.store, arguments.user, execute=not arguments.no_execute)
 
     @property
     def reader(self) -> Reader:
@@ -92,9 +103,7 @@ class InternalClient(Client):
     ) -> None:
         """``approve`` or ``deny``, but only of the request ``seq``, which the person has seen."""
         self._drive(
-            approve.answer(
-                self._reader, id, approved=approved, reason=reason, step=step, seq=seq, by=by
-            )
+            self._commands.answer(id, approved=approved, reason=reason, step=step, seq=seq, by=by)
         )
 
     def unpark(self, id: str, budget: Mapping[str, float]) -> None:
@@ -106,6 +115,9 @@ class InternalClient(Client):
     ) -> ForkReport:
         """``fork``, without the warning about shared children."""
         return self._fork(id, at, new_id, target)
+
+    def reading(self, id: str, after: str | None, also: Iterable[str]) -> Reading:
+        return self._reading(id, after, also)
 
     def batches(self, reading: Reading) -> Iterator[tuple[builtins.list[StreamItem], bool]]:
         """``stream`` by the batch, each with whether it was recorded before the reading began."""

@@ -62,7 +62,8 @@ class Session:
             if self._closed:
                 raise UsageError("this client is closed")
             if isinstance(question, Submit | p.Identify):
-                self.app = (question.origin if isinstance(question, Submit) else question).code.app
+                code = (question.origin if isinstance(question, Submit) else question).code
+                self.app = None if code.name else code.app
             ask = p.Ask(next(self._ops), question)
             self._pending[ask.op] = _Pending(ask, future, on_notice)
             self._post(ask)

@@ -7,7 +7,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 import msgspec
@@ -18,15 +18,20 @@ from actors._common import limits, units
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
 from actors._journal.core.commands import QueueLimits
-from actors._journal.core.events import FINISHED, GATED, Code
+from actors._journal.core.events import FINISHED, GATED, App, Code
 from supervisor import tree as public
+from supervisor._config import http
+from supervisor._config.http import HttpSpec
 from supervisor._config.table import ConfigTable
 
 _NAME_CHARS = 200  # A run's id adds a generation or a time to it.
 _DEPTH = 20
 _CATCH_UP = 1000
 _FILE_BYTES = limits.MIB
-_KEYS = ("max_actors", "drain", "env_file", "retention", "queues", "schedules", "tree")
+_KEYS = (
+    "apps", "app_logs", "http", "max_actors", "drain", "env_file", "retention", "queues", "schedules",
+    "tree",
+)  # fmt: skip
 
 
 class RunSpec(msgspec.Struct, frozen=True):
@@ -77,6 +82,9 @@ class ScheduleSpec(msgspec.Struct, frozen=True):
 
 
 class Config(msgspec.Struct, frozen=True):
+    apps: tuple[App, ...] = ()
+    app_logs: bool = False
+    http: HttpSpec = HttpSpec()
     max_actors: int | None = None
     drain_s: float = limits.DRAIN_S
     env_file: str | None = None
@@ -105,14 +113,16 @@ def from_python(
     queues: Mapping[str, public.Queue] | None = None,
     schedules: Mapping[str, public.Schedule] | None = None,
     max_actors: int | None = None,
+    apps: Sequence[str] | None = None,
     config: str | os.PathLike[str] | None = None,
 ) -> Config:
     """What is given here replaces the same setting, queue or schedule in the file ``config``."""
     base = Config() if config is None else load(config)
     given = {"tree": tree, "queues": queues, "schedules": schedules, "max_actors": max_actors}
-    ours = _config(ConfigTable(_plain(given), "", os.getcwd()), base.queues)
+    ours = _config(ConfigTable(_plain(given | {"apps": apps}), "", os.getcwd()), base.queues)
     return msgspec.structs.replace(
         base,
+        apps=base.apps + ours.apps,
         max_actors=ours.max_actors or base.max_actors,
         queues=ours.queues,
         schedules=base.schedules | ours.schedules,
@@ -189,7 +199,13 @@ def _keys(kind: Any) -> list[str]:
 def _config(table: ConfigTable, known: Mapping[str, QueueLimits] | None = None) -> Config:
     table.allow(_KEYS)
     queues = {**(known or {}), **{name: _queue(each) for name, each in _named(table, "queues")}}
+    places = table.texts("apps")
+    with table.blame("apps"):
+        apps = tuple(targets.parse_app(place, table.folder) for place in places)
     return Config(
+        apps=apps,
+        app_logs=table.flag("app_logs"),
+        http=http.parse(table.table("http")),
         max_actors=table.count("max_actors") or None,
         drain_s=table.seconds("drain", limits.DRAIN_S),
         env_file=table.path("env_file") if "env_file" in table.values else None,
@@ -267,7 +283,7 @@ def _job(table: ConfigTable) -> RunSpec:
 
     target = table.values.get("target")
     if not isinstance(target, Actor | str) or "\0" in str(target):
-        raise table.wrong("target", 'an actor, such as "app.py:name"')
+        raise table.wrong("target", 'an actor, such as "app.py:name" or a served name')
     with table.blame("target"):
         if isinstance(target, str):
             code = targets.parse_target(target, table.folder)

@@ -60,6 +60,19 @@ class ConfigTable:
             raise self.wrong(key, "a string")
         return value
 
+    def texts(self, key: str) -> tuple[str, ...]:
+        values = self.values.get(key, [])
+        if not isinstance(values, list) or not all(
+            isinstance(x, str) and "\0" not in x for x in values
+        ):
+            raise self.wrong(key, "a list of strings")
+        return tuple(values)
+
+    def flag(self, key: str) -> bool:
+        if not isinstance(value := self.values.get(key, False), bool):
+            raise self.wrong(key, "true or false")
+        return value
+
     def name(self, key: str, default: str | None = None) -> str:
         value = self.text(key, default)
         with self.blame(key):

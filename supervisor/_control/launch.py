@@ -85,6 +85,7 @@ def spawner(app: Mapping[str, Any], environment: Mapping[bytes, bytes]) -> Spawn
         **environment,
         limits.TAG.encode(): b"-" * limits.TAG_CHARS,
     }
+    environment.pop(limits.HTTP_TOKEN.encode(), None)  # A client's, which is no more for actors.
     with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
         pipe, far = socket.socketpair()
         ours.enter_context(pipe)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import msgspec
 
 from actors._common.message import Message
@@ -41,7 +43,7 @@ class Wait(Message, frozen=True):
 
     user: str
     id: str
-    environment: Environment
+    environment: Environment | None  # In which to run it if no daemon is up; None for not at all.
     watch: bool = False
     lasting: bool = False  # A park does not end the wait.
 
@@ -69,6 +71,10 @@ class Survey(Message, frozen=True):
     pass
 
 
+class Probe(Message, frozen=True):
+    """Answered when the store has taken a write, or refused with why this host cannot work."""
+
+
 class Leave(Message, frozen=True):
     """Answered when the runs that only this client wanted have drained."""
 
@@ -83,7 +89,7 @@ class Reload(Message, frozen=True):
 
 # The supervisor answers `ReadNews` only when there is some.
 RunQuestion = ClientCommand | ReadNews | Wait | Identify
-Question = RunQuestion | Hello | Hold | Forget | Survey | Leave | Halt | Reload
+Question = RunQuestion | Hello | Hold | Forget | Survey | Probe | Leave | Halt | Reload
 
 
 class Ask(msgspec.Struct, array_like=True):
@@ -117,6 +123,7 @@ class Answer(Message, frozen=True):
     process: ProcessId | None = None  # The supervisor, in answer to Halt.
     numbers: list[int] = []
     news: News | None = None
+    schema: dict[str, Any] | None = None  # Of a served actor's input.
 
 
 class Progress(Message, frozen=True):

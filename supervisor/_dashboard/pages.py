@@ -31,7 +31,11 @@ def counts(address: Address, query: ListQuery) -> Json:
 def runs(address: Address, query: ListQuery) -> Json:
     reader = Reader(address, "")
     after = reader.clock() - parse_duration(query.since) if query.since else None
-    where = Filter((query.status,) if query.status else (), query.actor, created_after=after)
+    where = Filter(
+        (query.status,) if query.status else (),
+        (query.actor,) * bool(query.actor),
+        created_after=after,
+    )
     if not address.exists():
         return {"runs": [], "older": None}
     with reader.reading() as store:

@@ -101,6 +101,9 @@ class Connection:
             case p.Survey():
                 trouble = supervisor.journal.trouble
                 return p.Answer(ask.op, text=trouble, processes=supervisor.processes())
+            case p.Probe():
+                trouble = await supervisor.trouble()
+                return p.Answer(ask.op, ("stalled", trouble) if trouble else None)
             case p.Leave():
                 while len(self._open) > 1:
                     await trio.lowlevel.checkpoint()

@@ -11,11 +11,11 @@ import trio
 from actors._common.errors import UsageError
 from actors._journal.core.rules import Refused
 from actors._journal.stores.address import Address
-from supervisor._config.settings import Config
 from supervisor._control.log import log
-from supervisor._control.protocol import Environment
-from supervisor._main.daemon_options import DaemonOptions
+from supervisor._main.daemon_options import DaemonOptions, Settings
+from supervisor._main.http_process import HttpProcess
 from supervisor._runs.scheduler import Scheduler
+from supervisor._runs.served import Catalog
 from supervisor._runs.services import Services
 from supervisor._tree.retention import Retention
 from supervisor._tree.root import Declared
@@ -44,15 +44,22 @@ class Daemon:
         self._scheduler = scheduler
         self._declared = Declared(services, scheduler, nursery, on_give_up)
         self._retention = Retention(services.journal, nursery)
+        self._nursery = nursery
         self._next = _Reload()
+        self._http: HttpProcess | None = None
+        self._listen: tuple[str, int] | None = None
 
-    def processes(self) -> Sequence[tuple[str, int, str | None]]:
-        return self._declared.processes()
+    def processes(self) -> Sequence[tuple[str, int | None, str | None]]:
+        return [("http", self._http.pid if self._http else None, None), *self._declared.processes()]
 
     async def govern(self, open_doors: Callable[[], None]) -> None:
         """Runs until cancelled. Raises, with nothing started, if the first configuration is bad."""
-        config, environment = await self._read()
-        await self._adopt(config, environment)
+        config, environment, tokens = settings = self._daemon_options.read()
+        self._listen = config.http.listen
+        if self._listen:  # First, so that a health check is answered while the apps are imported.
+            self._http = HttpProcess(self._services.store, self._listen, tokens)
+            self._nursery.start_soon(self._http.keep)
+        await self._adopt(settings, await self._check(settings))
         open_doors()  # Before the tree starts, since a program in it may be a client.
         await self._declared.apply(config, environment)
         log("ready", pid=os.getpid(), store=Address(self._services.store).name)
@@ -77,30 +84,41 @@ class Daemon:
 
     async def stop(self) -> None:
         self._daemon_options.announce("stopping")
+        self._scheduler.served.withdraw()
         self._retention.apply({})
         await self._declared.stop()
 
     async def _reload(self) -> str:
         log("reloading")
         try:
-            config, environment = await self._read()
+            settings = self._daemon_options.read()
+            catalog = await self._check(settings)
         except UsageError as error:
             log("reload_refused", cause=str(error))
             return str(error)
-        await self._adopt(config, environment)
+        await self._adopt(settings, catalog)
         await self._scheduler.reload()
-        await self._declared.apply(config, environment)
+        await self._declared.apply(settings.config, settings.environment)
         log("reloaded")
         return ""
 
-    async def _read(self) -> tuple[Config, Environment]:
-        config, environment = self._daemon_options.read()
-        await self._declared.check(config, environment)
-        return config, environment
+    async def _check(self, settings: Settings) -> Catalog:
+        config, environment, _ = settings
+        if config.http.listen != self._listen:
+            raise UsageError(
+                "http.listen: the address can change only when the daemon is restarted"
+            )
+        catalog = await self._scheduler.served.inspect(config.apps, environment)
+        await self._declared.check(config, environment, catalog)
+        return catalog
 
-    async def _adopt(self, config: Config, environment: Environment) -> None:
-        self._services.drain_s = config.drain_s
+    async def _adopt(self, settings: Settings, catalog: Catalog) -> None:
+        (config, environment, tokens), scheduler = settings, self._scheduler
+        self._services.drain_s, self._services.app_logs = config.drain_s, config.app_logs
         self._retention.apply(config.retention_s)
-        await self._scheduler.configure(config.max_actors, config.queues)
-        self._scheduler.environment = environment  # Last, so that nothing starts without limits.
-        self._scheduler.wake()
+        if self._http:
+            self._http.use(tokens)
+        await scheduler.configure(config.max_actors, config.queues)
+        await scheduler.served.adopt(config.apps, catalog, environment, scheduler.slots)
+        scheduler.environment = environment  # Last, so that nothing starts without limits.
+        scheduler.wake()

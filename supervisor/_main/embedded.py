@@ -35,6 +35,7 @@ class EmbedOptions(msgspec.Struct):
         base, given = settings.load(self.file) if self.file else settings.Config(), self.given
         return msgspec.structs.replace(
             base,
+            apps=base.apps + given.apps,
             max_actors=given.max_actors or base.max_actors,
             queues=base.queues | given.queues,
             schedules=base.schedules | given.schedules,
@@ -54,7 +55,9 @@ def main() -> NoReturn:
 
     try:
         options = Options(store=embed_options.store, lock=take_store(Address(embed_options.store)))
-        code, reason = boot(options, DaemonOptions(embed_options.load, announce), embedded=True)
+        daemon_options = DaemonOptions(embed_options.load, announce)
+        daemon_options.read()  # It hides the tokens before any other process starts.
+        code, reason = boot(options, daemon_options, embedded=True)
     except PerdureError as error:
         code, reason = 2, str(error)
     tether.post(Report(error=reason))

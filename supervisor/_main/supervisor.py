@@ -25,6 +25,7 @@ from supervisor._control.launch import SpawnerProcess
 from supervisor._control.log import log, log_run
 from supervisor._control.protocol import SOCKET, Options, Welcome
 from supervisor._main.connection import Connection
+from supervisor._main.health import WriteProbe
 from supervisor._runs.forking import ForkingLauncher
 from supervisor._runs.journal_process import JournalProcess
 from supervisor._runs.lease import Lease
@@ -72,6 +73,7 @@ class Supervisor:
         async with trio.open_nursery() as self._nursery:
             nursery = self._nursery
             self.journal = JournalProcess(options.store, self._on_change, self._on_health)
+            self._probe = WriteProbe(self.journal, os.path.basename(options.store))
             self.spawners = Spawners(nursery, early)
             launcher = ForkingLauncher(options.store, self.journal, self.spawners, shared)
             self.services = Services(options.store, self.journal, launcher, shared)
@@ -167,6 +169,12 @@ class Supervisor:
         if self._daemon is None:
             raise Refused("no_daemon", "this supervisor is not a daemon")
         await self._daemon.reload()
+
+    async def trouble(self) -> str:
+        """Why this host should be sent no work, if it should not."""
+        if self._closing.is_set():
+            return "it is stopping"
+        return await self._probe.trouble() or "it has no lease" * self.scheduler.fenced
 
     def processes(self) -> list[tuple[str, int, str | None]]:
         rows: list[tuple[str, int | None, str | None]] = [("supervisor", os.getpid(), None)]

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import trio
+from msgspec.structs import replace
 
 from actors._common import crash_points
 from actors._journal.core import rules
@@ -31,6 +32,7 @@ from actors._protocol import messages as m
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment
 from supervisor._runs.exit_ladder import DRAIN, ExitLadder
+from supervisor._runs.served import Served
 from supervisor._runs.services import Absent, LaunchedProcess, Services, Unloadable
 
 _LATE_MESSAGE_S = 0.002
@@ -47,6 +49,7 @@ class Attempt:
         self,
         run: Run,
         services: Services,
+        served: Served,
         on_notice: Callable[[Attempt, m.Notice], None],
         terms: ClaimTerms,
     ) -> None:
@@ -55,6 +58,7 @@ class Attempt:
         self.awaited = False  # Somebody waits for it to be over, so its sweep is urgent.
         self.over = trio.Event()
         self._services = services
+        self._served = served
         self._on_notice = on_notice
         self._terms = terms
         self._ladder = ExitLadder()
@@ -96,7 +100,9 @@ class Attempt:
         with contextlib.ExitStack() as held, contextlib.suppress(Refused):
             try:
                 with self._launching:
-                    process = await self._services.launcher.launch(run, environment, held)
+                    code = await self._served.code_of(run)
+                    launcher = self._services.launcher
+                    process = await launcher.launch(replace(run, code=code), environment, held)
             except Unloadable as error:
                 patient = isinstance(error, Absent) and self._terms.daemon
                 if self._services.shared:
@@ -107,16 +113,17 @@ class Attempt:
                 return None
             if crash_points.ARMED:
                 crash_points.reach("supervisor.before_claim", run=run.id)
-            claim = Claim(
-                run.number, run.code, process.id, self._terms.counts_for_s, self._terms.limits
-            )
+            if code.name:
+                self._served.saw(code.name, process.version)
+            counts_for_s, limits, _ = self._terms
+            claim = Claim(run.number, run.code, process.id, counts_for_s, limits, process.version)
             claimed = (await journal.ask(claim)).run
             if crash_points.ARMED:
                 crash_points.reach("supervisor.after_claim", run=run.id)
             if self.run.attempt < claimed.attempt:
                 self.run = claimed
             on_claim()
-            return await self._watch_over(process, claimed)
+            return await self._watch_over(process, replace(claimed, code=code))
         return None
 
     async def _watch_over(self, process: LaunchedProcess, run: Run) -> Release:
@@ -125,7 +132,8 @@ class Attempt:
         if self._ladder.stop:
             self._post(self._ladder.stop)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(process.serve, start, self._hear)
+            on_line = self._log_line if self._services.app_logs else None
+            nursery.start_soon(process.serve, start, self._hear, on_line)
             if run.deadline_at:
                 nursery.start_soon(self._enforce_deadline, run)
             if run.max_memory:
@@ -149,9 +157,15 @@ class Attempt:
         )
         self._rearm()
 
+    def _log_line(self, line: str) -> None:
+        user = {"user": self.run.user} if self.run.user else {}
+        self._services.log("app", run=self.run.id, **user, line=line)
+
     def _hear(self, message: m.FromActor) -> None:
         match message:
             case m.Notice():
+                if message.kind == "log" and self._services.app_logs:
+                    self._log_line(message.text)
                 self._on_notice(self, message)
             case m.Deadline():
                 self._ladder.heard_deadline(message, trio.current_time())

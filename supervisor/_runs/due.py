@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from actors._journal.core.commands import Due
 from actors._journal.core.events import GATED, Run
-from actors._journal.core.rules import queue_key
+from actors._journal.core.lanes import queue_key
 from supervisor._control.protocol import Environment
 from supervisor._runs.queues import Queues
 from supervisor._runs.waiters import Waiters
@@ -21,19 +21,22 @@ def question(
     daemon: bool,
     open_gates: Collection[str],
     starting: list[int],
+    versions: dict[str, str],
+    live: int,
 ) -> Due | None:
     """The command that finds up to ``room`` runs to start, or None if none can be.
 
     A daemon runs everything. Any other supervisor runs only what its clients wait for.
     """
-    among = None if daemon else [*waiters.runs, *waiters.awaited]
+    among = None if daemon else waiters.to_run()
     if room <= 0 or among == []:
         return None
     rooms = queues.rooms(room, now)
     rooms |= {queue_key(queue, first): 1 for queue in open_gates for first in (True, False)}
     roots = [run.ancestors[0] for run in waiters.runs.values() if run.ancestors]
     # Runs that are being started, or are held back, are still due as the journal sees it.
-    return Due(room + len(waiters.holds), among, roots, starting, rooms, queues.limits)
+    limit = room + len(waiters.holds)
+    return Due(limit, among, roots, starting, rooms, queues.limits, versions, live)
 
 
 def environment_of(
@@ -45,4 +48,7 @@ def environment_of(
     if daemon_environment is not None:
         gate_closed = run.queue.startswith(GATED) and run.queue not in open_gates
         return None if gate_closed else daemon_environment
-    return next((waiters.of(wanted)[0].environment for wanted in waiters.above(run)), None)
+    if run.code.name:  # Only a daemon knows where its code is.
+        return None
+    offered = (waiter.environment for wanted in waiters.above(run) for waiter in waiters.of(wanted))
+    return next((environment for environment in offered if environment is not None), None)

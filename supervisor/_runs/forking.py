@@ -9,14 +9,14 @@ import trio
 from msgspec.structs import replace
 
 from actors._common import linux
-from actors._journal.core.events import Code, Run
+from actors._journal.core.events import App, Code, Run
 from actors._protocol import messages as m
 from actors._wire.channel import Closed
 from supervisor._control.exits import describe_exit, wait_exit
 from supervisor._control.protocol import Environment
 from supervisor._runs import memory
 from supervisor._runs.journal_process import JournalProcess
-from supervisor._runs.output import Capture
+from supervisor._runs.output import Capture, OnLine
 from supervisor._runs.spawners import ForkedChild, Spawners
 from supervisor._runs.sweeper import Sweeper
 
@@ -34,10 +34,18 @@ class ForkingLauncher:
     async def launch(
         self, run: Run, environment: Environment, held: contextlib.ExitStack
     ) -> _ForkedProcess:
-        if self._shared:
-            await self._spawners.check_present(run.code, environment)
-        child = await self._spawners.fork(run.code.app, environment, held)
-        return _ForkedProcess(child, self._store, self._journal)
+        code, spawners = run.code, self._spawners
+        if self._shared and not code.name:
+            await spawners.check_present(code, environment)
+        child = await spawners.fork(code.app, environment, held)
+        version = await spawners.version_of(child.spawner, environment) if code.name else ""
+        return _ForkedProcess(child, version, self._store, self._journal)
+
+    async def list_actors(self, app: App, environment: Environment) -> m.Listed:
+        return await self._spawners.list_actors(app, environment)
+
+    async def check_present(self, code: Code, environment: Environment) -> None:
+        await self._spawners.check_present(code, environment)
 
     async def describe(
         self, code: Code, input: bytes | None, environment: Environment
@@ -57,7 +65,10 @@ class ForkingLauncher:
 class _ForkedProcess:
     """A ``LaunchedProcess``. It also gives the actor pipes to the journal, and saves its output."""
 
-    def __init__(self, child: ForkedChild, store: str, journal: JournalProcess) -> None:
+    def __init__(
+        self, child: ForkedChild, version: str, store: str, journal: JournalProcess
+    ) -> None:
+        self.version = version
         self.id = replace(linux.identify(child.pid), store=store)
         self._child = child
         self._journal = journal
@@ -67,8 +78,10 @@ class _ForkedProcess:
     def outdated(self) -> bool:
         return self._child.spawner.retired
 
-    async def serve(self, start: m.Start, hear: Callable[[m.FromActor], None]) -> None:
-        capture = Capture(self._child.output, start.run.number, self._journal)
+    async def serve(
+        self, start: m.Start, hear: Callable[[m.FromActor], None], on_line: OnLine | None
+    ) -> None:
+        capture = Capture(self._child.output, start.run.number, self._journal, on_line)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(capture.run)

@@ -85,5 +85,5 @@ class Lease:
         """Polling alone is correct. Notifications from other hosts only cut the delay."""
         for count in itertools.count():
             expiry = (await self._journal.ask(Reap())).next_at or math.inf
-            await self._scheduler.catch_up(notify_all=count % _NOTIFY_EVERY == 0)
+            await self._scheduler.catch_up(notify_all=count % _NOTIFY_EVERY == 0, polling=True)
             await trio.sleep(max(min(expiry - time.time(), _POLL_S), 0.01))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from actors._journal.core.commands import QueueLimits
 from actors._journal.core.events import Run
-from actors._journal.core.rules import queue_key
+from actors._journal.core.lanes import queue_key
 
 
 class Queues:

@@ -43,6 +43,7 @@ from supervisor._runs.attempt import Attempt, ClaimTerms, release
 from supervisor._runs.exit_ladder import CANCEL, DRAIN
 from supervisor._runs.queues import Queues
 from supervisor._runs.readers import Readers
+from supervisor._runs.served import Served
 from supervisor._runs.services import Services
 from supervisor._runs.waiters import Waiter, Waiters
 
@@ -62,6 +63,7 @@ class Scheduler:
     def __init__(self, services: Services, nursery: trio.Nursery, max_actors: int | None) -> None:
         self.waiters = Waiters()
         self.readers = Readers(services.journal)
+        self.served = Served(services)
         self.attempts: dict[int, Attempt] = {}
         self.environment: Environment | None = None  # A daemon's, with which it runs everything.
         self.draining = False
@@ -71,7 +73,7 @@ class Scheduler:
         self._queues = Queues()
         self._gates: dict[str, OnEvent] = {}
         self._listeners: dict[str, OnEvent] = {}
-        self._slots = _slots(max_actors)
+        self.slots = _slots(max_actors)
         self._live = 0
         self._starting: dict[Attempt, float] = {}
         self._backlog = False  # More may be due than there was room for.
@@ -88,7 +90,7 @@ class Scheduler:
     async def configure(self, max_actors: int | None, queues: dict[str, c.QueueLimits]) -> None:
         for queue in queues.keys() - self._queues.limits.keys():
             self._queues.remember(queue, (await self._services.journal.ask(c.Starts(queue))).times)
-        self._slots, self._queues.limits = _slots(max_actors), queues
+        self.slots, self._queues.limits = _slots(max_actors), queues
         self.wake()
 
     def fence(self) -> None:
@@ -102,6 +104,7 @@ class Scheduler:
         for run in (await self._services.journal.ask(c.Held())).runs:
             self._nursery.start_soon(self._recover, run, lapsed)
         self._nursery.start_soon(self._expire)
+        self._nursery.start_soon(self.served.keep)
         while True:
             self._wake = trio.Event()
             times = [await self._start_due(), self._queues.next_at()]
@@ -135,7 +138,7 @@ class Scheduler:
         """Returns when the next run falls due."""
         recent = trio.current_time() - _STARTING_S
         self._starting = {attempt: at for attempt, at in self._starting.items() if at > recent}
-        room = min(self._slots - self._live, self._services.pace - len(self._starting))
+        room = min(self.slots - self._live, self._services.pace - len(self._starting))
         self._backlog = room <= 0
         question = due.question(
             0 if self.draining or self.fenced else room,
@@ -145,6 +148,8 @@ class Scheduler:
             daemon=self.environment is not None,
             open_gates=self._gates,
             starting=[n for n, each in self.attempts.items() if each.run.status != "running"],
+            versions=self.served.catalog.versions,
+            live=self._live,
         )
         if question is None:
             return None
@@ -153,7 +158,7 @@ class Scheduler:
         self._backlog = len(found.runs) >= question.limit
         if started and (self._backlog or self._queues.limits):
             self.wake()
-        self._set_crowded(self._live >= self._slots or (self._crowded and self._backlog))
+        self._set_crowded(self._live >= self.slots or (self._crowded and self._backlog))
         return found.next_at
 
     def _start(self, run: Run) -> bool:
@@ -161,14 +166,14 @@ class Scheduler:
         if environment is None or self.fenced or run.number in self.attempts:
             return False
         room = self._queues.room(run.queue, not run.attempt, self._services.clock())
-        if self._live >= self._slots or not room:
+        if self._live >= self.slots or not room:
             return False
         terms = ClaimTerms(
             self._queues.period_s(run),
             self._queues.limits.get(run.queue),
             self.environment is not None,
         )
-        attempt = Attempt(run, self._services, self._on_notice, terms)
+        attempt = Attempt(run, self._services, self.served, self._on_notice, terms)
         attempt.crowd(self._crowded)
         self.attempts[run.number] = attempt
         self._starting[attempt] = trio.current_time()
@@ -270,9 +275,12 @@ class Scheduler:
             for wanted in self.waiters.above(run):  # It may now be blocked by a parked descendant.
                 self._nursery.start_soon(self._look_again, wanted.user, wanted.id)
 
-    async def catch_up(self, notify_all: bool = False) -> None:
+    async def catch_up(self, notify_all: bool = False, polling: bool = False) -> None:
         """A journal may have died between a commit and its notification, or missed another host's."""
-        self.readers.wake_all()
+        if polling:
+            await self.readers.wake_overtaken()
+        else:
+            self.readers.wake_all()
         if notify_all:
             self._deadlines.set()
             for attempt in self.attempts.values():
@@ -313,6 +321,8 @@ class Scheduler:
             with self.waiters.waiting((user, id), waiter):
                 if run := await self._look_up(user, id):
                     self._review_family(run)
+                    if run.code.name and self.environment is None and not self._services.shared:
+                        self._say_unserved(run, waiter)
                     if run.number not in self.attempts or run.status != "queued":
                         self.wake()
                     await waiter.answered.wait()
@@ -320,6 +330,10 @@ class Scheduler:
         finally:
             if run:
                 self._review_family(run)
+
+    def _say_unserved(self, run: Run, waiter: Waiter) -> None:
+        if waiter.notify and not waiter.answer:
+            waiter.notify(m.Notice("status", f"waiting for a daemon that serves {run.code.name}"))
 
     def _review_family(self, run: Run) -> None:
         for attempt in self.attempts.values():

@@ -17,11 +17,12 @@ import trio
 from actors._common import limits, linux
 from actors._common.clock import Clock, system_clock
 from actors._common.process_id import ProcessId
-from actors._journal.core.events import Code, Run
+from actors._journal.core.events import App, Code, Run
 from actors._journal.process.client import JournalClient
 from actors._protocol import messages as m
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment
+from supervisor._runs.output import OnLine
 
 
 class Unloadable(Exception):
@@ -32,17 +33,24 @@ class Absent(Unloadable):
     """The app is not on this host at all."""
 
 
+class Rejected(Unloadable):
+    """The app was imported, and has no such actor or does not take that input."""
+
+
 class LaunchedProcess(Protocol):
     """The process of one attempt. It does nothing until ``serve`` starts it."""
 
     id: ProcessId
+    version: str  # Of its code, if that is served.
 
     @property
     def outdated(self) -> bool:
         """Whether the app's source or environment has changed since it was launched."""
 
-    async def serve(self, start: m.Start, hear: Callable[[m.FromActor], None]) -> None:
-        """Start it, and pass on what it says until this is cancelled."""
+    async def serve(
+        self, start: m.Start, hear: Callable[[m.FromActor], None], on_line: OnLine | None
+    ) -> None:
+        """Start it, and pass on what it says and prints until this is cancelled."""
 
     def post(self, message: m.ToActor) -> None:
         """Send a message, which arrives after the start."""
@@ -72,6 +80,12 @@ class Launcher(Protocol):
     ) -> m.Described:
         """Which actor ``code`` names. Raises ``Unloadable`` if none, or if it refuses the input."""
 
+    async def list_actors(self, app: App, environment: Environment) -> m.Listed:
+        """May raise ``Unloadable``."""
+
+    async def check_present(self, code: Code, environment: Environment) -> None:
+        """Raises ``Absent`` if this host lacks the code, or ``Unloadable`` if it cannot load it."""
+
     async def sweep(self, run: Run, *, urgent: bool) -> None:
         """Return when the run's latest attempt has no process left."""
 
@@ -94,6 +108,7 @@ class Services:
     clock_check_s: float = 1.0
     pace: int = 4 * (os.cpu_count() or 1)  # So many attempts may be starting or replaying at once.
     log: Callable[..., None] = log
+    app_logs: bool = False  # Whether what runs print and log goes to `log` too.
 
     def started(self, process: ProcessId) -> bool:
         """Whether this host started the process."""

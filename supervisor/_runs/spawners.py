@@ -22,7 +22,7 @@ from supervisor._control import launch
 from supervisor._control.exits import describe_exit, end_child
 from supervisor._control.log import log
 from supervisor._control.protocol import Environment
-from supervisor._runs.services import Absent, Unloadable
+from supervisor._runs.services import Absent, Rejected, Unloadable
 
 Key = tuple[App, frozenset[tuple[bytes, bytes]]]
 
@@ -39,6 +39,7 @@ class Spawner:
         self.link: Link[m.FromSpawner] | None = None
         self.loaded = trio.Event()  # Or ended.
         self.error = ""
+        self.version = ""  # Once it has been asked.
         self.cause = "killed"
         self.users = 0
         self.retired = False
@@ -130,8 +131,20 @@ class Spawners:
             request = m.Describe(code.attribute, input)
             answer: m.Described = await self._request(code.app, environment, request, held)
         if answer.error:
-            raise Unloadable(answer.error)
+            raise Rejected(answer.error)
         return answer
+
+    async def list_actors(
+        self, app: App, environment: Environment, briefly: bool = False
+    ) -> m.Listed:
+        with contextlib.ExitStack() as held:
+            answer: m.Listed = await self._request(app, environment, m.ListActors(briefly), held)
+        return answer
+
+    async def version_of(self, spawner: Spawner, environment: Environment) -> str:
+        if not spawner.version:
+            spawner.version = (await self.list_actors(spawner.key[0], environment, True)).version
+        return spawner.version
 
     async def check_present(self, code: Code, environment: Environment) -> None:
         """Raises unless this host can run the code."""
@@ -166,7 +179,7 @@ class Spawners:
         self,
         app: App,
         environment: Environment,
-        request: m.Fork | m.Describe,
+        request: m.Fork | m.Describe | m.ListActors,
         held: contextlib.ExitStack,
     ) -> Any:
         key, cause = (app, frozenset(environment.items())), ""
@@ -240,7 +253,7 @@ class Spawners:
 
 
 async def _exchange(
-    spawner: Spawner, request: m.Fork | m.Describe, stack: contextlib.ExitStack
+    spawner: Spawner, request: m.Fork | m.Describe | m.ListActors, stack: contextlib.ExitStack
 ) -> ForkedChild | m.FromActor:
     if spawner.link is None:
         raise Closed(f"the process that imports it: {spawner.cause}")

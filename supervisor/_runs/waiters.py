@@ -19,7 +19,7 @@ Name = tuple[str, str]
 
 @dataclass(eq=False)
 class Waiter:
-    environment: Environment
+    environment: Environment | None  # None: it leaves the run to a daemon.
     notify: Callable[[Notice], None] | None
     lasting: bool = False  # Only the run's end answers it.
     answer: Changed | None = None
@@ -54,6 +54,15 @@ class Waiters:
             self.awaited |= dict.fromkeys(awaited, run.number)
             self.runs[run.number] = run
             self._numbers[run.user, run.id] = run.number
+
+    def to_run(self) -> list[int]:
+        """The numbers of the runs that a client would have this host run."""
+        wanted = {
+            number
+            for number, run in self.runs.items()
+            if any(waiter.environment is not None for waiter in self.of(run))
+        }
+        return [*wanted, *(other for other, by in self.awaited.items() if by in wanted)]
 
     def of(self, run: Run) -> list[Waiter]:
         return self.by_name.get((run.user, run.id), [])

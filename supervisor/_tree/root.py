@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from actors._api import schemas
 from actors._common.errors import UsageError
+from actors._journal.core.commands import FindActor
+from actors._journal.core.rules import Refused
+from actors._protocol.messages import Described
 from supervisor._config.settings import (
     ActorSpec,
     Config,
@@ -17,6 +21,7 @@ from supervisor._config.settings import (
     walk,
 )
 from supervisor._control.protocol import Environment
+from supervisor._runs.served import Catalog
 from supervisor._runs.services import Unloadable
 from supervisor._tree import program_child
 from supervisor._tree.actor_child import current_run, queue_of
@@ -25,7 +30,6 @@ from supervisor._tree.schedules import Cron
 from supervisor._tree.supervisor_child import SupervisorMember
 
 if TYPE_CHECKING:
-    from actors._protocol.messages import Described
     from supervisor._runs.scheduler import Scheduler
     from supervisor._runs.services import Services
 
@@ -47,7 +51,7 @@ class Declared:
         self._applying = trio.Lock()
         self._stopped = False
 
-    async def check(self, config: Config, environment: Environment) -> None:
+    async def check(self, config: Config, environment: Environment, catalog: Catalog) -> None:
         """Refuse what could not start. Nothing starts, and what is running is untouched."""
         for key, spec in walk(config.tree):
             if isinstance(spec, ProgramSpec):
@@ -57,7 +61,7 @@ class Declared:
         checked = {}
         for key, job in _jobs(config):
             if job not in checked:
-                checked[job] = await self._describe(key, job, environment)
+                checked[job] = await self._describe(key, job, environment, catalog)
         self._checked = checked
 
     async def apply(self, config: Config, environment: Environment) -> None:
@@ -85,15 +89,32 @@ class Declared:
                 f"{key}.name: a run from outside the tree has the id {run.id!r}; rename the child"
             )
 
-    async def _describe(self, key: str, job: RunSpec, environment: Environment) -> Described:
+    async def _describe(
+        self, key: str, job: RunSpec, environment: Environment, catalog: Catalog
+    ) -> Described:
+        if (code := catalog.code_named(job.code) if job.code.name else job.code) is None:
+            return await self._describe_elsewhere(key, job, catalog)
         for part, input in (("target", None), ("input", job.input)):
             try:
                 found = await self._surroundings.services.launcher.describe(
-                    job.code, input, environment
+                    code, input, environment
                 )
             except Unloadable as error:
                 raise UsageError(f"{key}.{part}: {error}") from None
         return found
+
+    async def _describe_elsewhere(self, key: str, job: RunSpec, catalog: Catalog) -> Described:
+        """A name that this daemon does not serve, but another host may."""
+        name = job.code.name
+        try:
+            found = await self._surroundings.services.journal.ask(FindActor(name))
+            schemas.check_input(name, found.schema, job.input)
+        except Refused as refusal:
+            here = f"; this daemon serves {', '.join(catalog.actors)}" * bool(catalog.actors)
+            raise UsageError(f"{key}.target: {refusal}{here}") from None
+        except UsageError as error:
+            raise UsageError(f"{key}.input: {error}") from None
+        return Described(name)
 
     async def _apply_tree(self, spec: SupervisorSpec | None) -> None:
         if self._root and spec and self._root.can_become(spec):

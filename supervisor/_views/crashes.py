@@ -66,7 +66,8 @@ def among(events: Iterable[Event]) -> list[Crash]:
             cause = details.AttemptEnded.of(event).cause
             if cause == _AT_TIMEOUT:
                 in_flight |= {began.step: began for began in timed_out}
-            if in_flight or cause != "drained":  # A drain that cut steps off counts as a crash.
+            # A drain that cut steps off counts as a crash.
+            if in_flight or cause not in ("drained", details.PASSED_ON):
                 crashes.append(crash := Crash(event, list(in_flight.values())))
                 cut |= {step: (crash, began) for step, began in in_flight.items()}
         elif event.kind in _BEGINS or event.kind in _ENDS:

@@ -12,6 +12,7 @@ from actors._common.units import CAPS
 from actors._journal.core import details
 from actors._journal.core.events import Event, Run, Status
 from actors._journal.core.rules import error_of
+from actors._journal.handlers import apps
 from actors._journal.handlers.operator import blocked_steps, blocker
 from actors._journal.stores import queries
 from actors._journal.stores.address import DEFAULT, Address
@@ -27,7 +28,7 @@ def command(name: str, run: Run, address: Address, *more: str) -> str:
 
 def command_line(name: str, id: str, user: str, address: Address, *more: str) -> str:
     """A ``perdure`` command on a run, to paste into a shell. It names the store only if it must."""
-    words = ["perdure", name, shlex.quote(id), *more]
+    words = ["perdure", name, *[shlex.quote(id)] * bool(id), *more]
     if user:
         words += ["--user", shlex.quote(user)]
     default = os.environ.get("PERDURE_STORE") or DEFAULT
@@ -91,6 +92,7 @@ def explanation(
 ) -> Explanation:
     """What ``show`` adds to a run's details."""
     waiting, last = run.status == "waiting", store.last_seq(run.number)
+    name = run.code.name
     now = Situation(
         run,
         status,
@@ -98,6 +100,7 @@ def explanation(
         daemon=daemon,
         awaited=store.watched_by(run.number) if waiting else [],
         blocker=blocker(store, run),
+        unserved=bool(name) and not (daemon and apps.hosts_for(apps.offers(store), name)),
     )
     found, since = crashes.recent(store, run)
     return {
@@ -146,7 +149,9 @@ def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:
     choices = []
     if run.status == "waiting" and run.wants_mail:
         choices.append(("to send it a message:", command("send", run, address, "MESSAGE_JSON")))
-    if now.daemon or now.status == "running":
+    if now.unserved:
+        choices.append(("to see what is served:", command_line("apps", "", "", address)))
+    elif now.daemon or now.status == "running":
         choices.append(("to follow it:", command("log", run, address, "--follow")))
     else:
         choices.append(("to go on:", command("resume", run, address)))

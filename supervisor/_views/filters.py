@@ -35,8 +35,8 @@ def filter_of(
     for each in (x for x in statuses if x not in _STATUSES):
         hint = suggest(str(each), _STATUSES) or f"; there are {', '.join(_STATUSES)}"
         raise UsageError(f"there is no status {each!r}{hint}")
-    name = "" if actor is None else check_name("an actor's name", actor)
-    return Filter(statuses, name, _ago(now, "since", since), _ago(now, "older_than", older_than))
+    names = () if actor is None else (check_name("an actor's name", actor),)
+    return Filter(statuses, names, _ago(now, "since", since), _ago(now, "older_than", older_than))
 
 
 def _ago(now: float, name: str, span: float | timedelta | None) -> float | None:

@@ -27,7 +27,7 @@ from actors._journal.stores.errors import Unavailable
 from actors._journal.stores.store import ANY, Filter, Store
 from supervisor._views import explain, shapes
 from supervisor._views.liveness import Liveness
-from supervisor._views.results import ProcessEntry, RunReport, RunSummary, VerifyReport
+from supervisor._views.results import AppEntry, ProcessEntry, RunReport, RunSummary, VerifyReport
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class Reader:
         self.address = address
         self.user = user
         self.clock = clock
-        self._sleep = sleep
+        self.sleep = sleep
         self._liveness = liveness or Liveness()
 
     def status_of(self, store: Store, run: Run) -> Status:
@@ -160,7 +160,7 @@ class Reader:
             )
         with self.reading() as store:
             if (run := store.find(self.user, id)) is None:
-                raise UsageError(no_such_run(self.user, id))
+                raise UsageError._of("unknown", no_such_run(self.user, id))
             yield store, run
 
     def show(self, id: str) -> RunReport:
@@ -181,24 +181,42 @@ class Reader:
         before: int = 0,
     ) -> Iterator[RunSummary]:
         """The runs, newest first. ``limit`` only sizes the pages."""
-        size, user = min(limit or _PAGE, _PAGE), None if all_users else self.user
-
-        def read() -> tuple[list[RunSummary], int | None]:
-            with self.reading() as store:
-                page, older = self.page_of_runs(store, user, before, size, where)
-                return [shapes.summary(store, *each) for each in page], older
-
-        retries = _Retries()
+        size, retries = min(limit or _PAGE, _PAGE), _Retries()
         while self.address.exists():
+            read = functools.partial(self.summaries, all_users, before, size, where)
             found, older = retries.read(read)
             yield from found
             if older is None:
                 return
             before = older
 
-    def page(self, id: str, seq: int, kind: Kind | None = None) -> tuple[Run, list[Event]]:
+    def summaries(
+        self, all_users: bool, before: int, size: int, where: Filter
+    ) -> tuple[list[RunSummary], int | None]:
+        """As ``page_of_runs``, and cut short once its results are large."""
+        with self.reading() as store:
+            page, older = self.page_of_runs(
+                store, None if all_users else self.user, before, size, where
+            )
+            rows, room = [], _PAGE_BYTES
+            for run, status in page:
+                end = store.event(run.number, run.ended) if run.ended else None
+                rows.append(shapes.summary(store, run, status, end))
+                if (room := room - len((end and end.value) or b"")) < 0:
+                    return rows, run.number
+            return rows, older
+
+    def apps(self) -> list[AppEntry]:
+        if not self.address.exists():
+            return []
+        with self.reading() as store:
+            return shapes.served_actors(store, self.daemon_is_up(store))
+
+    def page(
+        self, id: str, seq: int, kind: Kind | None = None, limit: int = _PAGE
+    ) -> tuple[Run, list[Event]]:
         with self.reading_run(id) as (store, run):
-            return run, _bounded(store.events_after(run.number, seq, _PAGE, kind or ""))
+            return run, _bounded(store.events_after(run.number, seq, limit, kind or ""))
 
     def events(self, id: str, *, kind: Kind | None = None, follow: bool = False) -> Iterator[Event]:
         with contextlib.closing(Tail(self, id, kind=kind, follow=follow)) as tail:
@@ -208,7 +226,7 @@ class Reader:
                 if pause_s is None:
                     return
                 if pause_s:
-                    self._sleep(pause_s)
+                    self.sleep(pause_s)
 
     def ps(self) -> list[ProcessEntry]:
         self.address.exists()  # It raises if the path holds something other than a store.

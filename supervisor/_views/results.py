@@ -161,6 +161,19 @@ class CheckpointEntry(TypedDict):
     usage: UsageReport | None  # Only a model's turn has any.
 
 
+class ServingHost(TypedDict):
+    host: str
+    version: str  # A digest of the app's source, and of which libraries are installed.
+
+
+class AppEntry(TypedDict):
+    """A row of ``apps``."""
+
+    name: str
+    input: dict[str, Any]  # A JSON Schema.
+    hosts: list[ServingHost]
+
+
 class ProcessEntry(TypedDict):
     """A row of ``ps``."""
 

@@ -11,13 +11,14 @@ from actors._common.units import CAPS
 from actors._journal.core import budget, details
 from actors._journal.core.events import Event, Meter, Run, Status
 from actors._journal.core.rules import error_of
-from actors._journal.handlers import approvals
+from actors._journal.handlers import approvals, apps
 from actors._journal.handlers.fork import is_reused
 from actors._journal.handlers.operator import blocker
-from actors._journal.stores.shared import SharedStore
+from actors._journal.stores.shared import SharedStore, host_names
 from actors._journal.stores.store import Store
 from supervisor._views import notes
 from supervisor._views.results import (
+    AppEntry,
     CheckpointEntry,
     LogEntry,
     OpenCall,
@@ -66,8 +67,25 @@ def _lacking(store: Store, run: Run) -> str:
     )
 
 
-def summary(store: Store, run: Run, status: Status) -> RunSummary:
-    end = store.event(run.number, run.ended) if run.ended else None
+def served_actors(store: Store, daemon_is_up: bool) -> list[AppEntry]:
+    offers = apps.offers(store) if daemon_is_up else {}
+    return [
+        {
+            "name": name,
+            "input": actor.schema,
+            "hosts": [
+                {"host": host_names([host]) or os.uname().nodename, "version": offer.versions[name]}
+                for host, offer in offers.items()
+                if name in offer.versions
+            ],
+        }
+        for name, actor in apps.recorded(store).items()
+    ]
+
+
+def summary(store: Store, run: Run, status: Status, end: Event | None = None) -> RunSummary:
+    """``end`` is its terminal event, if the caller has read that already."""
+    end = end or (store.event(run.number, run.ended) if run.ended else None)
     return {
         "id": run.id,
         "user": run.user or None,
@@ -110,7 +128,7 @@ def run_details(store: Store, run: Run, status: Status) -> RunDetails:
     settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
     failure = details.RunFailure.of(end) if end and end.kind == "run_failed" else None
     return {
-        **summary(store, run, status),
+        **summary(store, run, status, end),
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
         "forked_from": {"id": source_of(store, run), "at": run.forked.at} if run.forked else None,
@@ -144,14 +162,14 @@ def event(event: Event) -> LogEntry:
     }
 
 
-def checkpoint(event: Event) -> CheckpointEntry:
-    found, billed = details.Checkpoint.of(event), details.Billed.of(event)
+def checkpoint(entry: LogEntry) -> CheckpointEntry:
+    info = entry["info"]
     return {
-        "seq": event.seq,
-        "time": moment(event.time),
-        "step": event.step,
-        "iteration": found.iteration,
-        "done": found.done,
-        "state": value(event.value),
-        "usage": usage(billed.usage) if billed.usage else None,
+        "seq": entry["seq"],
+        "time": entry["time"],
+        "step": entry["step"] or "",
+        "iteration": info["iteration"],
+        "done": info["done"],
+        "state": entry["value"],
+        "usage": usage(info["usage"]) if info.get("usage") else None,
     }

@@ -20,6 +20,7 @@ class Situation(NamedTuple):
     daemon: bool  # Whether one serves the store.
     awaited: list[Run]  # The runs whose end or reply it waits for.
     blocker: Run | None  # A parked run that it cannot go on without.
+    unserved: bool = False  # It needs a daemon that serves its actor, and none is up.
 
 
 def why(now: Situation) -> str:
@@ -49,6 +50,8 @@ def _queued(now: Situation) -> str:
         past = f"Attempt {run.attempt} ended ({details.AttemptEnded.of(now.last).cause})"
     else:
         past = "It is ready to go on" if run.attempt else "It has not started yet"
+    if now.unserved:
+        return f"{past}; it waits for a daemon that serves the actor {run.code.name!r}."
     if not now.daemon:
         return f"{past}; no daemon is up, so it runs only while a client waits for it."
     if run.queue.startswith(GATED):
@@ -82,6 +85,8 @@ def _waiting(now: Situation) -> str:
     if run.wake_at:
         causes.append(f"its timer, set for {_time(run.wake_at)}")
     alone = "" if now.daemon else "; no daemon is up, so it wakes only while a client waits for it"
+    if now.unserved:
+        alone = f"; then it needs a daemon that serves the actor {run.code.name!r}"
     return f"It waits, with no process, for {' or '.join(causes) or 'another run'}{alone}."
 
 

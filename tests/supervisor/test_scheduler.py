@@ -25,14 +25,14 @@ pids = itertools.count(1)
 
 
 class Process:
-    outdated = False
+    outdated, version = False, ""
 
     def __init__(self, host):
         self.id, self.host = ProcessId(next(pids), 0, ""), host
         self.told, self.exited = [], trio.Event()
         self.post, self.kill, self.wait_exit = self.told.append, self.exited.set, self.exited.wait
 
-    async def serve(self, start, hear):
+    async def serve(self, start, hear, on_line):
         self.run = start.run
         self.host.live[start.run.id] = self
         self.host.starts.append((start.run.id, trio.current_time()))

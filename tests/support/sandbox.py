@@ -73,11 +73,11 @@ class Sandbox:
     def open(self, gate):
         (self.folder / gate).touch()
 
-    def python(self, *args, env=None, **options):
+    def python(self, *args, env=None, interpreter=sys.executable, **options):
         """Start Python in the sandbox's folder."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
-            [sys.executable, *map(str, args)],
+            [interpreter, *map(str, args)],
             env={**self.env, "PERDURE_STORE": self.store, **(env or {})},
             **{"cwd": self.folder, "text": True, **pipes, **options},
         )

@@ -11,6 +11,7 @@ from actors._common.process_id import ProcessId
 from actors._journal.core import replies
 from actors._journal.core.budget import CostBound
 from actors._journal.core.events import Code, Event, Meter, Origin
+from actors._journal.core.served import Offer, ServedActor
 
 R_co = TypeVar("R_co", bound=replies.Reply, covariant=True)
 
@@ -176,6 +177,7 @@ class Approve(Named[replies.RunState], frozen=True):
     seq: int = 0  # If given, the answer is for this request and no later one.
     by: str = ""
     arguments: bytes | None = None  # Corrections, by name.
+    token: str = ""
 
 
 class Fork(Named[replies.RunState], frozen=True):
@@ -203,7 +205,38 @@ class ReadNews(Command[replies.News], frozen=True):
     held: dict[str, int]
 
 
+class FindActor(Command[replies.NamedActor], frozen=True):
+    name: str
+
+
 # From the supervisor.
+
+
+class Serve(Command[replies.Reply], frozen=True):
+    """Record what this host's daemon serves, and the files that those actors are in."""
+
+    offer: Offer
+    actors: list[ServedActor] = []
+    files: list[str] = []
+
+
+class ParkedByCode(Command[replies.RunPage], frozen=True):
+    """One page of the parked runs that other code might let go on."""
+
+    before: int = 0
+
+
+class TryAgain(Command[replies.RunState], frozen=True):
+    """Unpark such a run, unless it has moved since that attempt."""
+
+    number: int
+    attempt: int
+
+
+class Grown(Command[replies.Numbers], frozen=True):
+    """Which of these runs' logs, by number, do not end at the given seq."""
+
+    seqs: dict[int, int]
 
 
 class Follow(Command[replies.Reply], frozen=True):
@@ -225,9 +258,11 @@ class Due(Command[replies.DueRuns], frozen=True):
     among: list[int] | None = None
     roots: list[int] = []  # The eldest ancestors of the runs in `among`.
     skip: list[int] = []
-    # How many runs may start, by `rules.queue_key`. A tree's queue that is left out has no room.
+    # How many runs may start, by `lanes.queue_key`. A tree's queue that is left out has no room.
     rooms: dict[str, int] = {}
     queues: dict[str, QueueLimits] = {}  # A shared store applies these across all hosts.
+    versions: dict[str, str] = {}  # Of the code that this host serves, by name.
+    live: int = 0  # How many of this host's slots are taken.
 
 
 class Claim(Command[replies.RunState], frozen=True):
@@ -238,6 +273,7 @@ class Claim(Command[replies.RunState], frozen=True):
     process: ProcessId
     counts_for_s: float = 0.0  # How long this start counts against its queue's rate.
     limits: QueueLimits | None = None  # Of its queue.
+    version: str = ""  # Of the code, if it is served.
 
 
 class Block(Command[replies.RunState], frozen=True):
@@ -310,8 +346,9 @@ ClientCommand = Submit | Get | Resume | Cancel | Interrupt | Resolve | Approve |
 ActorCommand = Append | Reserve | Write | Tick | Read | Send | Answer | Spawn | Poll | Suspend
 OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
 HostCommand = Renew | Reap
-StreamCommand = ReadNews | Follow
-AnyCommand = ClientCommand | ActorCommand | OwnCommand | HostCommand | StreamCommand
+StreamCommand = ReadNews | Follow | Grown
+AppCommand = Serve | FindActor | ParkedByCode | TryAgain
+AnyCommand = ClientCommand | ActorCommand | OwnCommand | HostCommand | StreamCommand | AppCommand
 
 
 class Request(msgspec.Struct, array_like=True):

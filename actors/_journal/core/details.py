@@ -64,6 +64,9 @@ class AttemptStarted(Details, frozen=True):
     process: ProcessId
 
 
+PASSED_ON = "its code could not replay it, so it passed to a host of another version"
+
+
 class AttemptEnded(Details, frozen=True):
     """An attempt that did not end itself: it died, or was drained or killed."""
 
@@ -204,6 +207,7 @@ class ApprovalAnswered(Details, frozen=True, omit_defaults=True):
     reason: str
     by: str = ""
     timed_out: bool = False
+    token: str = ""  # The name of the HTTP token that it came with.
 
 
 class ApprovalsWithdrawn(Details, frozen=True):

@@ -53,11 +53,24 @@ class App(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str = ""
 
 
-class Code(msgspec.Struct, frozen=True):
+NO_APP = App("", (), "")
+
+
+class Code(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where an actor is. With a ``name``, it is wherever a daemon serves that, and a store holds no
+    ``app``. A child that is itself not served has its parent's name, and module:attribute."""
+
     app: App
     attribute: str
+    name: str = ""
+
+    @classmethod
+    def named(cls, name: str, attribute: str = "") -> Code:
+        return cls(NO_APP, attribute, name)
 
     def __str__(self) -> str:
+        if self.app == NO_APP:
+            return self.attribute or self.name
         return f"{self.app.module or self.app.file}:{self.attribute}"
 
 
@@ -160,6 +173,8 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     ticked_s: float = 0.0  # How long the latest attempt is known to have run.
     descendants: Meter = {}  # Their usage and reserves.
     followed: bool = False  # Its stream has had a reader, so every host is told of each write.
+    version: str = ""  # Of the served code that ran the latest attempt.
+    unfit: tuple[str, ...] = ()  # The versions that could not load or replay it.
 
     @property
     def is_suspended(self) -> bool:
@@ -167,5 +182,5 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
 
     def as_logged(self) -> Run:
         return msgspec.structs.replace(
-            self, process=None, ticked_s=0.0, descendants={}, followed=False
+            self, process=None, ticked_s=0.0, descendants={}, followed=False, version="", unfit=()
         )

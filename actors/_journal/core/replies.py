@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -11,6 +11,7 @@ from actors._journal.core.events import Event, Run
 
 RefusalCode = Literal[
     "unknown",  # There is no such run.
+    "unknown_actor",  # No daemon has served that name.
     "finished",  # The run has ended.
     "state",  # The run's status rules the command out.
     "interrupted",  # The reply was stopped before its model call began.
@@ -19,7 +20,7 @@ RefusalCode = Literal[
     "stale",  # The attempt that sent it is over.
     "cancelled",  # The run is being cancelled, so no new effect may start.
     "budget",  # The call does not fit the budget.
-    "busy",  # It may fit once other calls have settled.
+    "busy",  # It may succeed once other calls have settled, or a daemon has started.
     "mail",  # A message comes first.
     "stalled",  # The store cannot be written.
     "malformed",
@@ -84,6 +85,18 @@ class Runs(Reply, frozen=True):
     runs: list[Run]
 
 
+class RunPage(Runs, frozen=True):
+    before: int  # Where the next page starts, or 0 if this is the last.
+
+
+class NamedActor(Reply, frozen=True):
+    schema: dict[str, Any]  # Of its input.
+
+
+class Numbers(Reply, frozen=True):
+    numbers: list[int]
+
+
 class DueRuns(Runs, frozen=True):
     next_at: float | None  # When another falls due, on this host's clock.
 
@@ -141,6 +154,7 @@ class Health(Message, frozen=True):
 FromJournal = (
     Reply | Refusal | Stored | Reserved | Outcome | EventPage | RunState | Found | Runs | DueRuns
     | NextAt | StartTimes | MarkText | Renewed | Pruned | Written | News | Changed | Health
+    | RunPage | NamedActor | Numbers
 )  # fmt: skip
 
 

@@ -237,15 +237,6 @@ def due_at(run: Run) -> float | None:
     return run.wake_at
 
 
-def queue_key(queue: str, first: bool) -> str:
-    """What a run is filed under in its queue, in the column ``lane``.
-
-    Runs that await their ``first`` attempt have a key of their own, since only they count against
-    the queue's rate.
-    """
-    return f"{queue}\tnew" if queue and first else queue
-
-
 def is_due(run: Run, now: float) -> bool:
     return (at := due_at(run)) is not None and at <= now
 

@@ -30,7 +30,9 @@ def approve(txn: Transaction, command: c.Approve, request: Request) -> RunState:
     terms = details.ApprovalRequested.of(asked)
     if terms.deadline is not None and txn.now > terms.deadline:
         raise Refused("state", f"run {run.id!r}: {_verdict(asked, _timed_out(terms))}")
-    answer = details.ApprovalAnswered(command.approved, command.reason, command.by)
+    answer = details.ApprovalAnswered(
+        command.approved, command.reason, command.by, token=command.token
+    )
     event = answer.event(asked.step, asked.name, asked.digest, command.arguments)
     run = withdraw_lost(txn, txn.add(run, event, request.op))
     if run.reason == "approval" and (run.wakes or not _parks_run(txn.store, run)):

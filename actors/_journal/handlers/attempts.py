@@ -10,7 +10,6 @@ from actors._journal.core import details, rules
 from actors._journal.core.commands import Request
 from actors._journal.core.events import Code, Event, Run
 from actors._journal.core.replies import (
-    DueRuns,
     MarkText,
     NextAt,
     Reply,
@@ -26,15 +25,6 @@ from actors._journal.stores.shared import SharedStore
 _REAPED_AT_ONCE = 200
 
 
-def due(txn: Transaction, command: c.Due, request: Request) -> DueRuns:
-    times: list[float] = []
-    if isinstance(txn.store, SharedStore):
-        command, times = hosts.narrowed(txn, command)
-    runs, next_at = txn.store.due(txn.now, command)
-    soonest = min(times if next_at is None else [next_at, *times], default=None)
-    return DueRuns(request.op, runs, txn.local(soonest))
-
-
 def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
     # A first try gives up on a run that another host has locked. A resend waits for the lock,
     # since the first try may have succeeded, and the supervisor must then be told so.
@@ -46,10 +36,11 @@ def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
         limited = command.limits if isinstance(txn.store, SharedStore) else None
         if limited and not hosts.room(txn, run.queue, limited, not run.attempt):
             raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
-        run = approvals.withdraw_lost(
-            txn, _woken(txn, run)
-        )  # A log of format 1 may still have some open.
+        # A log of format 1 may still have some open.
+        run = approvals.withdraw_lost(txn, _woken(txn, run))
         run = txn.add(run, details.AttemptStarted(run.attempt + 1, command.process).event())
+        if run.version != command.version:
+            txn.store.update(run, run := replace(run, version=command.version))
         if command.counts_for_s:
             txn.store.note_start(run.queue, txn.now, txn.now - command.counts_for_s)
     return RunState(request.op, run)

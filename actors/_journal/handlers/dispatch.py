@@ -10,7 +10,9 @@ from actors._journal.core.commands import Request
 from actors._journal.core.replies import Reply
 from actors._journal.handlers import (
     approvals,
+    apps,
     attempts,
+    due,
     fork,
     hosts,
     messages,
@@ -21,7 +23,7 @@ from actors._journal.handlers import (
 )
 from actors._journal.handlers.transaction import Transaction
 
-READS = (c.Read, c.Get, c.Due, c.Held, c.Starts, c.ReadNews)
+READS = (c.Read, c.Get, c.Due, c.Held, c.Starts, c.ReadNews, c.Grown, c.FindActor, c.ParkedByCode)
 
 _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Append: steps.append,
@@ -31,6 +33,11 @@ _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Write: streams.write,
     c.Follow: streams.follow,
     c.ReadNews: streams.read_news,
+    c.Grown: streams.grown,
+    c.Serve: apps.serve,
+    c.FindActor: apps.find_actor,
+    c.ParkedByCode: apps.parked_by_code,
+    c.TryAgain: apps.try_again,
     c.Submit: operator.submit,
     c.Get: operator.get,
     c.Resume: operator.resume,
@@ -40,7 +47,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Approve: approvals.approve,
     c.Fork: fork.fork,
     c.Prune: prune.prune,
-    c.Due: attempts.due,
+    c.Due: due.due,
     c.Claim: attempts.claim,
     c.Block: attempts.block,
     c.Release: attempts.release,

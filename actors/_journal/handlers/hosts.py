@@ -10,11 +10,10 @@ from msgspec.structs import replace
 from actors._journal.core import commands as c
 from actors._journal.core.commands import QueueLimits, Request
 from actors._journal.core.events import Run
-from actors._journal.core.replies import (
-    Changed,
-    Renewed,
-)
-from actors._journal.core.rules import Refused, queue_key
+from actors._journal.core.lanes import queue_key
+from actors._journal.core.replies import Changed, Renewed
+from actors._journal.core.rules import Refused
+from actors._journal.handlers import apps
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.shared import Notice, SharedStore
 
@@ -31,6 +30,7 @@ def renew(txn: Transaction, command: c.Renew, request: Request) -> Renewed:
     store.renew(command.lease_s, command.daemon)
     if command.first:
         store.tidy()
+        apps.forget_offers(store)
     return Renewed(request.op, lapsed)
 
 
@@ -62,7 +62,9 @@ def _recent_starts(txn: Transaction, queue: str, limits: QueueLimits) -> list[fl
 def leave_to_others(store: SharedStore, run: Run, command: c.Block) -> bool:
     """Whether a run whose code this host cannot load is to wait for another host."""
     store.note_lacking(run, command.detail)
-    if command.patient or store.leases(daemons=True).keys() - store.lacking(run).keys():
+    name = run.code.name
+    others = apps.hosts_for(apps.offers(store), name) if name else set(store.leases(daemons=True))
+    if command.patient or others - store.lacking(run).keys():
         return True
     store.clear_lacking(run)  # So that it is tried at once when it is resumed.
     return False

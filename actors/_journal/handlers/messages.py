@@ -152,7 +152,9 @@ def _act(
         try:
             event = act(run)
         except Refused as refusal:  # Raised before anything was written.
-            kind = "UsageError" if refusal.code == "conflict" else "DeliveryError"
+            kind = (
+                "UsageError" if refusal.code in ("conflict", "unknown_actor") else "DeliveryError"
+            )
             event = _failed(step, kind, str(refusal))
         if event is None:
             return Outcome(request.op, None)

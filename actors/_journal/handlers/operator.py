@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 from collections.abc import Iterator
 
@@ -21,8 +20,14 @@ from actors._journal.core.replies import (
     RunState,
 )
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import approvals
-from actors._journal.handlers.transaction import Transaction, events_since, is_repeat, pick
+from actors._journal.handlers import approvals, apps
+from actors._journal.handlers.transaction import (
+    Transaction,
+    blocking_steps,
+    events_since,
+    is_repeat,
+    pick,
+)
 from actors._journal.stores.store import Store
 
 _DOUBTS = frozenset({"step_started", "step_in_doubt"})
@@ -41,6 +46,8 @@ def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
     origin = command.origin
     run = txn.store.find(origin.user, origin.id)
     if run is None:
+        if origin.code.name:
+            apps.find(txn.store, origin.code.name)
         for id in origin.needs:
             if (needed := txn.named(c.Get(origin.user, id))).status not in FINISHED:
                 raise Refused("state", f"run {id!r} is {needed.status}; it must finish first")
@@ -147,12 +154,8 @@ def resolve(txn: Transaction, command: c.Resolve, request: Request) -> RunState:
 
 
 def blocked_steps(store: Store, run: Run) -> dict[str, int]:
-    """The steps at which a run has parked as blocked, and the seq of each one's ``step_blocked``."""
-    if run.reason != "blocked":
-        return {}
-    events = events_since(store, run, 0)
-    attempt = itertools.takewhile(lambda event: event.kind != "attempt_started", events)
-    return {event.step: event.seq for event in attempt if event.kind == "step_blocked"}
+    """The steps at which a run has parked as blocked, as ``blocking_steps`` gives them."""
+    return blocking_steps(store, run) if run.reason == "blocked" else {}
 
 
 def _fail_blocked(
@@ -197,11 +200,20 @@ def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
     if run.status in FINISHED or is_repeat(txn, run, request):
         return run
     for member in [run, *txn.store.descendants(run)]:
-        theirs = code if member is run else replace(member.code, app=code.app)
-        if moved := member.code.app == run.code.app and member.code != theirs:
+        theirs = code if member is run else _moved_along(txn.store, member, run.code, code)
+        if moved := member.code != theirs:
             member = txn.add(member, details.CodeMoved(theirs).event())
         asking = member.reason == "approval" and approvals.still_open(txn.store, member)
         unanswered = asking and not moved
         if member.status == "parked" and not unanswered:
             txn.add(member, Event("run_resumed"), request.op)
     return txn.numbered(run.number)
+
+
+def _moved_along(store: Store, member: Run, old: Code, new: Code) -> Code:
+    """A descendant's code, when that of its ancestor moves. It goes too if they share an app."""
+    if member.code.name or member.code.app != old.app:
+        return member.code
+    if not new.name:
+        return replace(member.code, app=new.app)
+    return Code.named(member.actor) if member.actor in apps.recorded(store) else member.code

@@ -16,7 +16,7 @@ from actors._journal.core.replies import (
     Stored,
 )
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import approvals
+from actors._journal.handlers import approvals, apps
 from actors._journal.handlers.transaction import Transaction
 
 _PAGE_EVENTS = 600  # Few enough to stay in the cache, and to fit a socket's buffer.
@@ -32,6 +32,9 @@ def append(txn: Transaction, command: c.Append, request: Request) -> Stored:
         return Stored(request.op, event.seq)
     run = txn.numbered(command.number)
     event = rules.admit(run, command.attempt, command.event)
+    if event.kind == "run_parked" and run.version:
+        run = apps.park_or_pass(txn, run, event, request.op)
+        return Stored(request.op, txn.store.last_seq(run.number))
     run = txn.add(run, event, request.op)
     if run.asking and event.name == "ctx.race":
         approvals.withdraw_lost(txn, run)

@@ -14,9 +14,10 @@ from actors._journal.core import commands as c
 from actors._journal.core import rules
 from actors._journal.core.commands import Request
 from actors._journal.core.events import Event
-from actors._journal.core.replies import News, Reply, Written
+from actors._journal.core.replies import News, Numbers, Reply, Written
 from actors._journal.core.rules import Refused
 from actors._journal.handlers.transaction import Transaction
+from actors._journal.stores.shared import SharedStore
 from actors._journal.stores.store import Store
 
 _PAGE_EVENTS = 500
@@ -37,6 +38,13 @@ def follow(txn: Transaction, command: c.Follow, request: Request) -> Reply:
     run = txn.numbered(command.number)
     txn.store.update(run, replace(run, followed=True))
     return Reply(request.op)
+
+
+def grown(txn: Transaction, command: c.Grown, request: Request) -> Numbers:
+    store, seqs = txn.store, command.seqs
+    if isinstance(store, SharedStore):
+        store.begin(seqs)  # In one round trip.
+    return Numbers(request.op, [each for each, seq in seqs.items() if store.last_seq(each) != seq])
 
 
 def read_news(txn: Transaction, command: c.ReadNews, request: Request) -> News:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -109,6 +110,13 @@ def events_since(store: Store, run: Run, seq: int) -> Iterator[Event]:
     while page := list(store.events_before(run.number, before, min(_PAGE, before - seq - 1))):
         yield from page
         before = page[-1].seq
+
+
+def blocking_steps(store: Store, run: Run) -> dict[str, int]:
+    """The steps at which the latest attempt was blocked, and the seq of each ``step_blocked``."""
+    events = events_since(store, run, 0)
+    attempt = itertools.takewhile(lambda event: event.kind != "attempt_started", events)
+    return {event.step: event.seq for event in attempt if event.kind == "step_blocked"}
 
 
 def is_repeat(txn: Transaction, run: Run, request: Request) -> bool:

@@ -60,7 +60,7 @@ class JournalClient:
     ) -> None:
         self._op += 1
         request = Request(op or self._op, cast("AnyCommand", command), resent, self.floor)
-        if earlier := self.pending.get(op):  # A client came back with a request still on its way.
+        if earlier := self.pending.get(op):  # The same request is still on its way.
             self.pending[op] = (earlier[0], _both(earlier[1], on_reply))
             return
         self.pending[request.op] = (request, on_reply)
@@ -148,9 +148,14 @@ def _setter(event: trio.Event) -> OnReply:
     return lambda _: event.set()
 
 
-def _both(first: OnReply, second: OnReply) -> OnReply:
-    def on_reply(reply: Reply) -> None:
-        first(reply)
-        second(reply)
+class _All(list[OnReply]):
+    def __call__(self, reply: Reply) -> None:
+        for on_reply in self:
+            on_reply(reply)
 
-    return on_reply
+
+def _both(first: OnReply, second: OnReply) -> OnReply:
+    """It stays flat, since a thousand readers may share a request."""
+    both = first if isinstance(first, _All) else _All([first])
+    both.append(second)
+    return both

@@ -71,15 +71,28 @@ class Address(NamedTuple):
         return fd
 
 
+def spelled(store: str | os.PathLike[str] | None) -> str:
+    return os.environ.get("PERDURE_STORE", DEFAULT) if store is None else os.fspath(store)
+
+
+def is_http(store: str) -> bool:
+    return store.startswith(("http://", "https://"))
+
+
 def parse(store: str | os.PathLike[str] | None) -> Address | None:
     """The address that a user's words name; None for the ``memory`` store."""
-    text = os.environ.get("PERDURE_STORE", DEFAULT) if store is None else os.fspath(store)
+    text = spelled(store)
     if text in ("", "memory", ":memory:"):
         return None
     if passwords.is_url(text):
         return _on_this_host(passwords.without_secrets(text))
     if text.startswith("sqlite:///"):
         text = "/" + text.removeprefix("sqlite:").lstrip("/")
+    elif is_http(text):
+        raise UsageError(
+            "a daemon's HTTP address is for connect() and connect_async(); "
+            "here, give the store itself, as a path or postgresql://..."
+        )
     elif scheme := re.match(r"([a-zA-Z][\w+]*)://", text):
         raise UsageError(
             f"cannot use a store that starts with {scheme[0]}; "

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from actors._common import linux
 from actors._common.errors import StoreError
-from actors._journal.core.commands import Due
 from actors._journal.core.events import FORMAT, Event, Run, code_key, host_key
 from actors._journal.stores import migrated_mark, postgres_upgrade
 from actors._journal.stores import postgres_session as session
@@ -219,14 +218,7 @@ class PostgresStore(SharedStore):
         holder = run.process and host_key(run.process.store, run.process.boot)
         return (*super()._place(run), holder, code_key(run.code), 0)
 
-    def due(self, now: float, query: Due) -> tuple[list[Run], float | None]:
-        """A daemon also bids for these runs, which hides them from other hosts for a second.
-
-        Only a claim is binding. The bid saves other hosts from starting processes in vain.
-        """
-        runs, next_at = super().due(now, query)
-        if not runs or query.among is not None:
-            return runs, next_at
+    def bid(self, runs: list[Run]) -> list[Run]:
         if not self._locking:
             self.execute("SET LOCAL synchronous_commit = off")  # A bid promises nothing.
         won = self.execute(
@@ -236,8 +228,7 @@ class PostgresStore(SharedStore):
             [[run.number for run in runs]],
         )
         numbers = {number for (number,) in won}
-        lost = len(numbers) < len(runs)  # There may be more behind those, so look again soon.
-        return [run for run in runs if run.number in numbers], now + 0.02 if lost else next_at
+        return [run for run in runs if run.number in numbers]
 
     def claimable(self, number: int) -> Run | None:
         runs = self._runs("number = ?", number, locking=" FOR UPDATE SKIP LOCKED")
@@ -266,6 +257,14 @@ class PostgresStore(SharedStore):
     def leases(self, *, daemons: bool = False) -> dict[str, float]:
         query = f"SELECT host, lease_until - {_NOW} FROM hosts WHERE lease_until > {_NOW}"
         return dict(self.execute(query + " AND daemon" * daemons))
+
+    def known_hosts(self) -> set[str]:
+        return {host for (host,) in self.execute("SELECT host FROM hosts")}
+
+    def held_by_host(self) -> dict[str, int]:
+        return dict(
+            self.execute("SELECT holder, count(*) FROM runs WHERE held = 1 GROUP BY holder")
+        )
 
     def renew(self, lease_s: float, daemon: bool) -> None:
         self.execute(
@@ -301,9 +300,8 @@ class PostgresStore(SharedStore):
     def running_in(self, queue: str) -> int:
         if self._locking:
             self.execute("SELECT pg_advisory_xact_lock(?)", [session.lock_key(f"queue {queue}")])
-        return int(
-            self._one("SELECT count(*) FROM runs WHERE status = 'running' AND lane = ?", queue)[0]
-        )
+        where = "status = 'running' AND split_part(lane, chr(10), 1) = ?"
+        return int(self._one(f"SELECT count(*) FROM runs WHERE {where}", queue)[0])
 
     def note_lacking(self, run: Run, why: str) -> None:
         self.execute(

@@ -17,8 +17,6 @@ def host_names(hosts: Iterable[str]) -> str:
 
 
 class SharedStore(Store):
-    host: str
-
     @abc.abstractmethod
     def begin(self, numbers: Iterable[int]) -> float:
         """Read these runs ahead of need, and lock them if writing. Returns the database's time."""
@@ -26,6 +24,21 @@ class SharedStore(Store):
     @abc.abstractmethod
     def leases(self, *, daemons: bool = False) -> dict[str, float]:
         """The live hosts, or only the daemons among them, and the seconds that each has left."""
+
+    @abc.abstractmethod
+    def known_hosts(self) -> set[str]:
+        """Those that have a lease, or lately had one."""
+
+    @abc.abstractmethod
+    def held_by_host(self) -> dict[str, int]:
+        """How many runs have a process on each host."""
+
+    @abc.abstractmethod
+    def bid(self, runs: list[Run]) -> list[Run]:
+        """Hide due runs from other hosts for a second. Returns those for which this one was first.
+
+        Only a claim is binding. The bid saves other hosts from starting processes in vain.
+        """
 
     @abc.abstractmethod
     def renew(self, lease_s: float, daemon: bool) -> None: ...

@@ -12,9 +12,9 @@ import msgspec
 from msgspec.structs import replace
 
 from actors._common import linux
-from actors._journal.core.commands import Due
-from actors._journal.core.events import GATED, Event, Run
-from actors._journal.core.rules import due_at, queue_key
+from actors._journal.core import lanes
+from actors._journal.core.events import Event, Run
+from actors._journal.core.rules import due_at
 
 # An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
 SEQ_BITS = 32
@@ -31,7 +31,7 @@ decode_run = msgspec.json.Decoder(Run).decode
 
 class Filter(NamedTuple):
     statuses: tuple[str, ...] = ()
-    actor: str = ""
+    actors: tuple[str, ...] = ()
     created_after: float | None = None
     created_before: float | None = None
 
@@ -47,6 +47,7 @@ class Store(abc.ABC):
     """
 
     format: int  # Only a reader's, or that of a migration's source, can be an older one.
+    host = ""  # This one's key, where many share the store.
     # The columns of a run that are derived from its state, so that they can be indexed.
     _placing: tuple[str, ...] = ("status", "due_at", "held", "lane", "family", "expires_at")
     _eligible = "1 = 1"  # Of the runs that are due, those that this host may start.
@@ -116,54 +117,50 @@ class Store(abc.ABC):
         terms: dict[str, object] = {
             "number < ?": before or 1 << 62,
             "tenant || '' = ?": user,  # Spelled so that its index is not used, which would sort.
-            "actor = ?": where.actor or None,
             "created >= ?": where.created_after,
             "created < ?": where.created_before,
         }
+        of_actors = f" AND actor IN ({', '.join('?' * len(where.actors))})" * bool(where.actors)
         found = []
         for status in dict.fromkeys(where.statuses) or [None]:
             given = {k: v for k, v in {**terms, "status = ?": status}.items() if v is not None}
-            query = f"{' AND '.join(given)} ORDER BY number DESC LIMIT ?"
-            found += self._runs(query, *given.values(), limit)
+            query = f"{' AND '.join(given)}{of_actors} ORDER BY number DESC LIMIT ?"
+            found += self._runs(query, *given.values(), *where.actors, limit)
         return sorted(found, key=lambda run: -run.number)[:limit]
 
     def ids(self, user: str, prefix: str, limit: int) -> list[str]:
         query = "SELECT id FROM runs WHERE tenant = ? AND id >= ? ORDER BY id LIMIT ?"
         return [id for (id,) in self.execute(query, (user, prefix, limit)) if id.startswith(prefix)]
 
-    def due(self, now: float, query: Due) -> tuple[list[Run], float | None]:
-        """Runs that can start, longest overdue first, and when the next one can."""
-        runs: list[Run] = []
-        times: list[float | None] = []
-        for scope, parameters, limit in self._scopes(query):
-            where = f"{scope} AND number NOT IN ({_listed(query.skip)}) AND due_at BETWEEN ? AND ?"
-            where += f" AND {self._eligible}"
-            for span in ((-1e18, -1), (0, now)):  # Queued runs, and those whose timer is over.
-                runs += self._runs(
-                    f"{where} ORDER BY due_at, number LIMIT ?", *parameters, *span, limit
-                )
-            soonest = f"SELECT min(due_at) FROM runs WHERE {scope} AND due_at > ?"
-            times += self._one(soonest, *parameters, now)
-        runs.sort(key=lambda run: (run.wake_at, run.number))
-        return runs if query.roots else runs[: query.limit], min(
-            (at for at in times if at is not None), default=None
-        )
+    def lane_from(self, lane: str) -> tuple[str, float] | None:
+        """The first lane from this one on in which a run is due or has a timer, and when that is."""
+        where = "due_at IS NOT NULL AND lane >= ? ORDER BY lane, due_at LIMIT 1"
+        row = self._one(f"SELECT lane, due_at FROM runs WHERE {where}", lane)
+        return (row[0], row[1]) if row else None
 
-    def _scopes(self, query: Due) -> Iterator[tuple[str, list[str], int]]:
-        if query.among is not None:
-            family = _listed(query.among + query.roots)
-            members = f"SELECT number FROM runs WHERE family IN ({family})"
-            scope = f"(number IN ({_listed(query.among)}) OR number IN ({members}))"
-            # Relatives that nobody waits for must not crowd out those that someone does.
-            yield scope, [], query.limit + 10_000 * bool(query.roots)
-            return
-        # Each queue is asked apart, so that a long backlog in a full one costs nothing.
-        first = "SELECT min(lane) FROM runs WHERE due_at IS NOT NULL"
-        (key,) = self._one(first)
-        while key is not None:
-            if room := query.rooms.get(key, 0 if key.startswith(GATED) else query.limit):
-                yield "lane = ?", [key], room
-            (key,) = self._one(f"{first} AND lane > ?", key)
+    def due_in(
+        self, lane: str, skip: list[int], now: float, limit: int
+    ) -> tuple[list[Run], float | None]:
+        """The runs of a lane that can start, and when the next one can."""
+        return self._due("lane = ?", [lane], skip, now, limit)
+
+    def due_among(
+        self, numbers: list[int], roots: list[int], skip: list[int], now: float, limit: int
+    ) -> tuple[list[Run], float | None]:
+        """The same, of these runs and of their families."""
+        members = f"SELECT number FROM runs WHERE family IN ({_listed(numbers + roots)})"
+        scope = f"(number IN ({_listed(numbers)}) OR number IN ({members}))"
+        return self._due(scope, [], skip, now, limit)
+
+    def _due(
+        self, scope: str, parameters: list[str], skip: list[int], now: float, limit: int
+    ) -> tuple[list[Run], float | None]:
+        where = f"{scope} AND number NOT IN ({_listed(skip)}) AND due_at BETWEEN ? AND ?"
+        where += f" AND {self._eligible} ORDER BY due_at, number LIMIT ?"
+        spans = ((-1e18, -1), (0, now))  # Queued runs, and those whose timer is over.
+        runs = [run for span in spans for run in self._runs(where, *parameters, *span, limit)]
+        soonest = f"SELECT min(due_at) FROM runs WHERE {scope} AND due_at > ?"
+        return runs, self._one(soonest, *parameters, now)[0]
 
     def expiring(self, limit: int) -> list[Run]:
         """Unfinished runs with a deadline and no process, the nearest deadline first."""
@@ -205,9 +202,9 @@ class Store(abc.ABC):
     def _place(self, run: Run) -> tuple[object, ...]:
         """The values of ``_placing``."""
         family = run.ancestors[0] if run.ancestors and not run.ended else None
-        key = queue_key(run.queue, not run.attempt)
         expires_at = None if run.ended or run.process else run.deadline_at
-        return run.status, due_at(run), int(run.process is not None), key, family, expires_at
+        held = int(run.process is not None)
+        return run.status, due_at(run), held, lanes.of(run), family, expires_at
 
     # Events.
 
@@ -286,6 +283,12 @@ class Store(abc.ABC):
     def mark(self, key: str) -> str:
         row = self._one("SELECT value FROM marks WHERE key = ?", key)
         return str(row[0]) if row else ""
+
+    def marks_under(self, prefix: str) -> dict[str, str]:
+        """Those whose keys start so, by the rest of the key, in order."""
+        query = "SELECT key, value FROM marks WHERE key >= ? AND key < ? ORDER BY key"
+        rows = self.execute(query, (prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)))
+        return {key.removeprefix(prefix): value for key, value in rows}
 
     def set_mark(self, key: str, value: str, number: int | None = None) -> None:
         """A mark with a run's ``number`` is needed only as long as that run is."""

@@ -1,0 +1,1 @@
+"""The HTTP API, which a daemon serves from a process of its own."""
