@@ -39,6 +39,15 @@ def of_arguments(function: Callable[..., Any]) -> dict[str, Schema]:
     }
 
 
+def of_fields(schema: Schema) -> dict[str, Schema]:
+    """As ``of_arguments``, for a framework's tool, which has one schema for them all."""
+    classes = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+    fields = {
+        name: {"allOf": [each], **classes} for name, each in schema.get("properties", {}).items()
+    }
+    return fields | ({"**": {}} if schema.get("additionalProperties") else {})
+
+
 def of_input(actor: Actor[Any]) -> Schema:
     named = [p for p in actor._parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     properties: dict[str, Schema] = {}

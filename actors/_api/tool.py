@@ -85,6 +85,8 @@ class Tool(Generic[P, R_co]):
     """What ``@tool`` returns. Called directly, it is the plain function."""
 
     __name__: str
+    # Gives the JSON Schema of its arguments, if its function's signature does not tell them.
+    _schema: Callable[[], dict[str, Any]] | None = None
 
     def __init__(self, function: Callable[P, R_co], settings: Settings) -> None:
         self._of_class = isinstance(function, classmethod)

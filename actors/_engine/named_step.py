@@ -34,13 +34,21 @@ def check_function(verb: str, function: object) -> None:
         )
 
 
-def closure(function: Any, name: str, returns: Any, options: Options) -> Tool[..., Any]:
+def closure(
+    function: Any,
+    name: str,
+    returns: Any,
+    options: Options,
+    schema: Callable[[], dict[str, Any]] | None = None,
+) -> Tool[..., Any]:
     """A ``@tool`` brings its options and its return type."""
     settings = Settings(name)
     if isinstance(function, Tool):
         settings = function._settings.updated({"name": name})
         function, returns = function._function, function._returns if returns is Any else returns
-    return _Closure(function, settings.updated(options) if options else settings, returns)
+    made = _Closure(function, settings.updated(options) if options else settings, returns)
+    made._schema = schema
+    return made
 
 
 async def take(line: Line, key: str, tool: Tool[..., Any], args: Mapping[str, Any] | None) -> Any:

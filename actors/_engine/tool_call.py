@@ -170,9 +170,9 @@ class ToolCall:
 
     def _request(self, problem: str) -> Event:
         approval = self._settings.approval
-        terms = details.ApprovalRequested(
-            schemas.of_arguments(self._tool._function), problem=problem
-        )
+        own = self._tool._schema
+        fields = schemas.of_fields(own()) if own else schemas.of_arguments(self._tool._function)
+        terms = details.ApprovalRequested(fields, problem=problem)
         if isinstance(approval, Approval):
             deadline = approval._timeout_s and self._step.now() + approval._timeout_s
             # Silence must not approve the very arguments that a person has tried to change.

@@ -74,7 +74,7 @@ class Chat(Loop):
         event = await self._next_step(LISTEN).take(
             lambda step: step.expect("message", timeout_s=self._agent._idle_s)
         )
-        self._talk.take(event)
+        self._take(event)
         return event.kind == "step_completed"
 
     async def _revise(self, step: Step) -> Event:

@@ -22,6 +22,7 @@ from actors._journal.core import details
 from actors._journal.core.events import LISTEN, OUTCOMES, Event
 from actors.agent import _compaction as compaction
 from actors.agent import _content as content
+from actors.agent import _media as media
 from actors.agent import _repairs as repairs
 from actors.agent._content import Block
 from actors.agent._mcp import RemoteTool
@@ -131,6 +132,8 @@ class Conversation:
         self.trials: list[repairs.Repair] = []  # Those since the last reply.
         self.insisted = False  # Since then, a refusal has parked the run, and it was resumed.
         self.format_refused = False
+        self.warnings: list[str] = []  # About messages, until the loop has logged them.
+        self._summary = ""  # The latest since the opener.
         self._unrepaired: _Unrepaired | None = None
         self._made: list[compaction.Call] = []
         self._declared_window = 0  # The API may since have named a smaller one.
@@ -180,6 +183,7 @@ class Conversation:
     def begin(self, setup: Setup) -> None:
         self.close_turn()
         self._take_back_repairs()
+        self.warnings = []
         if setup.after is None:
             self.setup, self.messages = setup, []
             self._count_afresh()
@@ -198,7 +202,7 @@ class Conversation:
             self.prompt.append(content.text(self.setup.schema_in_words))
         self.prompt_at, self.prompt_answered = len(self.messages), False
         self._append("user", self.prompt)
-        self._opener, self._made_before = self.messages[-1], len(self._made)
+        self._opener, self._made_before, self._summary = self.messages[-1], len(self._made), ""
 
     def saved(self, turns: int, answer: str | None) -> Saved:
         return Saved(
@@ -250,9 +254,16 @@ class Conversation:
 
     def _heard(self, message: Any) -> str | list[Block]:
         if self.setup.chat and content.are_blocks(message):
+            if problem := next(filter(None, map(media.problem_of, message)), None):
+                self.warnings.append(f"a message could not be read: {problem}")
+                return f"[The user's message could not be read: {problem}.]"
             blocks: list[Block] = content.scrub(message)
             return blocks
-        return content.clip(content.spell(message), self.setup.window)
+        if len(words := content.spell(message)) > self.setup.window:
+            self.warnings.append(
+                f"a message of {len(words):,} characters was cut to {self.setup.window:,}"
+            )
+        return content.clip(words, self.setup.window)
 
     def _leave(self, note: str) -> None:
         """End an answer that was not reached."""
@@ -266,10 +277,12 @@ class Conversation:
         The model is still told of the calls that it made, or it might make them again.
         """
         self._take_back_repairs()
-        if self._opener in self.messages:  # Otherwise a summary has replaced it.
+        if self._opener in self.messages:
             self.messages[:] = self.messages[: -1 - self.messages[::-1].index(self._opener)]
-            self._count_afresh()
-            self._new_bytes += self._weight()
+        elif self._summary:  # It came since, and the message that holds it repeats the opener.
+            self.messages[:] = [{"role": "user", "content": [content.text(self._summary)]}]
+        self._count_afresh()
+        self._new_bytes += self._weight()
         self.container = None
         made = compaction.list_calls(self._made[self._made_before :], (), self.setup.window // 2)
         self._leave(f"{_WAS_GIVEN_UP}\n\n{made}".rstrip())
@@ -337,7 +350,7 @@ class Conversation:
         self.messages, self.overflows, self.compactable = [], 0, False
         self.bad_summaries = self.prompt_at = 0
         self._count_afresh()
-        words = (
+        self._summary = words = (
             "Your work so far grew too long to keep. Go on from this summary of it.\n\n"
             f"<summary>\n{content.text_of(reply['content'])}\n</summary>\n\n{reply.get('calls', '')}"
         ).rstrip()

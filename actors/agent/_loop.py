@@ -106,8 +106,14 @@ class Loop:
             return False
         optional = not self._line.began_in_format_1  # Such a run keeps its steps' outcomes.
         event = await self._next_step(steps.INBOX).take(lambda step: step.take_mail(optional))
-        self._talk.take(event)
+        self._take(event)
         return event.value is not None
+
+    def _take(self, event: Event) -> None:
+        """Add an outcome that may be a message."""
+        self._talk.take(event)
+        while self._talk.warnings:
+            self._line.log_once(f"{event.step}#heard", f"warning: {self._talk.warnings.pop()}")
 
     async def _follow(self, turn: Event) -> str | None:
         """Do what a reply asks for. Returns the answer, if this was the last reply."""
@@ -174,7 +180,7 @@ class Loop:
             return outcome
 
         event = await self._next_step(name).take(work)
-        self._talk.take(event)
+        self._take(event)
         if event.kind != "step_failed":
             self._failures = 0
             return event

@@ -44,11 +44,11 @@ def check_prompt(prompt: str | list[Any]) -> None:
     if not (prompt.strip() if isinstance(prompt, str) else prompt):
         raise UsageError("the prompt is empty")
     for index, block in enumerate([] if isinstance(prompt, str) else prompt):
-        if problem := _problem(block):
+        if problem := problem_of(block):
             raise UsageError(f"prompt[{index}]: {problem}")
 
 
-def _problem(block: Any) -> str | None:
+def problem_of(block: Any) -> str | None:
     kinds = [*_SOURCES, *_OTHERS]
     if not isinstance(block, dict) or (kind := block.get("type")) not in kinds:
         return f"a content block is a dict whose type is one of {', '.join(kinds)}"
@@ -63,6 +63,8 @@ def _problem(block: Any) -> str | None:
         return f"its source must be a dict whose type is one of {', '.join(forms)}"
     if lack := _lack(source, forms[source["type"]]):
         return lack
+    if isinstance(source.get("content"), list):
+        return next(filter(None, map(problem_of, source["content"])), None)
     if source["type"] != "base64":
         return None
     allowed = [name for name in _MAGIC if name.startswith("image/") == (kind == "image")]
@@ -93,7 +95,7 @@ def is_unfit(block: Mapping[str, Any]) -> bool:
     source = block.get("source", {})
     if block["type"] != "image" or source.get("type") != "base64":
         return False
-    if len(source["data"]) > _IMAGE_CHARS or _problem(block):
+    if len(source["data"]) > _IMAGE_CHARS or problem_of(block):
         return True
     with contextlib.suppress(struct.error, IndexError):
         return max(_sides(source["media_type"], _decoded(source))) > _LONGEST_SIDE

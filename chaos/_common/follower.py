@@ -16,7 +16,7 @@ def follow(id: str, items: list[StreamItem], chance: random.Random) -> Operation
     """Add to ``items`` until the run has ended. The run must exist."""
     run = (yield from ask(Get("", id))).run
     while run:
-        stream = Stream(id, run.number, items[-1]["cursor"] if items else None, ())
+        stream = Stream(run, items[-1]["cursor"] if items else None, ())
         while news := (yield from ask(stream.question())).news:
             batch = stream.take(news)
             if batch and chance.random() < _LOSES_CONNECTION:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from actors._common.errors import UsageError
 from actors._journal.handlers.approvals import still_open
 from supervisor._cli import io
 from supervisor._client.internal import InternalClient
@@ -21,12 +22,17 @@ def ask_in_place(client: InternalClient, id: str) -> bool:
         calls = shapes.calls(store, run, still_open(store, run))
     for call in calls:
         io.say(io.spell_call(call))
-        answer = _prompt("approve? [y]es, [n]o, or Enter to leave it parked: ").lower()
-        if answer not in ("y", "yes", "n", "no"):
-            return False
+        answer = "?"
+        while answer not in ("y", "yes", "n", "no"):
+            answer = _prompt("approve? [y]es, [n]o, or Enter to leave it parked: ").lower()
+            if not answer:
+                return False
         approved = answer.startswith("y")
         reason = None if approved else _prompt("reason (optional): ")
-        client.answer_approval(id, approved, reason, call["step"], call["seq"])
+        try:
+            client.answer_approval(id, approved, reason, call["step"], call["seq"])
+        except UsageError as error:  # Another person, or the timeout, came first.
+            io.say(str(error))
     return bool(calls)
 
 

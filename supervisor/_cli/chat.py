@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import json
 import sys
+import time
 from argparse import Namespace
 
 from actors._common.chance import random_hex
-from actors._common.errors import UsageError
+from actors._common.errors import RunParked, UsageError
 from actors._common.text import check_name, inert, one_line
+from actors._journal.handlers.operator import blocker
 from supervisor._cli import approvals, io
 from supervisor._client.internal import InternalClient
 from supervisor._views.results import StreamItem
 from supervisor._views.stream import EXTRAS
+
+_CHILDREN_S = 0.2
 
 
 def chat(arguments: Namespace) -> None:
@@ -24,10 +28,19 @@ def chat(arguments: Namespace) -> None:
         if arguments.id is None:
             io.say(f"to come back to this chat, add --id {id}")
         terminal = _Terminal(client, id, arguments.json)
-        is_open = not _exists(client, id) or terminal.attend(returning=True)
-        while is_open and (message := _read_message()):
-            client.send(id, message, start=arguments.target, input=input)
-            is_open = terminal.attend()
+        try:
+            is_open = not _exists(client, id) or terminal.attend(returning=True)
+            while is_open and (message := _read_message()):
+                client.send(id, message, start=arguments.target, input=input)
+                is_open = terminal.attend()
+        except RunParked:
+            if not sys.stdin.isatty():
+                io.say("the rest of the input, if there is any, was not sent")
+            raise
+        except UsageError as error:
+            if "lacks the key 'prompt'" in str(error):
+                raise UsageError(f"{error}; an Agent needs chat=True to chat") from None
+            raise
 
 
 def _exists(client: InternalClient, id: str) -> bool:
@@ -91,10 +104,15 @@ class _Terminal:
 
     def _is_our_turn(self) -> bool:
         """A run also waits for timers and children. If it needs an operator, this raises."""
-        with self._client.reader.reading_run(self._id) as (_, run):
-            pass
-        if run.status == "parked" and not approvals.ask_in_place(self._client, self._id):
-            self._client.wait(self._id)
+        while True:
+            with self._client.reader.reading_run(self._id) as (store, run):
+                parked = run if run.status == "parked" else blocker(store, run)
+                has_children = run.status == "waiting" and store.watched_by(run.number)
+            if parked and not approvals.ask_in_place(self._client, parked.id):
+                self._client.wait(self._id)
+            if run.wants_mail or not has_children:
+                break
+            time.sleep(_CHILDREN_S)  # A child that parks adds nothing to this run's stream.
         return run.status == self._status == "waiting" and run.wants_mail and not run.unread
 
     def _show(self, item: StreamItem, is_history: bool) -> None:

@@ -28,7 +28,7 @@ class Reading:
             raise UsageError(f"also takes {' and '.join(map(repr, EXTRAS))}, not {unknown[0]!r}")
         self._reader = reader
         with reader.reading_run(id) as (store, run):
-            self._stream = Stream(id, run.number, after, also)
+            self._stream = Stream(run, after, also)
             # With no daemon, a run moves only while a client waits for it. If there is one, a
             # reader must not become the run's host just because the daemon restarts.
             moves = run.ended or not execute or reader.daemon_is_up(store)

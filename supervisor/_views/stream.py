@@ -20,7 +20,7 @@ from actors._common.errors import UsageError
 from actors._common.text import well_formed
 from actors._journal.core import details
 from actors._journal.core.commands import ReadNews
-from actors._journal.core.events import OUTCOMES, Event, Kind, Status
+from actors._journal.core.events import OUTCOMES, Event, Kind, Run, Status
 from actors._journal.core.replies import News
 from supervisor._views import notes, shapes
 from supervisor._views.results import StreamItem, StreamKind
@@ -34,6 +34,7 @@ _STATUSES: dict[Kind, Status] = {
 }  # fmt: skip
 _OWN_STEPS = ("ctx.", "agent.", "validate.", "child.result")
 
+_WITHDRAWN = {"result": None, "error": "Withdrawn: its branch lost a race"}
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 
 
@@ -45,10 +46,11 @@ class _Cursor(msgspec.Struct, array_like=True):
 
 
 class Stream:
-    """One reader's place in the stream of the run ``id``."""
+    """One reader's place in the stream of a run."""
 
-    def __init__(self, id: str, number: int, after: str | None, also: Collection[str]) -> None:
-        self._id, self._also = id, also
+    def __init__(self, run: Run, after: str | None, also: Collection[str]) -> None:
+        id, number = run.id, run.number
+        self._id, self._also, self._copied = id, also, run.forked.copied if run.forked else 0
         self._at = _Cursor(number) if after is None else _parse(after)
         if self._at.number != number:
             raise UsageError(f"that cursor is of another run than {id!r}, or of a pruned one")
@@ -87,9 +89,18 @@ class Stream:
             for ended in [each for each in at.held if each == step or not step]:
                 yield self._reset(ended)
         at.seq, at.part = event.seq, 0
+        step = notes.step_of(event)
+        if event.kind == "approvals_withdrawn":
+            step = details.ApprovalsWithdrawn.of(event).steps[0]
+            found = "tool_finished", {"step": step, "name": event.name, **_WITHDRAWN}
+        elif event.seq <= self._copied and details.Received.of(event).mail and event.value:
+            found, step = (
+                ("message", shapes.value(event.value)),
+                "",
+            )  # A fork keeps only its taking.
         kind, value = found or _said_by(event) or (None, None)
         if kind and (kind not in EXTRAS or kind in self._also):
-            yield self._item(kind, value, notes.step_of(event))
+            yield self._item(kind, value, step)
 
     def _rest_of(self, step: str, reply: bytes) -> Iterator[StreamItem]:
         size, checksum = self._at.held.get(step, (0, 0))

@@ -247,3 +247,16 @@ def test_a_wrong_cursor_is_refused():
         sim.run(actor(body), id="r")
         with pytest.raises(UsageError, match="of a pruned one"):
             sim.stream("r", cursor)
+
+
+def test_a_request_that_loses_its_race_is_closed_in_the_stream():
+    @actor
+    async def impatient(ctx):
+        await ctx.race(lambda ctx: ctx.call(refund, "A-17"), lambda ctx: ctx.sleep(1))
+
+    with Simulation() as sim:
+        sim.start(impatient, id="r")
+        sim.advance(2)
+        (_, asked), (kind, closed) = said(sim.stream("r"))
+    assert (kind, closed["step"], closed["name"]) == ("tool_finished", asked["step"], "refund")
+    assert closed["error"].startswith("Withdrawn")

@@ -121,3 +121,24 @@ def test_chat_at_a_terminal_streams_stops_asks_and_comes_back(sandbox):
             screen = terminal.finish()
     assert screen.count("re: two") == screen.count("re: None") == 1
     assert "> Zo\u00eb" in screen and "\x1b[2J" not in screen
+
+
+def test_a_piped_chat_says_that_it_stopped_at_the_approval_of_a_child(sandbox):
+    app = sandbox.app("""
+        @tool(approval=True)
+        def refund(): ...
+
+        @actor
+        async def clerk(ctx):
+            await ctx.sleep(2.5)  # By then its parent has given up its process.
+            await ctx.call(refund)
+
+        @actor
+        async def desk(ctx):
+            await ctx.receive()
+            await (await ctx.spawn(clerk)).result()
+    """)
+    (lines := sandbox.folder / "lines").write_text("one\ntwo\n")
+    with lines.open() as stdin:
+        said = sandbox.cli("chat", f"{app}:desk", "--id", "c", stdin=stdin, code=3).stderr
+    assert "was not sent" in said and "perdure approve c/2" in said

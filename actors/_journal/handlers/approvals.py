@@ -113,6 +113,7 @@ def still_open(store: Store, run: Run) -> dict[str, int]:
 def withdraw_lost(txn: Transaction, run: Run) -> Run:
     """Close the requests that decided races have left open."""
     kept = still_open(txn.store, run)
-    if lost := [step for step in run.asking if step not in kept]:
-        return txn.add(run, details.ApprovalsWithdrawn(lost).event())
+    for step, seq in [each for each in run.asking.items() if each[0] not in kept]:
+        name = txn.store.event(run.number, seq).name
+        run = txn.add(run, details.ApprovalsWithdrawn([step]).event(name=name))
     return run

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from langchain_core.messages import ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
@@ -21,6 +22,8 @@ from langgraph.types import interrupt
 
 from actors._api.tool import Options
 from actors._common.errors import OutcomeUnknown, ToolError, UsageError
+from actors._common.text import check_name
+from actors._engine import named_step
 from actors.frameworks._shared_state import unchanged
 from actors.frameworks.langchain import _errors, _memory, _outcome, _watch
 from actors.frameworks.langchain._errors import NotDurable
@@ -43,9 +46,10 @@ class ToolStep:
         self._ran = False
 
     async def take(self, key: str, options: Options) -> Any:
-        options.setdefault("name", self._name)
         try:
-            value = await self._ctx.step(key, self._run, args=self._call["args"], **options)
+            step = named_step.closure(self._run, self._name, Any, options, self._schema)
+            key = check_name("a step's key", key)
+            value = await named_step.take(self._ctx._line, key, step, self._call["args"])
         except UsageError as error:
             raise NotDurable(str(error)) from None
         except ToolError as error:
@@ -59,6 +63,10 @@ class ToolStep:
                 error.message, name=self._name, tool_call_id=self._call["id"], status="error"
             )
         return await self._deliver(_outcome.load(value, self._call, self._history))
+
+    def _schema(self) -> dict[str, Any]:
+        tool = self._request.tool
+        return dict(convert_to_openai_function(tool).get("parameters", {})) if tool else {}
 
     # Inside the step.
 

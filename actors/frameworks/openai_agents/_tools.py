@@ -13,6 +13,8 @@ from agents import tool as sdk
 from agents.tool_context import ToolContext
 
 from actors._common.errors import OutcomeUnknown, ToolError, UsageError
+from actors._common.text import check_name
+from actors._engine import named_step
 from actors.frameworks._shared_state import excused, unchanged
 from actors.frameworks.openai_agents import _errors, _mcp, _results, _tracing
 from actors.frameworks.openai_agents._run import Run, recording
@@ -90,8 +92,12 @@ class _Invoker(sdk._FailureHandlingFunctionToolInvoker):
             return await self._live(ctx, input if is_as_asked else json.dumps(args))
 
         try:
-            named: Any = {"name": tool.name} | options
-            outcome = await run.ctx.step(key, call, args=asked, **named)
+            step = named_step.closure(
+                call, tool.name, Any, options, lambda: tool.params_json_schema
+            )
+            outcome = await named_step.take(
+                run.ctx._line, check_name("a step's key", key), step, asked
+            )
         except ToolError as error:
             return await self._failed(ctx, error)
         result, ctx._custom_data = _results.unpack(outcome)

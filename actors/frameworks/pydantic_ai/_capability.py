@@ -204,7 +204,7 @@ class Perdure(BaseDurabilityCapability[Any]):
         options = self._backend.options_of(tool_def, name)
         if options and tool_def.durable is False:
             raise _places.refusal(f"tool {name}: it has durable=False, so it cannot have options")
-        with _places.tool_call(ctx, call) as place:
+        with _places.tool_call(ctx, call, tool_def.parameters_json_schema) as place:
             result = await (excused(handler(args)) if options is None else handler(args))
         _places.raise_if_refused()
         # Pydantic AI's own tools, such as its tool search, have a kind and no effects.

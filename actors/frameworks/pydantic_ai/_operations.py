@@ -28,6 +28,7 @@ async def take(
     work: Callable[..., Awaitable[Any]],
     options: Options,
     args: Mapping[str, Any] | None = None,
+    schema: Callable[[], dict[str, Any]] | None = None,
 ) -> Any:
     """``work`` as a step. ``args`` makes it a tool's, so that a person's refusal goes to the model."""
 
@@ -40,7 +41,7 @@ async def take(
 
     try:
         return await named_step.take(
-            line, name, named_step.closure(function, name, Any, options), args
+            line, name, named_step.closure(function, name, Any, options, schema), args
         )
     except ToolError as error:
         if (raised := _errors.original(error)) is error:

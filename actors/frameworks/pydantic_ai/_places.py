@@ -32,6 +32,7 @@ class Call:
     part: ToolCallPart
     run_id: str | None
     line: Line
+    schema: dict[str, Any]  # Of the tool's arguments.
     reached_tool: bool = False
 
 
@@ -109,11 +110,11 @@ def agent_run(agent: str, ctx: RunContext[Any]) -> Iterator[Line]:
 
 
 @contextlib.contextmanager
-def tool_call(ctx: RunContext[Any], part: ToolCallPart) -> Iterator[Call]:
+def tool_call(ctx: RunContext[Any], part: ToolCallPart, schema: dict[str, Any]) -> Iterator[Call]:
     """Some servers give the same id in every turn, so the turn is in the name too."""
     with (
         scope(line_of(ctx.run_id), f"{ctx.run_step}:{part.tool_call_id}") as line,
-        _setting(_call, Call(part, ctx.run_id, line)) as call,
+        _setting(_call, Call(part, ctx.run_id, line, schema)) as call,
     ):
         yield call
 

@@ -73,7 +73,7 @@ async def call_tool(
             return {_results.REFUSED: f"{name} ran, but its result cannot be recorded: {error}"}
 
     try:
-        record = await _operations.take(call.line, name, work, options, sent)
+        record = await _operations.take(call.line, name, work, options, sent, lambda: call.schema)
         if _results.is_only(record, _results.REFUSED):
             raise UsageError(record[_results.REFUSED])
     except UsageError as error:

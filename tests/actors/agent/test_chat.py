@@ -246,3 +246,53 @@ def test_under_kills_each_message_is_heard_once_and_in_order(seed, monkeypatch):
         assert [text for text in texts(mock.requests[-1]) if text in sent] == sent
         assert list(streams.problems(items, sim.log("c"))) == []
         assert nemesis.dealt["actor killed"]
+
+
+def test_a_failed_message_is_left_out_of_the_summary_that_it_set_off():
+    def script(request):
+        if request.wants_summary:
+            return "They counted."
+        is_bad = any("forbidden" in text for text in texts(request))
+        return Reply("", stop_reason="refusal") if is_bad else "word " * 200
+
+    with Simulation(model=(mock := MockAnthropic(script, context_window=4000))) as sim:
+        agent = chat(context_window=4000, max_tokens=500)
+        while not any(request.wants_summary for request in mock.requests):
+            sim.send("c", "count", start=agent)
+            sim.send("c", "forbidden " * 390)
+        sim.send("c", "hello")
+        assert "They counted." in texts(mock.requests[-1])[0]
+        assert "forbidden" not in str(texts(mock.requests[-1]))
+
+
+@pytest.mark.parametrize(
+    ("message", "logged"),
+    [
+        ([{"type": "image"}], "could not be read: its source must be"),
+        (
+            [{"type": "document", "source": {"type": "content", "content": [1]}}],
+            "could not be read",
+        ),
+        ("long " * 1000, "5,000 characters was cut to 4,000"),
+    ],
+    ids=["no source", "nested", "long"],
+)
+def test_a_message_that_cannot_be_given_whole_is_logged_and_the_chat_goes_on(
+    simulate, message, logged
+):
+    with simulate(MockAnthropic(lambda _: "Yes.")) as sim:
+        for each in (message, "next"):
+            sim.send("c", each, start=chat(context_window=4000, max_tokens=100))
+        (line,) = (event["info"]["text"] for event in sim.log("c") if event["kind"] == "log")
+        assert logged in line and replies(sim) == ["Yes."] * 2
+
+
+def test_the_stream_of_a_fork_has_the_messages_that_it_copied():
+    with Simulation(model=MockAnthropic(echo)) as sim:
+        sim.send("c", "one", start=chat())
+        sim.cancel(id := sim.fork("c", at=sim.show("c")["events"])["id"])
+        items = sim.stream(id, also=["message"])
+        assert [x["value"] for x in items if x["kind"] in ("message", "reply")] == [
+            "one",
+            "re: one",
+        ]

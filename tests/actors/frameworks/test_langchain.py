@@ -306,6 +306,9 @@ def test_a_denial_is_told_to_the_model_and_an_approval_runs_the_tool(rig):
     perdure = Perdure(tools={"charge": {"approval": True}})
     with pytest.raises(RunParked, match="approval"):
         rig.run(create_agent(model, [rig.charge], middleware=[perdure]))
+    for wrong, said in (({"cent": 1}, "did you mean 'cents'"), ({"cents": "lots"}, "integer")):
+        with pytest.raises(UsageError, match=said):
+            rig.sim.approve("run", arguments=wrong)
     rig.sim.deny("run", reason="too much")
     with pytest.raises(RunParked, match="approval"):
         rig.sim.wait("run")

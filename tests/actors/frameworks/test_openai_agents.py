@@ -175,6 +175,9 @@ def test_handoffs_may_form_a_cycle_and_the_last_agent_keeps_its_options(world, c
     with pytest.raises(RunParked):
         world.play(body, [there[0], tool_use("transfer_to_triage"), there[1], "hello", *PAY])
     assert world.sim.show("run")["approvals"][0]["arguments"] == {"cents": 5}
+    for wrong, said in (({"cent": 1}, "did you mean 'cents'"), ({"cents": "lots"}, "integer")):
+        with pytest.raises(UsageError, match=said):
+            world.sim.approve("run", arguments=wrong)
     world.sim.approve("run")
     assert world.sim.wait("run") == [["a", "b"], "paid"]
     assert (charged, len(world.mock.requests)) == ([5], 6)

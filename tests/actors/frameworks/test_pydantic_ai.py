@@ -350,6 +350,9 @@ def test_a_person_denies_a_call_and_approves_another(rig):
     model = rig.model([tool_use("charge", cents=9), tool_use("charge", cents=5), "Done."])
     with pytest.raises(RunParked, match="approval"):
         rig.run(durable(model, rig.charge, options={"charge": {"approval": True}}))
+    for wrong, said in (({"cent": 1}, "did you mean 'cents'"), ({"cents": "lots"}, "integer")):
+        with pytest.raises(UsageError, match=said):
+            rig.sim.approve("run", arguments=wrong)
     rig.sim.deny("run", reason="too much")
     with pytest.raises(RunParked, match="approval"):
         rig.sim.wait("run")
