@@ -36,7 +36,7 @@ from supervisor._client import check
 from supervisor._client.client import Client
 from supervisor._config import settings
 from supervisor._control import protocol as p
-from supervisor._runs.served import Catalog
+from supervisor._control.catalog import Catalog
 from supervisor._runs.services import Unloadable
 from supervisor._views.liveness import Liveness
 from supervisor._views.reader import Reader

@@ -21,7 +21,7 @@ from actors._journal.handlers import operator, steps
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.store import Filter
 from supervisor._client.dry_spawner import Replayer, Unchecked
-from supervisor._runs.served import Catalog
+from supervisor._control.catalog import Catalog
 
 if TYPE_CHECKING:
     from supervisor._client.commands import Target

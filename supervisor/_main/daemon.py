@@ -11,11 +11,11 @@ import trio
 from actors._common.errors import UsageError
 from actors._journal.core.rules import Refused
 from actors._journal.stores.address import Address
+from supervisor._control.catalog import Catalog
 from supervisor._control.log import log
 from supervisor._main.daemon_options import DaemonOptions, Settings
 from supervisor._main.http_process import HttpProcess
 from supervisor._runs.scheduler import Scheduler
-from supervisor._runs.served import Catalog
 from supervisor._runs.services import Services
 from supervisor._tree.retention import Retention
 from supervisor._tree.root import Declared

@@ -4,60 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import trio
-from msgspec.structs import replace
 
 from actors._api import targets
 from actors._common.errors import UsageError
 from actors._journal.core import commands as c
 from actors._journal.core.events import App, Code, Run
 from actors._journal.core.rules import Refused
-from actors._journal.core.served import Offer, ServedActor, file_mark
+from actors._journal.core.served import Offer, file_mark
 from actors._protocol.messages import Listed
+from supervisor._control.catalog import Catalog
 from supervisor._control.protocol import Environment
 from supervisor._runs.services import Absent, Services, Unloadable
 
 _RECORD_S = 2.0  # A store that cannot be written must not keep out the prune that would mend it.
-
-
-class Catalog(NamedTuple):
-    """What some apps hold."""
-
-    actors: dict[str, ServedActor]
-    versions: dict[str, str]  # By the actor's name.
-    files: list[str]
-
-    @classmethod
-    def of(cls, listings: dict[App, Listed]) -> Catalog:
-        catalog, homes = cls({}, {}, []), dict[str, str]()
-        for app, listed in listings.items():
-            if not listed.actors:
-                raise UsageError(f"{listed.file} has no actor; mark one with @actor")
-            catalog.files.extend({listed.file, os.path.realpath(listed.file)})
-            for actor in listed.actors:
-                name, code = actor.name, Code(app, actor.attribute, actor.name)
-                if homes.setdefault(name, actor.home) != actor.home:
-                    raise UsageError(
-                        f"two served actors have the name {name!r}: {catalog.actors[name].code} "
-                        f"and {code}; give one another with @actor(name=...)"
-                    )
-                catalog.actors.setdefault(name, ServedActor(code, actor.schema))
-                catalog.versions.setdefault(name, listed.version)
-        return catalog
-
-    def code_named(self, named: Code) -> Code | None:
-        if (served := self.actors.get(named.name)) is None:
-            return None
-        return replace(served.code, attribute=named.attribute or served.code.attribute)
-
-    def code_like(self, run: Run) -> Code | None:
-        """For a run that came by path, the served actor of the same name and module."""
-        served = self.actors.get(run.actor)
-        return (
-            served.code if served and targets.same_module(served.code.app, run.code.app) else None
-        )
 
 
 class Served:

@@ -20,8 +20,8 @@ from supervisor._config.settings import (
     SupervisorSpec,
     walk,
 )
+from supervisor._control.catalog import Catalog
 from supervisor._control.protocol import Environment
-from supervisor._runs.served import Catalog
 from supervisor._runs.services import Unloadable
 from supervisor._tree import program_child
 from supervisor._tree.actor_child import current_run, queue_of

@@ -26,6 +26,7 @@ from actors import (
     OutcomeUnknown,
     RunFailed,
     RunParked,
+    UsageError,
     actor,
     current_context,
     idempotency_key,
