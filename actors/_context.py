@@ -5,9 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import functools
 import inspect
-import math
 import random
-import sys
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -22,12 +20,14 @@ from actors._common.errors import UsageError
 from actors._common.handles import Child, Exit, Request, current_context
 from actors._common.lazy import lazy_module
 from actors._common.text import check_name
+from actors._common.units import to_seconds
 
 if TYPE_CHECKING:
     from actors._billing.amounts import Price, Usage
-    from actors._engine import loops, messages, model_call, named_step, tool_call
+    from actors._engine import batch, loops, messages, model_call, named_step, tool_call
     from actors._engine.line import Line, LineBody
 else:  # A script that only submits runs imports this too, and trio is half of its start-up.
+    batch = lazy_module("actors._engine.batch")
     loops = lazy_module("actors._engine.loops")
     messages = lazy_module("actors._engine.messages")
     model_call = lazy_module("actors._engine.model_call")
@@ -113,17 +113,19 @@ class Context:
         returns: Any = Any,
         provider: str | None = None,
         price: Price | None = None,
+        queue: str | None = None,
     ) -> Any:
         """Call a model as a step that is known by ``key``, within the run's budget.
 
         It reserves the most that the call can cost, calls ``fn`` with the output tokens that it may
         ask for, and bills what ``usage(result)`` returns. A call that a crash cuts off counts at its
         reserve, and is made again. ``provider`` is an id of genai-prices, and ``price`` replaces that
-        list's. If ``fn`` raises, this raises ``ToolError``.
+        list's. With a ``queue``, the call takes a place there. If ``fn`` raises, this raises
+        ``ToolError``.
         """
         named_step.check_function("model_call", fn)
         call = model_call.ModelCall(
-            fn, model, max_input_tokens, max_tokens, usage, returns, provider, price
+            fn, model, max_input_tokens, max_tokens, usage, returns, provider, price, queue
         )
         return await call.run(self._line, check_name("a step's key", key))
 
@@ -135,24 +137,61 @@ class Context:
     async def map(
         self, tool: Tool[..., Awaitable[R]], items: Iterable[Any], limit: int | None = None
     ) -> list[R]: ...
+
     @overload
     async def map(
-        self, tool: Tool[..., R], items: Iterable[Any], limit: int | None = None
+        self,
+        tool: Tool[..., R] | Actor[R],
+        items: Iterable[Any],
+        limit: int | None = None,
+        **options: Unpack[RunOptions],
     ) -> list[R]: ...
+
+    @overload
     async def map(
-        self, tool: Tool[..., Any], items: Iterable[Any], limit: int | None = None
+        self,
+        tool: Tool[..., Any] | Actor[Any] | str,
+        items: Iterable[Any],
+        limit: int | None = None,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[RunOptions],
+    ) -> list[Any]: ...
+
+    async def map(
+        self,
+        tool: Tool[..., Any] | Actor[Any] | str,
+        items: Iterable[Any],
+        limit: int | None = None,
+        *,
+        return_exceptions: bool = False,
+        **options: Unpack[RunOptions],
     ) -> list[Any]:
         """Call a tool once for each item, ``limit`` (by default 64) at a time.
 
-        The results keep the items' order. If calls fail, all the others still finish, and the
-        ``ToolError`` of the first item that failed is raised.
+        ``tool`` may also be an actor, an agent or a served name. Each item is then the input of a
+        child run, or its first argument if it is no dict, and the options are those of ``spawn``.
+
+        The results keep the items' order. If some fail, all the others still finish, and the error
+        of the first is raised. With ``return_exceptions``, each error stands in its item's place.
         """
         if limit is not None and (not isinstance(limit, int) or limit < 1):
             raise UsageError(f"ctx.map's limit must be a whole number from 1, not {limit!r}")
-        line = self._line
-        tool = line.as_tool(tool)
-        calls = [tool_call.ToolCall(tool, (item,), {}) for item in items]
-        return await tool_call.map_calls(line, line.next_key(), calls, limit or limits.MAP_WIDTH)
+        line, limit = self._line, limit or limits.MAP_WIDTH
+        if isinstance(tool, Actor | str):
+            results = await batch.map_children(line, tool, list(items), limit, options)
+        elif options:
+            raise UsageError(
+                f"{', '.join(options)} is for a map over an actor; a tool has tool.options(queue=)"
+            )
+        else:
+            tool = line.as_tool(tool)
+            calls = [tool_call.ToolCall(tool, (item,), {}) for item in items]
+            results = await tool_call.map_calls(line, line.next_key(), calls, limit)
+        # No exception can be stored, so none is a result.
+        for error in () if return_exceptions else (x for x in results if isinstance(x, Exception)):
+            raise error
+        return results
 
     async def gather(self, *branches: Callable[[Context], Awaitable[T]]) -> list[T]:
         """Run each ``async def (ctx)`` in parallel, and return their results in order.
@@ -349,11 +388,3 @@ def _check_branches(verb: str, branches: Iterable[object]) -> None:
 
 def _optional(what: str, span: Span | None) -> float | None:
     return None if span is None else to_seconds(f"the timeout of {what}", span)
-
-
-def to_seconds(what: str, span: Span) -> float:
-    if isinstance(span, dt.timedelta):
-        span = span.total_seconds()
-    if not isinstance(span, int | float) or not 0 <= span < math.inf:
-        raise UsageError(f"{what} takes a finite number of seconds from 0, not {span!r}")
-    return min(span, sys.maxsize)  # A larger int may not fit a float, and is no more "for ever".

@@ -119,20 +119,24 @@ class Supervisor:
 
 @dataclass(frozen=True, kw_only=True)
 class Queue:
-    """Limits on the runs that are started with ``queue=NAME``.
+    """Limits on the runs, and on the tools' tries and model calls, that have ``queue=NAME``.
 
-    Its name is its key in ``queues``. A run that would exceed a limit stays queued until it fits.
+    Its name is its key in ``queues``. What would exceed a limit waits until it fits. Runs and calls
+    are counted apart, each against the whole of a limit.
 
     Args:
-        concurrency: How many of its runs may have a process at once. None is no limit.
-        rate: How many may start for the first time in any ``period``. A run that resumes does not
-            count. None is no limit.
+        concurrency: How many of its runs may have a process at once, and how many of its calls may
+            be in flight. None is no limit.
+        rate: How many runs, and how many calls, may start in any ``period``. A run that resumes does
+            not count. None is no limit.
         period: The span of time over which ``rate`` is counted.
+        per_group: How many of its runs with one ``group`` may have a process at once.
     """
 
     concurrency: int | None = None
     rate: int | None = None
     period: _Span = 1
+    per_group: int | None = None
 
 
 @dataclass(frozen=True)

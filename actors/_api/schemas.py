@@ -33,7 +33,7 @@ def of_arguments(function: Callable[..., Any]) -> dict[str, Schema]:
         return {"**": {}}
     declared = hints(function)
     return {
-        "**" if each.kind is each.VAR_KEYWORD else each.name: _of_type(declared.get(each.name, Any))
+        "**" if each.kind is each.VAR_KEYWORD else each.name: of_type(declared.get(each.name, Any))
         for each in parameters
         if each.kind is not each.VAR_POSITIONAL
     }
@@ -53,7 +53,7 @@ def of_input(actor: Actor[Any]) -> Schema:
     properties: dict[str, Schema] = {}
     classes: dict[str, Schema] = {}
     for parameter in named:
-        schema = _of_type(actor._hints.get(parameter.name, Any))
+        schema = of_type(actor._hints.get(parameter.name, Any))
         own = schema.pop("$defs", {})
         if any(classes.get(name, each) != each for name, each in own.items()):
             schema, own = {}, {}  # Two classes have one name, so this one is left unchecked.
@@ -72,7 +72,7 @@ def _is_required(parameter: inspect.Parameter) -> bool:
     return default is parameter.empty or (is_field(default) and default.is_required())
 
 
-def _of_type(declared: Any) -> Schema:
+def of_type(declared: Any) -> Schema:
     if isinstance(declared, type) and declared in _SIMPLE:
         return {"type": _SIMPLE[declared]}  # Without the import of pydantic.
     if declared is not Any and declared is not ITS_OWN:

@@ -2,57 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, TypedDict
 
-from actors import _values as values
 from actors._api import targets
-from actors._common import codec
+from actors._common import limits
 from actors._common.chance import random_hex
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
-from actors._common.units import caps_of, parse_size
+from actors._common.units import caps_of, parse_size, to_seconds
 from actors._journal.core.commands import Submit
 from actors._journal.core.events import GATED, Code, Origin
-
-# MessagePack's longest header for a map. Format 1 wrote the shortest, so the input tells the two apart.
-_LONG_MAP = b"\xdf"
+from actors._values.inputs import Input
 
 
 class RunOptions(TypedDict, total=False):
     queue: str | None
     max_memory: int | str | None
     deadline: float | timedelta | None
-
-
-class Input(NamedTuple):
-    data: bytes
-    digest: int
+    priority: int | None
+    delay: float | timedelta | None
+    group: str | None
 
 
 class Identity(NamedTuple):
     name: str
     code: Code
     needs: tuple[str, ...] = ()  # The runs whose logs it reads.
-
-
-def encode_input(input: object) -> Input:
-    """The digest is of its JSON form, so the same input from Python and from a shell is the same."""
-    input = {} if input is None else input
-    if not isinstance(input, Mapping) or not all(isinstance(key, str) for key in input):
-        raise UsageError(
-            "the input must be an object whose keys name the actor's parameters, "
-            f"not a {type(input).__name__}"
-        )
-    items = values.split(values.dump(dict(input))).items()
-    pairs = b"".join(codec.encode(key) + item for key, item in items)
-    data = _LONG_MAP + len(items).to_bytes(4) + pairs
-    return Input(data, codec.digest(codec.jsonable(codec.decode(data))))
-
-
-def began_in_format_1(input: bytes) -> bool:
-    return not input.startswith(_LONG_MAP)
 
 
 def identify(target: object, input: bytes | None) -> Identity:
@@ -80,10 +56,23 @@ def checked_options(options: RunOptions) -> dict[str, Any]:
     if memory is not None:
         checked["max_memory"] = int(checked["max_memory"])
     if queue is not None:
-        if check_name("a queue's name", queue).startswith(GATED):
-            raise UsageError(f"queues whose names start with {GATED!r} belong to supervision trees")
-        checked["queue"] = queue
+        checked["queue"] = check_queue(queue)
+    if (group := options.get("group")) is not None:
+        checked["group"] = check_name("a group", group)
+    if (priority := options.get("priority")) is not None:
+        if type(priority) is not int or abs(priority) > limits.PRIORITY:
+            most = f"{limits.PRIORITY:,}"
+            raise UsageError(f"priority is a whole number from -{most} to {most}, not {priority!r}")
+        checked["priority"] = priority
+    if (delay := options.get("delay")) is not None:
+        checked["delay"] = to_seconds("delay", delay)
     return checked
+
+
+def check_queue(name: object) -> str:
+    if (name := check_name("a queue's name", name)).startswith(GATED):
+        raise UsageError(f"queues whose names start with {GATED!r} belong to supervision trees")
+    return name
 
 
 def submission(user: str, id: str, actor: Identity, input: Input, options: RunOptions) -> Submit:
@@ -99,5 +88,7 @@ def submission(user: str, id: str, actor: Identity, input: Input, options: RunOp
         queue=checked.get("queue", ""),
         max_memory=checked.get("max_memory", 0),
         deadline_s=checked.get("deadline", 0.0),
+        priority=checked.get("priority", 0),
+        group=checked.get("group", ""),
     )
-    return Submit(origin, *input)
+    return Submit(origin, *input, delay_s=checked.get("delay", 0.0))

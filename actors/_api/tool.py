@@ -13,6 +13,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from actors import _values as values
 from actors._api.approval import Approval
+from actors._api.submission import check_queue
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
 from actors._common.types import hints
@@ -39,6 +40,8 @@ class Options(TypedDict, total=False):
     approval: bool | Approval
     reconcile: Callable[..., Any] | None
     asyncio: bool
+    queue: str | None
+    raises: tuple[type[Exception], ...]
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,8 @@ class Settings:
     approval: bool | Approval = False
     reconcile: Callable[..., Any] | None = None
     asyncio: bool = False
+    queue: str | None = None
+    raises: tuple[type[Exception], ...] = ()
 
     def updated(self, options: Options) -> Settings:
         known = [field.name for field in fields(self)]
@@ -59,6 +64,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_name("a tool's name", self.name)
+        if self.queue is not None:
+            check_queue(self.queue)
         if problem := self._problem():
             raise UsageError(f"tool {self.name}: {problem}")
 
@@ -76,6 +83,10 @@ class Settings:
             isinstance(self.timeout, int | float) and 0 < self.timeout < math.inf
         ):
             return f"timeout must be a positive number of seconds, not {self.timeout!r}"
+        if not isinstance(self.raises, tuple) or not all(
+            isinstance(each, type) and issubclass(each, Exception) for each in self.raises
+        ):
+            return f"raises must be a tuple of exception classes, not {self.raises!r}"
         if self.reconcile is not None and not callable(self.reconcile):
             return f"reconcile must be a function, not {self.reconcile!r}"
         return ""
@@ -189,6 +200,8 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
     - ``reconcile``: a hook that takes the tool's arguments after an unknown outcome, and returns
       ``Done(result)`` if the effect happened or None if it did not.
     - ``approval``: a person must approve each call. An ``Approval`` adds a condition and a timeout.
+    - ``raises``: exceptions that are never retried, and reach the actor in their own class.
+    - ``queue``: each try takes a place in this queue, whose limits count every run and host.
     - ``asyncio``: the function uses asyncio. Other async tools run under trio.
     - ``name``: what is recorded, by default the function's name.
     """

@@ -13,6 +13,7 @@ TAG_CHARS = 43
 HTTP_TOKEN = "PERDURE_HTTP_TOKEN"  # The variable that holds an operator's token.
 UNREAD = 10_000
 GENERATIONS = 100
+PRIORITY = 1_000_000  # Above or below 0.
 UNSENT_EVENTS = 10_000  # Beyond these, a log line is dropped and an emit waits.
 PUBLISHED_NAMES = 256
 ANNOUNCED_BYTES = 16_384  # Of an idempotent call's arguments. A stream leaves larger ones out.

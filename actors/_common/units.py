@@ -6,6 +6,7 @@ import datetime as dt
 import math
 import os
 import re
+import sys
 
 from actors._common import limits
 from actors._common.errors import UsageError
@@ -58,3 +59,11 @@ def lease_s() -> float:
     except UsageError as error:
         raise UsageError(f"PERDURE_LEASE: {error}") from None
     raise UsageError(f"PERDURE_LEASE must be at least {limits.LEAST_LEASE_S:g} s, not {text!r}")
+
+
+def to_seconds(what: str, span: float | dt.timedelta) -> float:
+    if isinstance(span, dt.timedelta):
+        span = span.total_seconds()
+    if not isinstance(span, int | float) or not 0 <= span < math.inf:
+        raise UsageError(f"{what} takes a finite number of seconds from 0, not {span!r}")
+    return min(span, sys.maxsize)  # A larger int may not fit a float, and is no more "for ever".

@@ -61,6 +61,7 @@ class AttemptState:
         self.pieces = Pieces(run, self.recorder, nursery)
         self.reports = Reports(run, history, self.recorder, host)
         self.outside = Outside()
+        self.unknown_queues: set[str] = set()  # Those that this attempt has warned of.
         self.raised = False  # Whether a step has raised an exception in the actor.
         self.diverged_at = ""  # The first step found to differ from the log.
 

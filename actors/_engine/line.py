@@ -17,7 +17,6 @@ from typing import Any, NoReturn
 
 import trio
 
-from actors._api.submission import began_in_format_1
 from actors._api.tool import Tool, current_key
 from actors._common.errors import UsageError
 from actors._common.failure import Failure
@@ -27,6 +26,7 @@ from actors._engine.branches import Body, Branch
 from actors._engine.step import OWN_SCOPE, Step, check_may_step
 from actors._journal.core.commands import Get
 from actors._journal.core.events import Event, Meter, Run
+from actors._values.inputs import began_in_format_1
 
 LineBody = Callable[["Line"], Awaitable[Any]]
 

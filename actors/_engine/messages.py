@@ -18,6 +18,7 @@ from actors._journal.core import commands as c
 from actors._journal.core import details, rules
 from actors._journal.core.events import Event, Run
 from actors._journal.core.replies import Outcome
+from actors._values.inputs import encode_input
 
 # The exceptions that the journal records as the outcome of these steps.
 _ERRORS: dict[str, type[Exception]] = {
@@ -113,7 +114,7 @@ def child_of(
     line: Line, key: str, actor: object, input: object, id: str | None, options: Any
 ) -> c.Submit:
     """The submission of a child that the step ``key`` starts."""
-    encoded = submission.encode_input(input)
+    encoded = encode_input(input)
     id = rules.default_child_id(line.run.id, key) if id is None else id
     identity = submission.identify(actor, encoded.data)
     identity = identity._replace(code=targets.beside(line.run.code, identity.name, identity.code))

@@ -8,11 +8,12 @@ import math
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import trio
 
 from actors import _values as values
+from actors._api.submission import check_queue
 from actors._api.tool import current_key
 from actors._billing.amounts import Price, Usage
 from actors._billing.prices import LEAST_OUTPUT, Prices, Terms
@@ -21,10 +22,10 @@ from actors._common.backoff import doubling_s
 from actors._common.errors import UsageError
 from actors._common.failure import describe, sole
 from actors._common.redaction import redact
-from actors._common.retry_after import retry_after
 from actors._common.text import check_name
 from actors._engine.invoke import invoke
 from actors._engine.line import Line
+from actors._engine.mishaps import mishap_of
 from actors._engine.step import Step
 from actors._journal.core import details
 from actors._journal.core.budget import CostBound
@@ -32,8 +33,6 @@ from actors._journal.core.events import Event
 
 NAME = "ctx.model_call"
 _USUAL_TERMS = Terms(cached_for="5m")
-_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ConnectionRefusedError"}
-_BROKEN = {"TransportError", "APIConnectionError"}
 
 _step: ContextVar[Step] = ContextVar("model_call")
 
@@ -56,6 +55,7 @@ class ModelCall:
     returns: Any = Any
     provider: str | None = None
     price: Price | None = None
+    queue: str | None = None
     retries: int = 0  # Further calls after a passing failure, in place of an SDK's unseen ones.
     terms: Terms = _USUAL_TERMS  # What the request asks for. The reply has the last word.
     shown: Callable[[Any], details.Exchange] | None = None  # What people see of a result.
@@ -65,6 +65,8 @@ class ModelCall:
 
     def __post_init__(self) -> None:
         check_name("model", self.model)
+        if self.queue is not None:
+            check_queue(self.queue)
         for name, least in (("max_input_tokens", 0), ("max_tokens", 1)):
             if not isinstance(count := getattr(self, name), int) or count < least:
                 raise UsageError(f"{name} must be a whole number from {least}, not {count!r}")
@@ -103,7 +105,8 @@ class ModelCall:
 
     async def _work(self, tries: int, step: Step) -> Event | None:
         call = functools.partial(self._call, tries, step)
-        return await step.perform_billed(self._quote, call, unless_mail=False)
+        async with step.place_in(self.queue):
+            return await step.perform_billed(self._quote, call, unless_mail=False)
 
     async def _call(self, tries: int, step: Step, granted: int) -> Event | None:
         if crash_points.ARMED:
@@ -153,7 +156,8 @@ class ModelCall:
 
     def _failed(self, tries: int, step: Step, error: BaseException) -> Event:
         """The choice to try again is recorded, so that no edit of ``retries`` changes a replay."""
-        failure, kept, mishap = describe(error), self.dump_error(error), _mishap(error)
+        failure, kept, mishap = describe(error), self.dump_error(error), mishap_of(error)
+        step.free_place(mishap.wait_s)
         wait_s = mishap.wait_s or doubling_s(tries, 0.5, 60)
         again = mishap.passes and tries <= self.retries
         said = details.ModelFailed(
@@ -161,26 +165,3 @@ class ModelCall:
             "wait" if again else "person", mishap.may_be_billed, wait_s if again else None,
         )  # fmt: skip
         return step.event(said, None if kept is None else codec.encode(kept))
-
-
-class _Mishap(NamedTuple):
-    may_be_billed: bool
-    passes: bool  # Another try may go well.
-    wait_s: float | None = None
-
-
-def _mishap(error: BaseException | None) -> _Mishap:
-    """The SDKs and frameworks all raise from an httpx error, or one that holds its response."""
-    found = _Mishap(may_be_billed=True, passes=False)
-    while error is not None:
-        response, kinds = getattr(error, "response", error), type(error).__mro__
-        if isinstance(status := getattr(response, "status_code", None), int):
-            # An error in mid-stream has the status 200.
-            wait_s = retry_after(getattr(response, "headers", None) or {})
-            found = _Mishap(status < 400, status in (408, 409, 429) or status >= 500, wait_s)
-        elif any(kind.__name__ in _NEVER_SENT for kind in kinds):
-            return _Mishap(may_be_billed=False, passes=True)
-        elif any(kind.__name__ in _BROKEN for kind in kinds):
-            found = _Mishap(may_be_billed=True, passes=True)
-        error = error.__cause__
-    return found

@@ -1,4 +1,4 @@
-"""Asking the journal whether a message, a reply, an approval or another run's end has come."""
+"""Asking the journal whether a message, a reply, an approval, a place or a run's end has come."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ class Poller:
     """Asks the journal for a step's outcome, and again whenever it may have come."""
 
     def __init__(self, state: AttemptState, what: c.Expect, child: c.Submit | None) -> None:
-        self.answer: Event | None = None  # To a request for approval, which is no outcome.
-        self.wanted = what.what == "approval"  # Its step's work waits, and not for an outcome.
+        self.answer: Event | None = None  # To a request for approval or for a place.
+        self._is_for_work = what.what in ("approval", "place")  # Its answer is no outcome.
+        self.wanted = self._is_for_work  # Whether that work still waits.
         self._state, self._what, self._child = state, what, child
         self._key = what.step.key
         self._again = self._expired = False
@@ -45,10 +46,12 @@ class Poller:
         self._child = None
         if isinstance(reply, Outcome) and reply.event:
             state.waits.discard(self._key)
-            if self._what.what == "approval":
+            if self._is_for_work:
                 self.answer = reply.event
             else:
                 state.history.outcomes.append(reply.event)
-        elif self._again and (self.wanted or state.branches.awaits(self._key)):
+        elif self._again and (
+            self.wanted if self._is_for_work else state.branches.awaits(self._key)
+        ):
             self._ask()
         state.waits.wake()

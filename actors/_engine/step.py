@@ -20,8 +20,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterator
-from hashlib import sha256
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import trio
@@ -38,10 +37,11 @@ from actors._engine.host import Host
 from actors._engine.polling import Poller
 from actors._engine.waits import Wait
 from actors._journal.core import commands as c
-from actors._journal.core import details
+from actors._journal.core import details, rules
 from actors._journal.core.budget import CostBound
-from actors._journal.core.events import Event, ParkReason, Run
-from actors._journal.core.replies import Outcome, Refusal, Stored
+from actors._journal.core.events import OUTCOMES, Event, ParkReason, Run
+from actors._journal.core.replies import Inherited, Outcome, Refusal, Stored
+from actors._journal.core.retry_plan import NEVER_SPARE
 from actors._journal.process.client import R
 from actors._protocol.messages import Deadline, NoticeKind
 
@@ -65,6 +65,7 @@ class Step:
     # These two matter only if its asyncio task is cancelled.
     stoppable = True  # Whether its work may be cut short.
     mail = 0  # The seq of a message that an earlier step took, and that the code has yet to see.
+    _queue: str | None = None  # In which it holds a place, or waits for one.
 
     def __init__(
         self, state: AttemptState, branch: Branch, key: str, name: str, digest: int
@@ -84,7 +85,7 @@ class Step:
         return self._state.host
 
     def idempotency_key(self) -> str:
-        return sha256(f"{self._state.run.nonce}/{self.key}".encode()).hexdigest()[:32]
+        return rules.idempotency_key(self._state.run, self.key, self.events)
 
     @property
     def ref(self) -> c.StepRef:
@@ -135,12 +136,33 @@ class Step:
         return await self.take(work)
 
     async def _do(self, work: Work) -> None:
+        if self._state.run.has_spares and await self._inherit():
+            return
         if (outcome := await work(self)) is not None:
             if not self._state.branches.live:
                 await self._state.branches.wait_replayed(self._branch)
             self._conclude(outcome)
         if self.alone:
             self._state.recorder.hurry()
+
+    async def _inherit(self) -> bool:
+        """In a successor, take what its source had of this step. Returns whether that is an outcome."""
+        state, answers = self._state, list[list[Event]]()
+        if self.events or self.name in NEVER_SPARE:
+            return False
+
+        def answered(reply: Inherited | Refusal) -> None:
+            state.waits.polling.remove(self.key)
+            answers.append(events := reply.events if isinstance(reply, Inherited) else [])
+            state.history.outcomes.extend(each for each in events if each.kind in OUTCOMES)
+
+        await state.branches.wait_open(self._branch, only_waits=True)
+        state.waits.polling.add(self.key)
+        with state.ending.flight(protected=False):
+            state.recorder.send(c.Inherit(self.ref), answered)
+            await state.branches.wait_until(self._branch, lambda: bool(answers))
+        self.events = answers[0]
+        return any(each.kind in OUTCOMES for each in self.events)
 
     async def _do_stoppably(self, work: Work) -> None:
         try:
@@ -260,6 +282,11 @@ class Step:
         await self._state.branches.wait_open(self._branch)
         self._state.recorder.send(command, self._deliver)
 
+    async def ask(self, command: c.Command[R]) -> R | Refusal:
+        """Have the journal carry out a part of the step, which has no outcome yet."""
+        recorder = self._state.recorder
+        return await self.perform(lambda: recorder.ask(command, alone=False))
+
     async def sleep(self, span_s: float) -> None:
         """Complete the step at a deadline that is set once, and then holds across restarts."""
         await self._state.branches.wait_open(self._branch, only_waits=True)
@@ -282,12 +309,41 @@ class Step:
 
     async def await_approval(self, request: Event | None, deadline: float | None) -> Event:
         """Record ``request`` if it is new, and return its answer, which may be the timeout."""
-        state, branch = self._state, self._branch
-        await state.branches.wait_open(branch, only_waits=request is None)
+        await self._state.branches.wait_open(self._branch, only_waits=request is None)
         if request is not None:
             self.note(request)
-        poller = Poller(state, c.Expect(self.ref, "approval"), None)
-        poller.begin(deadline or math.inf)
+        return await self._await_answer(c.Expect(self.ref, "approval"), deadline or math.inf)
+
+    @contextlib.asynccontextmanager
+    async def place_in(self, queue: str | None) -> AsyncIterator[None]:
+        """Hold a place in a queue for one try or model call. A long wait for it holds no process."""
+        state = self._state
+        if queue is None:
+            yield
+            return
+        await state.branches.wait_open(self._branch)
+        self._queue = queue
+        try:
+            answer = await self._await_answer(c.Expect(self.ref, "place", queue), math.inf)
+            if not answer.name and queue not in state.unknown_queues:
+                state.unknown_queues.add(queue)
+                text = f"warning: no daemon has a queue named {queue!r}, so it limits nothing"
+                state.log(f"#queue:{queue}", text)
+            yield
+        finally:
+            self.free_place()
+
+    def free_place(self, pause_s: float | None = None) -> None:
+        """With a pause, no call of the whole queue begins for that long."""
+        if (queue := self._queue) is not None:
+            run, self._queue = self._state.run, None
+            free = c.Free(run.number, run.attempt, self.key, queue, pause_s or 0)
+            self._state.recorder.send(free, lambda _: None)
+
+    async def _await_answer(self, expect: c.Expect, deadline: float) -> Event:
+        state, branch = self._state, self._branch
+        poller = Poller(state, expect, None)
+        poller.begin(deadline)
         try:
             while poller.answer is None:
                 await state.branches.wait_until(branch, lambda: poller.answer is not None)

@@ -34,10 +34,12 @@ from actors._common import codec, crash_points, limits
 from actors._common.errors import OutcomeUnknown, UsageError
 from actors._common.failure import Failure, describe, sole, suggest_asyncio
 from actors._common.text import storable
+from actors._engine import raised
 from actors._engine.arguments import Arguments
 from actors._engine.call_state import CallState
 from actors._engine.invoke import invoke, is_async
 from actors._engine.line import Line
+from actors._engine.mishaps import mishap_of
 from actors._engine.step import Step
 from actors._journal.core import details
 from actors._journal.core.events import Event, Kind
@@ -81,7 +83,7 @@ class ToolCall:
         step = line.step(key, name, arguments.digest, arguments.matches)
         event = await step.take(self.work)
         if event.kind == "step_failed":
-            raise details.Failed.of(event).failure.as_error()
+            raise await self._error(step, event)
         if self._value is not _NOTHING:
             return self._value
         try:
@@ -90,6 +92,15 @@ class ToolCall:
             await step.diverge(
                 f"the recorded result of {name} (step {key}) no longer fits its type: {error}"
             )
+
+    async def _error(self, step: Step, event: Event) -> Exception:
+        failed = details.Raised.of(event)
+        if not failed.declared:
+            return failed.failure.as_error()
+        try:
+            return raised.load(event.value or b"", self._settings.raises)
+        except UsageError as error:
+            await step.diverge(f"what {step.name} (step {step.key}) raised no longer fits: {error}")
 
     async def work(self, step: Step, prepare: Callable[[], Awaitable[None]] | None = None) -> Event:
         """Take the call on from its events so far, and return its outcome.
@@ -123,8 +134,11 @@ class ToolCall:
                 await self._correct(state.corrections)
             elif prepare:
                 outcome, prepare = await self._prepare(prepare), None
-            else:
+            elif settings.queue is None:
                 outcome = await self._try()
+            else:
+                async with step.place_in(settings.queue):
+                    outcome = await self._try()
         step.report("failed" if outcome.kind == "step_failed" else "finished", settings.name)
         return outcome
 
@@ -220,6 +234,7 @@ class ToolCall:
         if crash_points.ARMED:
             step.reach("actor.after_tool")
         if error is not None:
+            step.free_place(mishap_of(sole(error)).wait_s)  # Before the pause between tries.
             return await self._raised(error)
         if value is _NOTHING:
             self._note(self._timed_out())
@@ -253,6 +268,8 @@ class ToolCall:
             return None
         failure = suggest_asyncio(describe(error), "tool")
         cut_short = isinstance(sole(error), OutcomeUnknown) and not self._settings.idempotent
+        if isinstance(sole(error), self._settings.raises) and not cut_short:
+            return self._declared(sole(error), failure)
         if not cut_short and self._state.failures >= self._settings.retries:
             return self._failed(failure)
         retrying = replace(details.Retrying.from_failure(failure), cut_short=cut_short)
@@ -260,6 +277,17 @@ class ToolCall:
         if self._settings.idempotent or self._settings.reconcile:
             await trio.sleep(self._state.backoff_s())
         return None
+
+    def _declared(self, error: BaseException, failure: Failure) -> Event:
+        try:
+            data, lost = raised.dump(error, self._settings.raises)
+        except UsageError as why:
+            text = f"{self._settings.name} raised {failure}, which cannot be recorded: {why}"
+            return self._failed(Failure("UsageError", storable(text), failure.traceback))
+        if lost:
+            what = f"the {failure.type} of {self._label}"
+            self._step.warn(f"{what} has lost {', '.join(lost)}, which cannot be stored")
+        return self._step.event(replace(details.Raised.from_failure(failure), declared=True), data)
 
     def _returned(self, value: object) -> Event:
         try:
@@ -295,7 +323,9 @@ class ToolCall:
             return await self._step.settle(self._find_out)
         except _InDoubt as doubt:
             why = storable(str(doubt)).rstrip()
-        event = self._step.event(details.InDoubt(why), self._arguments.encode())
+        event = self._step.event(
+            details.InDoubt(why, schemas.of_type(self._tool._returns)), self._arguments.encode()
+        )
         detail = f"{self._label} may or may not have taken effect. {why}".rstrip()
         await self._step.park("in_doubt", detail, event)
 
@@ -371,9 +401,11 @@ class ToolCall:
 
 
 async def map_calls(line: Line, key: str, calls: Sequence[ToolCall], limit: int) -> list[Any]:
-    """``ctx.map``: ``limit`` branches take the calls in order, each under the key of its index."""
+    """``ctx.map``: ``limit`` branches take the calls in order, each under the key of its index.
+
+    It gives each call's result, or else its exception.
+    """
     results: list[Any] = [None] * len(calls)
-    errors: dict[int, Exception] = {}
     todo = enumerate(calls)
 
     async def work(worker: Line) -> None:
@@ -381,9 +413,7 @@ async def map_calls(line: Line, key: str, calls: Sequence[ToolCall], limit: int)
             try:
                 results[index] = await call.run(worker, f"{key}.{index}")
             except Exception as error:
-                errors[index] = error
+                results[index] = error
 
     await line.gather(key, [work] * min(limit, len(calls)))
-    if errors:
-        raise errors[min(errors)]
     return results

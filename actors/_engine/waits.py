@@ -10,7 +10,7 @@ import trio
 
 from actors._common.clock import Clock
 from actors._journal.core.commands import Expect
-from actors._journal.core.events import LISTEN
+from actors._journal.core.events import ANYTHING, LISTEN
 
 _TICK_S = 0.25  # The wall clock can jump, so look at it again this often.
 
@@ -61,6 +61,8 @@ class Waits:
     def notify(self, topics: Collection[str] | None) -> None:
         """``topics`` has "" for a message, a step for its reply, an id for that run's end. With
         None, anything may have happened."""
+        if topics and ANYTHING in topics:
+            topics = None
         for step, wait in list(self._waits.items()):
             if (
                 wait.expect

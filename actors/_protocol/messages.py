@@ -144,8 +144,9 @@ class Deadline(Message, frozen=True):
 
 
 NoticeKind = Literal[
-    "replayed", "started", "finished", "failed", "checkpoint", "log", "status", "text"
-]
+    "replayed", "started", "finished", "failed", "checkpoint", "log", "status", "text",
+    "progress",  # Its text is the three numbers of `Run.progress`.
+]  # fmt: skip
 
 
 class Notice(Message, frozen=True):

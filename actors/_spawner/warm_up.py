@@ -15,7 +15,6 @@ from typing import Any
 import trio
 
 from actors._api.actor import Actor, actor
-from actors._api.submission import encode_input
 from actors._api.tool import Tool, tool
 from actors._common import crash_points
 from actors._context import Context
@@ -27,6 +26,7 @@ from actors._journal.core import replies
 from actors._journal.core.events import App, Code, Event, Run
 from actors._journal.process.client import JournalClient
 from actors._spawner.entry import play
+from actors._values.inputs import encode_input
 from actors._wire.channel import Channel
 from actors._wire.link import Link
 

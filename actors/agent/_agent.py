@@ -14,13 +14,15 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from actors import _values as values
 from actors._api import targets
 from actors._api.actor import Actor
+from actors._api.submission import check_queue
 from actors._api.tool import Tool
 from actors._billing.amounts import Budget, Price, Usage
 from actors._billing.prices import Prices
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._common.types import ITS_OWN
-from actors._context import Context, to_seconds
+from actors._common.units import to_seconds
+from actors._context import Context
 from actors.agent import _content as content
 from actors.agent import _media
 from actors.agent._mcp import MCPServer
@@ -75,6 +77,7 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
       repaired: "park" the run, or "fail" with an ``AgentError``.
     - ``chat`` makes it wait for a message after each answer, and ``prompt`` optional. It completes
       once no message has come for ``idle_timeout``, in seconds or a timedelta.
+    - ``queue`` names a queue in which each model call takes a place.
     - ``name`` and ``description`` present it to another agent that has it as a tool.
 
     Keyword arguments that are not listed here go into each request as they are.
@@ -101,8 +104,12 @@ class Agent(Actor[AgentResult[T]], Generic[T]):
         on_rejection: Literal["park", "fail"] = "park",
         chat: bool = False,
         idle_timeout: float | timedelta | None = None,
+        queue: str | None = None,
         **params: Any,
     ) -> None:
+        if not isinstance(queue, str | None):
+            params, queue = params | {"queue": queue}, None
+        self._queue = None if queue is None else check_queue(queue)
         if not isinstance(chat, bool):  # See the note on newer options below.
             params, chat = params | {"chat": chat}, False
         if idle_timeout is not None and not chat:

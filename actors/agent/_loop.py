@@ -171,7 +171,11 @@ class Loop:
                 why = f"it has taken {turns} turns, its limit; raise the Agent's max_turns."
                 await step.park("budget", why)
             outcome = await _requests.call_model(
-                step, self._agent._provider, build(), cut_by_cancel=self._is_chat
+                step,
+                self._agent._provider,
+                build(),
+                cut_by_cancel=self._is_chat,
+                queue=self._agent._queue,
             )
             if outcome and outcome.value:
                 reply = codec.decode(outcome.value)

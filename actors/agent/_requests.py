@@ -54,7 +54,7 @@ class ModelRequest:
 
 
 async def call_model(
-    step: Step, provider: Provider, request: ModelRequest, *, cut_by_cancel: bool
+    step: Step, provider: Provider, request: ModelRequest, *, cut_by_cancel: bool, queue: str | None
 ) -> Event | None:
     """A step's work. It gives None if a waiting message became the outcome instead."""
     model = request.body["model"]
@@ -76,6 +76,7 @@ async def call_model(
             return None
         if isinstance(answer, Trouble):
             step.report("failed", model)
+            step.free_place(answer.wait_s)
             return step.event(details.ModelFailed(
                 "ModelError", storable(answer.message), "",
                 answer.remedy, answer.cut_off, answer.wait_s and jittered(answer.wait_s), answer.window,
@@ -84,7 +85,8 @@ async def call_model(
         return _reply_event(step, provider, request, answer, granted)
 
     quote = functools.partial(request.quote, provider)
-    return await step.perform_billed(quote, call, unless_mail=request.after_mail)
+    async with step.place_in(queue):
+        return await step.perform_billed(quote, call, unless_mail=request.after_mail)
 
 
 def jittered(wait_s: float) -> float:

@@ -39,5 +39,9 @@ def _checked(name: str, given: object) -> Options | None:
         raise UsageError(f"tool {name}: step must be True or False, not {is_step!r}")
     if options and not is_step:
         raise UsageError(f"tool {name}: it is no step, so it cannot have {', '.join(options)}")
+    if "raises" in options:
+        raise UsageError(
+            f"tool {name}: raises is not for a framework's tool, whose errors the framework handles"
+        )
     Settings(name).updated(cast(Options, options))
     return cast(Options, options) if is_step else None

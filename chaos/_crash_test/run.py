@@ -20,9 +20,10 @@ from typing import TYPE_CHECKING, Any
 
 from actors import PerdureError, UsageError
 from actors import _values as values
-from actors._api.submission import encode_input, identify
+from actors._api.submission import identify
 from actors._common import codec
 from actors._common.text import inert
+from actors._values.inputs import encode_input
 from chaos._common.progress import open_progress
 from chaos._crash_test import plan
 from chaos._crash_test.judge import judge, verdict

@@ -18,8 +18,14 @@ _REPLAYED = (
 
 def as_call(command: str) -> str:
     """The call of a simulation's method that does what a ``perdure`` command on a run does."""
-    _, method, id, *rest = shlex.split(command)
-    arguments, words = [repr(id)], iter(rest)
+    _, method, *rest = shlex.split(command)
+    if "--" in rest:  # Its id starts with a dash, and so comes after the flags.
+        rest = rest[rest.index("--") + 1 :] + rest[: rest.index("--")]
+    if method == "apps":
+        return "sim.apps()"
+    if method == "list":
+        return f"sim.list(parent={rest[0].partition('=')[2]!r}, status={rest[2].split(',')})"
+    arguments, words = [repr(rest[0])], iter(rest[1:])
     for word in words:
         if word == "--follow":
             method = "follow"

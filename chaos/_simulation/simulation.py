@@ -17,7 +17,7 @@ import trio
 from actors._api import targets
 from actors._common import chance, handles
 from actors._common.errors import UsageError
-from actors._context import to_seconds
+from actors._common.units import to_seconds
 from actors._journal.core.events import Run
 from actors._journal.stores.address import Address
 from actors._journal.stores.sqlite import SqliteStore

@@ -19,6 +19,7 @@ import trio
 import trio.testing
 
 from actors._journal.core.replies import Changed, Health
+from actors._journal.core.served import Offer
 from actors._journal.process.client import JournalClient
 from chaos._simulation.apps import Apps
 from chaos._simulation.attempt import Setup
@@ -97,9 +98,9 @@ class World:
         self._supervisor = nursery, services, scheduler
         nursery.start_soon(self._keep_journal, nursery, client, scheduler)
         await scheduler.configure(self._config.max_actors, self._config.queues)
-        if apps := self._config.apps:
-            served = scheduler.served
-            await served.adopt(apps, await served.inspect(apps, {}), {}, scheduler.slots)
+        if (apps := self._config.apps) or self._config.queues:
+            served, offer = scheduler.served, Offer({}, scheduler.slots, self._config.queues)
+            await served.adopt(apps, await served.inspect(apps, {}), {}, offer)
         scheduler.environment = {}
         self._put_question()
         self._answers.unpark_all()

@@ -8,19 +8,23 @@ from argparse import Namespace
 from actors._common.clock import system_clock
 from actors._common.text import check_name
 from actors._journal.stores import address
+from actors._journal.stores.filter import Filter
 from supervisor._cli import io
-from supervisor._views.filters import filter_of
+from supervisor._views.filters import RunFilter, filter_of
 from supervisor._views.reader import Reader
 
 _TABLE_ROWS = 50
 
 
+def chosen_by(arguments: Namespace) -> Filter:
+    given = {name: getattr(arguments, name) for name in RunFilter.__annotations__}
+    return filter_of(system_clock(), **given)
+
+
 def list_runs(arguments: Namespace) -> None:
     limit = arguments.limit or (None if arguments.json else _TABLE_ROWS)
     user = check_name("a user", arguments.user) if arguments.user else ""
-    where = filter_of(
-        system_clock(), arguments.status, arguments.actor, arguments.since, arguments.older_than
-    )
+    where = chosen_by(arguments)
     runs = []
     if store := address.parse(arguments.store):
         newest = Reader(store, user).runs(all_users=arguments.all_users, limit=limit, where=where)

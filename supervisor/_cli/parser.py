@@ -68,6 +68,25 @@ def _app_option(parser: argparse.ArgumentParser, help: str) -> None:
     )
 
 
+def _filter_options(parser: argparse.ArgumentParser) -> None:
+    option = parser.add_argument
+    option("--all-users", action="store_true", help="in every namespace")
+    option("--status", type=words, metavar="S,S", help="such as parked or failed")
+    option("--actor", metavar="NAME", help="of this actor")
+    option("--parent", metavar="ID", help="the children of this run")
+    option("--since", type=duration, metavar="TIME", help="started within, such as 2h")
+    option("--older-than", type=duration, metavar="TIME", help="started before that")
+
+
+def _add_for_many(commands: Subparsers, name: str, summary: str) -> argparse.ArgumentParser:
+    parser = add(commands, name, f"many:{name}", summary)
+    parser.add_argument("id", metavar="ID", nargs="?", help="or else the filters of list")
+    _filter_options(parser)
+    parser.add_argument("--limit", type=positive, metavar="N", help="only the newest N")
+    parser.add_argument("--dry-run", action="store_true", help="only say which runs")
+    return parser
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1, found {text!r}")
@@ -112,6 +131,9 @@ def _run_commands(commands: Subparsers) -> None:
         option(
             "--deadline", type=duration, metavar="TIME", help="fail it this long after its start"
         )
+        option("--priority", type=int, metavar="N", help="higher starts first (default: 0)")
+        option("--delay", type=duration, metavar="TIME", help="start it this much later")
+        option("--group", metavar="NAME", help="such as a tenant; groups take turns")
 
     chat = add(commands, "chat", "chat:chat", "talk to an agent; Ctrl-C stops its reply")
     chat.add_argument("target", metavar="TARGET", help=_TARGET)
@@ -123,7 +145,8 @@ def _run_commands(commands: Subparsers) -> None:
         "--timeout", type=duration, metavar="TIME", help="then give up, with exit 124"
     )
 
-    resume = add(commands, "resume", "run:resume", "let a run go on; print its result", id=True)
+    resume = _add_for_many(commands, "resume", "let runs go on; print the result of one")
+    resume.add_argument("--no-wait", action="store_true", help="return once it is recorded")
     resume.add_argument("--target", help=f"where its code is now: {_TARGET}")
     resume.add_argument("--max-tokens", type=positive, metavar="N", help="a new cap, in all")
     resume.add_argument("--max-cost-usd", type=float, metavar="USD", help="a new cap, in all")
@@ -146,7 +169,8 @@ def _run_commands(commands: Subparsers) -> None:
 
 
 def _operator_commands(commands: Subparsers) -> None:
-    add(commands, "cancel", "operator:cancel", "cancel a run", id=True)
+    _add_for_many(commands, "cancel", "cancel runs")
+    _add_for_many(commands, "retry", "try again what failed in finished runs; print the new ids")
 
     send = add(commands, "send", "operator:send", "put a message in a run's mailbox", id=True)
     send.add_argument("message", metavar="JSON|@FILE")
@@ -192,11 +216,7 @@ def _daemon_commands(commands: Subparsers) -> None:
 def _reading_commands(commands: Subparsers) -> None:
     runs = add(commands, "list", "list_runs:list_runs", "list runs")
     runs.add_argument("--limit", type=positive, help="the newest N (default: 50; with --json, all)")
-    runs.add_argument("--all-users", action="store_true", help="in every namespace")
-    runs.add_argument("--status", type=words, metavar="S,S", help="such as parked or failed")
-    runs.add_argument("--actor", metavar="NAME", help="of this actor")
-    runs.add_argument("--since", type=duration, metavar="TIME", help="started within, such as 2h")
-    runs.add_argument("--older-than", type=duration, metavar="TIME", help="started before that")
+    _filter_options(runs)
     add(commands, "show", "show:show", "say where a run is, and why", id=True)
     log = add(commands, "log", "show:log", "print a run's events", id=True)
     log.add_argument("--follow", "-f", action="store_true", help="until it finishes or parks")

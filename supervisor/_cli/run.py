@@ -72,6 +72,10 @@ def resume(arguments: Namespace) -> None:
     with InternalClient.of(arguments) as client:
         client.show(arguments.id)  # An unknown id should create no store.
         budget = {name: getattr(arguments, name) for name in CAPS}
+        if arguments.no_wait:
+            client.resume(arguments.id, target=arguments.target, wait=False, **budget)
+            say_if_only_recorded(client, arguments.id, "resumed")
+            return io.print_json(client.show(arguments.id)) if arguments.json else None
         result, shown = attend(
             client, lambda _: client.resume(arguments.id, target=arguments.target, **budget)
         )
@@ -111,4 +115,7 @@ def _options(arguments: Namespace) -> RunOptions:
         "queue": arguments.queue,
         "max_memory": arguments.max_memory,
         "deadline": arguments.deadline,
+        "priority": arguments.priority,
+        "delay": arguments.delay,
+        "group": arguments.group,
     }

@@ -11,6 +11,7 @@ from typing import Any
 from actors._common.text import inert, one_line
 from actors._journal.core.events import Event
 from supervisor._cli import io
+from supervisor._client import progress
 from supervisor._client.internal import InternalClient
 from supervisor._views import crashes, notes, shapes
 from supervisor._views.results import RunReport, StepName
@@ -42,6 +43,13 @@ def show(arguments: Namespace) -> None:
         "wakes": view["wake_at"] and f"{io.when(view['wake_at'])} UTC",
         "parent": view["parent"],
         "fork of": view["forked_from"] and "{id}, at event {at}".format(**view["forked_from"]),
+        "retry of": view["retry_of"],
+        "retry": view["retried_as"],
+        "queue": view["queue"],
+        "priority": view["priority"],
+        "group": view["group"],
+        "warning": "\n".join(f"no daemon has the queue {x!r}" for x in view["unknown_queues"]),
+        "progress": view["progress"] and progress.spell(**view["progress"]),
         "children": one_line(", ".join(view["children"]), 300),
         "unread": view["unread"],
         "published": "\n".join(f"{k}: {io.brief(v, 300)}" for k, v in view["published"].items()),

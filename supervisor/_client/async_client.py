@@ -10,7 +10,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from actors._api.submission import RunOptions
-from supervisor._client import event_loops, fork
+from supervisor._client import event_loops, fork, retry
 from supervisor._client.client import Client, Input, StoreName
 from supervisor._client.commands import MISSING, Operation
 from supervisor._client.opening import open_client
@@ -119,9 +119,10 @@ class AsyncClient:
         max_tokens: int | None = None,
         max_cost_usd: float | None = None,
         max_wall_clock: float | timedelta | None = None,
+        wait: bool = True,
     ) -> Any:
         budget = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
-        operation = self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
+        operation = self._commands.resume(id, target, wait, **budget, max_wall_clock=max_wall_clock)
         return await self._drive(operation)
 
     async def approve(
@@ -182,6 +183,9 @@ class AsyncClient:
     ) -> ForkReport:
         made = await event_loops.to_the_end(lambda: self._client._fork(id, at, new_id, target))
         return fork.warned(made)
+
+    async def retry(self, id: str) -> str:
+        return retry.warned(await event_loops.to_the_end(lambda: self._client._retry(id)))
 
     async def check(
         self, *, target: Actor[Any] | str | None = None, apps: Iterable[str] = ()

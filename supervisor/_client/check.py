@@ -19,7 +19,7 @@ from actors._journal.core.rules import Refused
 from actors._journal.handlers import apps as served_actors
 from actors._journal.handlers import operator, steps
 from actors._journal.handlers.transaction import Transaction
-from actors._journal.stores.store import Filter
+from actors._journal.stores.filter import Filter
 from supervisor._client.dry_spawner import Replayer, Unchecked
 from supervisor._control.catalog import Catalog
 

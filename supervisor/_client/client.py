@@ -22,14 +22,14 @@ from actors._api.submission import RunOptions
 from actors._common.errors import UsageError
 from actors._common.text import check_name
 from actors._journal.stores import address
-from supervisor._client import backup, check, fork, prune
+from supervisor._client import backup, check, fork, prune, retry
 from supervisor._client.commands import MISSING, Commands, Operation
 from supervisor._client.session import OnNotice, Session
 from supervisor._client.streaming import Following, Reading
 from supervisor._control import protocol as p
 from supervisor._control import stop_reload
 from supervisor._control.connect import Connector
-from supervisor._views import shapes
+from supervisor._views import repeats, shapes
 from supervisor._views.filters import RunFilter, filter_of
 from supervisor._views.reader import Reader
 from supervisor._views.results import (
@@ -41,6 +41,7 @@ from supervisor._views.results import (
     LogEntry,
     ProcessEntry,
     PruneReport,
+    RetryReport,
     RunReport,
     RunSummary,
     StreamItem,
@@ -152,7 +153,8 @@ class Client:
 
         The options are ``queue``, the name of one of the daemon's queues; ``max_memory``, in bytes
         or such as "512MB"; and ``deadline``, in seconds or a timedelta from the run's first start.
-        A run that passes either limit fails.
+        A run that passes either limit fails. Of the runs that wait to start, those of a higher
+        ``priority`` go first, and each ``group`` takes its turn. ``delay`` puts off the start.
 
         Raises ``RunFailed`` if the actor raised, ``RunCancelled`` if the run was cancelled, and
         ``RunParked`` if it needs a person before it can go on.
@@ -190,17 +192,18 @@ class Client:
         max_tokens: int | None = None,
         max_cost_usd: float | None = None,
         max_wall_clock: float | timedelta | None = None,
+        wait: bool = True,
     ) -> Any:
         """Let a parked or interrupted run go on, and then wait for it as ``wait`` does.
 
         ``target`` says where the actor's code is now, if it has moved; it takes what ``run`` takes
         for ``actor``. ``max_tokens``, ``max_cost_usd`` and ``max_wall_clock`` (seconds or a
         timedelta) replace those limits of the run's budget. Each is a total, and includes what has
-        been spent.
+        been spent. With ``wait=False`` it returns None once the request is durable.
         """
         budget = {"max_tokens": max_tokens, "max_cost_usd": max_cost_usd}
         return self._drive(
-            self._commands.resume(id, target, **budget, max_wall_clock=max_wall_clock)
+            self._commands.resume(id, target, wait, **budget, max_wall_clock=max_wall_clock)
         )
 
     def approve(
@@ -310,6 +313,22 @@ class Client:
     ) -> ForkReport:
         return self._drive(fork.fork(self._commands, self._reader, id, at, new_id, target))
 
+    def retry(self, id: str) -> str:
+        """Record the successor of the finished run ``id``, and return its id without waiting.
+
+        The successor keeps all that succeeded, in children too, and tries what failed again, against
+        the same budget. A run has one successor, so calling this again gives the same id. It begins as
+        a run from ``start`` does.
+
+        It gives a ``UserWarning`` if at-most-once calls may be made again. Raises ``UsageError`` if
+        the run has not finished, or has completed with no failed item of a ``ctx.map``.
+        """
+        return retry.warned(self._retry(id))
+
+    def _retry(self, id: str) -> RetryReport:
+        repeated = repeats.effects_of_retry(self._reader, id)
+        return self._drive(retry.retry(self._reader.user, id, repeated))
+
     def check(
         self, *, target: Actor[Any] | str | None = None, apps: Iterable[str] = ()
     ) -> CheckReport:
@@ -372,8 +391,8 @@ class Client:
 
         The result has the keys of a row of ``list``, and more. "why" explains the status in a
         sentence, and "next" gives the commands that go on. "in_doubt" and "approvals" list the
-        calls that need a person. Others are "input", "traceback", "budget", "children", "crashes"
-        and "output", which is what the run printed.
+        calls that need a person. Others are "input", "traceback", "budget", "progress", "children",
+        "crashes" and "output", which is what the run printed.
         """
         return self._reader.show(id)
 
@@ -383,8 +402,9 @@ class Client:
         """The runs, or the newest ``limit`` of them, oldest first.
 
         ``all_users`` includes every user's runs. The filters are ``status``, one or several;
-        ``actor``, a name; and ``since`` and ``older_than``, in seconds or a timedelta, which keep
-        the runs that were created within, or before, that time.
+        ``actor``, a name; ``parent``, the id of the run whose children they are; and ``since`` and
+        ``older_than``, in seconds or a timedelta, which keep the runs that were created within, or
+        before, that time.
 
         Each row has "id", "user", "actor", "status", "reason", "attempt", "pid", "host", "result",
         "error", "usage", "parent", "queue", "created" and "updated". The status is "queued",

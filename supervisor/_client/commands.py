@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from actors import _values as values
 from actors._api import schemas, targets
-from actors._api.submission import Identity, RunOptions, encode_input, identify, submission
+from actors._api.submission import Identity, RunOptions, identify, submission
 from actors._common import codec
 from actors._common.chance import random_hex
 from actors._common.errors import Undeliverable, UsageError
@@ -24,6 +24,7 @@ from actors._common.text import check_name, storable
 from actors._common.units import caps_of
 from actors._journal.core import commands as c
 from actors._journal.core.events import Code, Run
+from actors._values.inputs import encode_input
 from supervisor._client import corrections
 from supervisor._control import protocol as p
 from supervisor._views import explain
@@ -48,7 +49,7 @@ def ask(question: p.Question) -> Operation[p.Answer]:
     return answer
 
 
-def _run_of(answer: p.Answer) -> Run:
+def run_of(answer: p.Answer) -> Run:
     if answer.run is None:
         raise RuntimeError("the supervisor's answer names no run")
     return answer.run
@@ -92,7 +93,7 @@ class Commands:
         submit = submission(self._user, id, actor, encoded, options)
         if hold:
             yield p.Hold(self._user, id)
-        run = _run_of((yield from ask(replace(submit, resume=self._resumes))))
+        run = run_of((yield from ask(replace(submit, resume=self._resumes))))
         return id, run.nonce == submit.origin.nonce
 
     def send(
@@ -127,7 +128,7 @@ class Commands:
             code, why = answer.refusal
             kind = Undeliverable if code in ("unknown", "finished", "full") else UsageError
             raise kind._of(code, why)
-        return _run_of(answer).id
+        return run_of(answer).id
 
     def interrupt(self, id: str) -> Operation[None]:
         yield from ask(c.Interrupt(self._user, check_name("a run's id", id)))
@@ -154,11 +155,11 @@ class Commands:
         answer = yield from ask(p.Wait(self._user, check_name("a run's id", id), environment))
         if answer.end and answer.end.kind == "run_completed":
             return answer.end.value or b""
-        raise explain.error_for(id, _run_of(answer), answer.end, self._address)
+        raise explain.error_for(id, run_of(answer), answer.end, self._address)
 
-    def resume(self, id: str, target: Target | None = None, **limits: Any) -> Operation[Any]:
+    def resume(self, id: str, target: Target | None, wait: bool, **limits: Any) -> Operation[Any]:
         yield from self.unpark(id, target, **limits)
-        return (yield from self.wait(id))
+        return (yield from self.wait(id)) if wait else None
 
     def unpark(self, id: str, target: Target | None, **limits: Any) -> Operation[None]:
         check_name("a run's id", id)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from supervisor._client.session import OnNotice
     from supervisor._client.streaming import Reading
     from supervisor._views.reader import Reader
-    from supervisor._views.results import ForkReport, StreamItem
+    from supervisor._views.results import ForkReport, RetryReport, StreamItem
 
 R = TypeVar("R")
 
@@ -116,6 +116,10 @@ class InternalClient(Client):
         """``fork``, without the warning about shared children."""
         return self._fork(id, at, new_id, target)
 
+    def retry_quietly(self, id: str) -> RetryReport:
+        """``retry``, which reports its repeats and does not warn of them."""
+        return self._retry(id)
+
     def reading(self, id: str, after: str | None, also: Iterable[str]) -> Reading:
         return self._reading(id, after, also)
 
@@ -128,7 +132,8 @@ class InternalClient(Client):
 
     def wait_in_background(self, id: str) -> Future[p.Answer]:
         """The future is done when the run finishes or parks, or when this client closes."""
-        return self._ask(p.Wait(self._reader.user, id, dict(os.environb)))
+        environment = dict(os.environb) if self._execute else None
+        return self._ask(p.Wait(self._reader.user, id, environment))
 
     def _exchange(
         self, question: p.Question, on_notice: OnNotice | None, timeout_s: float | None

@@ -9,6 +9,7 @@ from actors._common.text import inert, one_line
 from actors._protocol.messages import Notice
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.live import Live
     from rich.spinner import Spinner
 
@@ -20,6 +21,7 @@ class ProgressDisplay:
         self._live: Live | None = None
         self._running: dict[str, str] = {}
         self._steps = 0
+        self._items: list[int] = []  # Of its batches: done, failed and total.
         self._streaming = False
         self._last = "starting"
         self._words: list[str] = []
@@ -72,6 +74,8 @@ class ProgressDisplay:
                 self._last = f"{notice.text} {notice.kind}"
             case "checkpoint":
                 self._last = f"checkpoint {notice.text}"
+            case "progress":
+                self._items = [*map(int, notice.text.split())]
             case _:
                 self.say(notice.text)
 
@@ -97,12 +101,29 @@ class ProgressDisplay:
         else:
             print(inert(text), file=sys.stderr, flush=True)
 
-    def _render(self) -> Spinner:
+    def _render(self) -> RenderableType:
         from rich.text import Text
 
+        if self._items:
+            done, failed, total = self._items
+            if done + failed < total:
+                return _bar(done, failed, total)
         now = ", ".join(list(self._running.values())) or self._last
         self._spinner.update(text=Text(one_line(f"{_steps(self._steps)} done | {now}", 76)))
         return self._spinner
+
+
+def _bar(done: int, failed: int, total: int) -> RenderableType:
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    line = Table.grid(padding=(0, 1))
+    line.add_row(ProgressBar(total, done + failed, width=30), spell(done, failed, total))
+    return line
+
+
+def spell(done: int, failed: int, total: int) -> str:
+    return f"{done:,}/{total:,} done" + f", {failed:,} failed" * bool(failed)
 
 
 def _steps(count: int) -> str:

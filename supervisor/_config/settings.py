@@ -13,12 +13,12 @@ from typing import Any, get_args
 import msgspec
 
 from actors._api import targets
-from actors._api.submission import encode_input
 from actors._common import limits, units
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
-from actors._journal.core.commands import QueueLimits
 from actors._journal.core.events import FINISHED, GATED, App, Code
+from actors._journal.core.served import QueueLimits
+from actors._values.inputs import encode_input
 from supervisor import tree as public
 from supervisor._config import http
 from supervisor._config.http import HttpSpec
@@ -28,10 +28,13 @@ _NAME_CHARS = 200  # A run's id adds a generation or a time to it.
 _DEPTH = 20
 _CATCH_UP = 1000
 _FILE_BYTES = limits.MIB
+ALERTS = ("on_parked", "on_failed")
 _KEYS = (
     "apps", "app_logs", "http", "max_actors", "drain", "env_file", "retention", "queues", "schedules",
-    "tree",
+    "tree", *ALERTS,
 )  # fmt: skip
+# What a handler must be able to take.
+_ALERT = {"run": {"id": "example", "user": None, "actor": "example", "reason": "approval"}}
 
 
 class RunSpec(msgspec.Struct, frozen=True):
@@ -92,6 +95,7 @@ class Config(msgspec.Struct, frozen=True):
     queues: dict[str, QueueLimits] = {}
     schedules: dict[str, ScheduleSpec] = {}
     tree: SupervisorSpec | None = None
+    alerts: dict[str, RunSpec] = {}
 
 
 def load(path: str | os.PathLike[str]) -> Config:
@@ -213,6 +217,7 @@ def _config(table: ConfigTable, known: Mapping[str, QueueLimits] | None = None) 
         queues=queues,
         schedules={name: _schedule(each, queues) for name, each in _named(table, "schedules")},
         tree=_supervisor(table.table("tree"), "root", set(), 0) if "tree" in table.values else None,
+        alerts={key: _handler(table, key) for key in ALERTS if key in table.values},
     )
 
 
@@ -255,6 +260,7 @@ def _queue(table: ConfigTable) -> QueueLimits:
         concurrency=table.count("concurrency") or None,
         rate=table.count("rate") or None,
         period_s=table.seconds("period", 1, zero=False),
+        per_group=table.count("per_group") or None,
     )
 
 
@@ -278,17 +284,24 @@ def _schedule(table: ConfigTable, queues: Mapping[str, QueueLimits]) -> Schedule
     return ScheduleSpec(cron, timezone, catch_up, queue, deadline_s, _job(table))
 
 
-def _job(table: ConfigTable) -> RunSpec:
+def _handler(table: ConfigTable, key: str) -> RunSpec:
+    return RunSpec(_code(table, key), *encode_input(_ALERT), "", None)
+
+
+def _code(table: ConfigTable, key: str) -> Code:
     from actors._api.actor import Actor
 
-    target = table.values.get("target")
+    target = table.values.get(key)
     if not isinstance(target, Actor | str) or "\0" in str(target):
-        raise table.wrong("target", 'an actor, such as "app.py:name" or a served name')
-    with table.blame("target"):
+        raise table.wrong(key, 'an actor, such as "app.py:name" or a served name')
+    with table.blame(key):
         if isinstance(target, str):
-            code = targets.parse_target(target, table.folder)
-        else:
-            code = targets.locate(target)[1]
+            return targets.parse_target(target, table.folder)
+        return targets.locate(target)[1]
+
+
+def _job(table: ConfigTable) -> RunSpec:
+    code = _code(table, "target")
     with table.blame("input"):
         input, digest = encode_input(table.values.get("input", {}))
     return RunSpec(code, input, digest, table.name("user", ""), _memory(table))

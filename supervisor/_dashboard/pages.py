@@ -9,7 +9,8 @@ from actors._journal.core.events import Run, Status
 from actors._journal.core.rules import error_of
 from actors._journal.handlers import approvals, streams
 from actors._journal.stores.address import Address
-from actors._journal.stores.store import Filter, Store
+from actors._journal.stores.filter import Filter
+from actors._journal.stores.store import Store
 from supervisor._dashboard import text
 from supervisor._dashboard.parameters import Json, ListQuery, RunQuery
 from supervisor._views import shapes

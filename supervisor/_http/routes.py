@@ -12,7 +12,7 @@ from msgspec import UNSET
 from actors._common import codec
 from actors._common.errors import RunCancelled, RunFailed, RunParked, UsageError
 from actors._common.units import parse_duration
-from supervisor._client import event_loops
+from supervisor._client import event_loops, retry
 from supervisor._client.commands import MISSING
 from supervisor._client.streaming import Reading
 from supervisor._config.http import Role
@@ -20,7 +20,7 @@ from supervisor._http import shapes as s
 from supervisor._http.caller import Caller
 from supervisor._http.errors import HttpError
 from supervisor._http.event_stream import EventStream
-from supervisor._views import shapes
+from supervisor._views import repeats, shapes
 from supervisor._views.filters import filter_of
 from supervisor._views.results import RunReport, StreamItem
 
@@ -76,9 +76,12 @@ async def start(caller: Caller, _: str, body: s.StartBody) -> Created | RunRepor
     actor, input = caller.name(body.actor), caller.values(body.input, body.exact)
     if body.id is not None:
         await caller.check_visible(body.id, may_be_new=True)
+    if caller.is_held and (body.priority or 0) > 0:
+        raise HttpError("forbidden", "a token held to one user cannot put its runs before others'")
     submit = caller.commands.submit(
-        actor, input, body.id, queue=body.queue, max_memory=body.max_memory, deadline=body.deadline
-    )
+        actor, input, body.id, queue=body.queue, max_memory=body.max_memory, deadline=body.deadline,
+        priority=body.priority, delay=body.delay, group=body.group,
+    )  # fmt: skip
     id, is_new = await caller.drive(submit)
     report = await caller.show(id)
     return Created(report) if is_new else report
@@ -92,7 +95,11 @@ async def list_runs(caller: Caller, _: str, query: s.ListQuery) -> s.RunPage:
         raise HttpError("forbidden", f"this token is held to the user {reader.user!r}")
     since, older = (parse_duration(x) if x else None for x in (query.since, query.older_than))
     statuses = query.status.split(",") if query.status else None
-    where = filter_of(reader.clock(), statuses, query.actor or None, since, older)
+    where = filter_of(
+        reader.clock(), statuses, query.actor or None, since, older, query.parent or None
+    )
+    if query.parent:
+        await caller.check_visible(query.parent)
     if query.actor and not caller.may_use(query.actor):
         return {"runs": [], "next": None}
     where = where._replace(actors=where.actors or caller.token.actors)
@@ -207,6 +214,14 @@ async def resume(caller: Caller, id: str, body: s.ResumeBody) -> RunReport:
         )
     )  # fmt: skip
     return await caller.show(id)
+
+
+@_route("POST /v1/runs/{id}/retry", _OPERATES, s.Body, s.Successor)
+async def retry_run(caller: Caller, id: str, body: s.Body) -> s.Successor:
+    """Make a finished run's one successor, and show it with the effects that it may repeat."""
+    repeated = await event_loops.in_pool(lambda: repeats.effects_of_retry(caller.reader, id))
+    made = await caller.drive(retry.retry(caller.reader.user, id, repeated))
+    return {**await caller.show(made["id"]), "repeats": repeated}
 
 
 @_route("POST /v1/runs/{id}/cancel", _STEERS, s.Body)

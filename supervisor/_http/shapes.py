@@ -7,7 +7,7 @@ import msgspec
 from msgspec import UNSET, Meta
 
 from supervisor._http import limits
-from supervisor._views.results import AppEntry, LogEntry, RunReport, RunSummary
+from supervisor._views.results import AppEntry, LogEntry, RepeatedEffect, RunReport, RunSummary
 
 _Seq = Annotated[int, Meta(ge=0, lt=1 << 32)]
 _Size = Annotated[int, Meta(ge=1, le=limits.PAGE)]
@@ -27,6 +27,7 @@ class ListQuery(Query):
     actor: str = ""
     since: _Time = ""
     older_than: _Time = ""
+    parent: Annotated[str, Meta(description="The id of the run whose children they are")] = ""
     all_users: bool = False
     limit: _Size = 100
     before: Annotated[int, Meta(ge=0, lt=1 << 62, description="The last page's next")] = 0
@@ -59,6 +60,9 @@ class StartBody(Body):
     queue: str | None = None
     max_memory: int | str | None = None
     deadline: float | None = None
+    priority: int | None = None
+    delay: float | None = None
+    group: str | None = None
     exact: _Exact = False
 
 
@@ -129,6 +133,10 @@ class ExactOutcome(TypedDict, total=False):
 
 class RunResult(RunReport):
     exact: NotRequired[ExactOutcome]
+
+
+class Successor(RunReport):
+    repeats: list[RepeatedEffect]
 
 
 class Health(TypedDict):

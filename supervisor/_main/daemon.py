@@ -119,6 +119,8 @@ class Daemon:
         if self._http:
             self._http.use(tokens)
         await scheduler.configure(config.max_actors, config.queues)
-        await scheduler.served.adopt(config.apps, catalog, environment, scheduler.slots)
+        offer = self._declared.offer(config, scheduler.slots)
+        await scheduler.served.adopt(config.apps, catalog, environment, offer)
+        scheduler.rearm()  # A queue may have more room than it had.
         scheduler.environment = environment  # Last, so that nothing starts without limits.
         scheduler.wake()

@@ -24,9 +24,10 @@ from msgspec.structs import replace
 
 from actors._common import crash_points
 from actors._journal.core import rules
-from actors._journal.core.commands import Block, Claim, QueueLimits, Release
+from actors._journal.core.commands import Block, Claim, Release
 from actors._journal.core.events import FINISHED, Run
 from actors._journal.core.rules import Refused
+from actors._journal.core.served import QueueLimits
 from actors._journal.process import sweep
 from actors._protocol import messages as m
 from supervisor._control.log import log

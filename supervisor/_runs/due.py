@@ -36,7 +36,11 @@ def question(
     roots = [run.ancestors[0] for run in waiters.runs.values() if run.ancestors]
     # Runs that are being started, or are held back, are still due as the journal sees it.
     limit = room + len(waiters.holds)
-    return Due(limit, among, roots, starting, rooms, queues.limits, versions, live)
+    groups = {queue: dict(each) for queue, each in queues.groups.items() if each}
+    return Due(
+        limit, among, roots, starting, rooms, queues.limits, versions, live, groups,
+        dict(queues.last_groups),
+    )  # fmt: skip
 
 
 def environment_of(

@@ -6,9 +6,9 @@ import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
-from actors._journal.core.commands import QueueLimits
 from actors._journal.core.events import Run
 from actors._journal.core.lanes import queue_key
+from actors._journal.core.served import QueueLimits
 
 
 class Queues:
@@ -20,6 +20,8 @@ class Queues:
 
     def __init__(self) -> None:
         self.limits: dict[str, QueueLimits] = {}
+        self.groups: dict[str, Counter[str]] = {}  # By queue, the live attempts of each group.
+        self.last_groups: dict[str, str] = {}  # By queue, the group that had the last turn.
         self._live: Counter[str] = Counter()
         self._unclaimed: Counter[str] = Counter()
         self._starts: defaultdict[str, deque[float]] = defaultdict(deque)
@@ -43,6 +45,11 @@ class Queues:
             room = min(room, limits.rate - len(starts) - self._unclaimed[queue])
         return max(room, 0)
 
+    def admits(self, run: Run, now: float) -> bool:
+        most = self.limits.get(run.queue, QueueLimits()).per_group or math.inf
+        is_group_full = run.group and self.groups.get(run.queue, Counter())[run.group] >= most
+        return not is_group_full and self.room(run.queue, not run.attempt, now) > 0
+
     def rooms(self, most: int, now: float) -> dict[str, int]:
         return {
             queue_key(queue, first): int(min(self.room(queue, first, now), most))
@@ -61,6 +68,9 @@ class Queues:
 
     def enter(self, run: Run) -> None:
         self._live[run.queue] += 1
+        if run.is_ranked:
+            self.last_groups[run.queue] = run.group
+            self.groups.setdefault(run.queue, Counter())[run.group] += 1
         self._unclaimed[run.queue] += not run.attempt
 
     def claimed(self, run: Run, at: float | None) -> None:
@@ -71,3 +81,5 @@ class Queues:
 
     def leave(self, run: Run) -> None:
         self._live[run.queue] -= 1
+        if run.is_ranked:
+            self.groups[run.queue] -= Counter([run.group])  # This drops a group that has none left.

@@ -34,8 +34,9 @@ import trio
 from actors._common.backoff import backoff_s
 from actors._journal.core import commands as c
 from actors._journal.core import replies
-from actors._journal.core.events import GROWN, Run
+from actors._journal.core.events import GATED, GROWN, PROGRESS, REARM, Run
 from actors._journal.core.rules import Refused
+from actors._journal.core.served import QueueLimits
 from actors._protocol import messages as m
 from supervisor._control.protocol import Environment
 from supervisor._runs import due
@@ -56,6 +57,7 @@ _STARTING_S = (
     1.0  # An attempt that is slow to start or replay counts against the pace only this long.
 )
 _SOONEST_S = 0.001  # A run that is due and cannot start must not make the loop spin.
+_UNKNOWN_QUEUES = 100  # The log names no more than so many under one configuration.
 _QUEUE_FULL_S = 0.1  # Before a run is tried again whose queue other hosts have filled.
 
 
@@ -71,6 +73,7 @@ class Scheduler:
         self._services = services
         self._nursery = nursery
         self._queues = Queues()
+        self._unknown_queues: set[str] = set()
         self._gates: dict[str, OnEvent] = {}
         self._listeners: dict[str, OnEvent] = {}
         self.slots = _slots(max_actors)
@@ -87,10 +90,15 @@ class Scheduler:
         self._wake.set()
         self._changes.unpark_all()
 
-    async def configure(self, max_actors: int | None, queues: dict[str, c.QueueLimits]) -> None:
+    def rearm(self) -> None:
+        """Ask the journal again what time will move, and when."""
+        self._deadlines.set()
+
+    async def configure(self, max_actors: int | None, queues: dict[str, QueueLimits]) -> None:
         for queue in queues.keys() - self._queues.limits.keys():
             self._queues.remember(queue, (await self._services.journal.ask(c.Starts(queue))).times)
         self.slots, self._queues.limits = _slots(max_actors), queues
+        self._unknown_queues.clear()
         self.wake()
 
     def fence(self) -> None:
@@ -122,11 +130,11 @@ class Scheduler:
             run.number, run.attempt, "the supervisor died", unwatched=True, lapsed=lapsed
         )
         await release(self._services, run, how, urgent=True)
-        self._deadlines.set()
+        self.rearm()
         self.wake()
 
     async def _expire(self) -> None:
-        """The deadlines of runs with no process. An attempt watches its own."""
+        """Deadlines, ranked runs' timers and queues' lines. An attempt watches its own deadline."""
         while True:
             self._deadlines = trio.Event()
             at = (await self._services.journal.ask(c.Expire())).next_at
@@ -165,9 +173,9 @@ class Scheduler:
         environment = self._environment_of(run)
         if environment is None or self.fenced or run.number in self.attempts:
             return False
-        room = self._queues.room(run.queue, not run.attempt, self._services.clock())
-        if self._live >= self.slots or not room:
+        if self._live >= self.slots or not self._queues.admits(run, self._services.clock()):
             return False
+        self._report_unknown_queues(run)
         terms = ClaimTerms(
             self._queues.period_s(run),
             self._queues.limits.get(run.queue),
@@ -182,6 +190,17 @@ class Scheduler:
         self._review(attempt)
         self._nursery.start_soon(self._attempt, attempt, environment)
         return True
+
+    def _report_unknown_queues(self, run: Run) -> None:
+        for queue in {run.queue, *run.queues} - self._queues.limits.keys() - self._unknown_queues:
+            is_named = queue and not queue.startswith(GATED)
+            if (
+                is_named
+                and self.environment is not None
+                and len(self._unknown_queues) < _UNKNOWN_QUEUES
+            ):
+                self._unknown_queues.add(queue)
+                self._services.log("queue_unknown", queue=queue, run=run.id)
 
     def _environment_of(self, run: Run) -> Environment | None:
         """None if the run is not to run now."""
@@ -208,8 +227,8 @@ class Scheduler:
             )
             if died:
                 self._services.log("actor_died", run=run.id, attempt=how.attempt, cause=how.cause)
-            if run.deadline_at:
-                self._deadlines.set()
+            if run.deadline_at or (run.is_ranked and run.is_suspended):
+                self.rearm()
             if died and (on_event := self._gates.pop(run.queue, None)):
                 on_event(run, "died")
             elif died and run.status == "queued":
@@ -253,9 +272,16 @@ class Scheduler:
         if change.topics is not None:
             if change.topics == [GROWN]:
                 self.readers.wake(run.number)
+            elif change.topics == [PROGRESS]:
+                self.waiters.show_progress(run)
+            elif change.topics == [REARM]:
+                self._report_unknown_queues(run)
+                self.rearm()
             elif attempt:
                 attempt.notify(change.topics)
             return
+        if run.is_ranked and run.is_suspended and not run.process:
+            self.rearm()
         if attempt and run.process and not self._services.started(run.process):
             if attempt.run.process and run.attempt > attempt.run.attempt:
                 attempt.fence()  # Another host has taken it over.
@@ -281,8 +307,9 @@ class Scheduler:
             await self.readers.wake_overtaken()
         else:
             self.readers.wake_all()
+        if notify_all or not polling:
+            self.rearm()
         if notify_all:
-            self._deadlines.set()
             for attempt in self.attempts.values():
                 attempt.notify(None)
         unheld = {number: each for number, each in self.attempts.items() if each.process}
@@ -321,6 +348,7 @@ class Scheduler:
             with self.waiters.waiting((user, id), waiter):
                 if run := await self._look_up(user, id):
                     self._review_family(run)
+                    self.waiters.show_progress(run)
                     if run.code.name and self.environment is None and not self._services.shared:
                         self._say_unserved(run, waiter)
                     if run.number not in self.attempts or run.status != "queued":

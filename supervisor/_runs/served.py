@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 import trio
+from msgspec.structs import replace
 
 from actors._api import targets
 from actors._common.errors import UsageError
@@ -27,7 +28,7 @@ class Served:
         self._services = services
         self._apps: tuple[App, ...] = ()
         self._environment: Environment = {}
-        self._slots = 0
+        self._offer = Offer({}, 0)
         self._stale = trio.Event()  # A spawner has other code than was listed.
         self._adopted = trio.Event()
 
@@ -49,12 +50,13 @@ class Served:
         return Catalog.of(listings)
 
     async def adopt(
-        self, apps: tuple[App, ...], catalog: Catalog, environment: Environment, slots: int
+        self, apps: tuple[App, ...], catalog: Catalog, environment: Environment, offer: Offer
     ) -> None:
-        self._apps, self._environment, self._slots = apps, environment, slots
+        """The offer's versions are filled in from the catalog."""
+        self._apps, self._environment = apps, environment
         self.catalog = catalog
         self._adopted.set()
-        offer = Offer(catalog.versions, slots)
+        self._offer = offer = replace(offer, versions=catalog.versions)
         with trio.move_on_after(_RECORD_S):  # It is still applied before any later command.
             await self._services.journal.ask(
                 c.Serve(offer, [*catalog.actors.values()], catalog.files)
@@ -62,9 +64,9 @@ class Served:
 
     def withdraw(self) -> None:
         """Tell the other hosts to leave no more runs to this one."""
-        if self._slots and self._services.shared:
-            self._services.journal.send(c.Serve(Offer(self.catalog.versions, 0)), lambda _: None)
-        self._slots = 0
+        had_slots, self._offer = self._offer.slots, replace(self._offer, slots=0)
+        if had_slots and self._services.shared:
+            self._services.journal.send(c.Serve(self._offer), lambda _: None)
 
     async def code_of(self, run: Run) -> Code:
         """It has a name if it is served. Raises ``Refused`` if the name no longer is."""
@@ -111,7 +113,7 @@ class Served:
             try:
                 catalog = await self.inspect(apps, environment)
                 if apps is self._apps and environment is self._environment:  # No reload came.
-                    await self.adopt(apps, catalog, environment, self._slots)
+                    await self.adopt(apps, catalog, environment, self._offer)
             except UsageError as error:
                 self._services.log("reload_refused", cause=str(error))
             self._stale = trio.Event()

@@ -85,3 +85,7 @@ class Waiters:
         for waiter in self.of(run):
             if waiter.notify:
                 waiter.notify(notice)
+
+    def show_progress(self, run: Run) -> None:
+        if self.of(run) and (progress := run.progress):
+            self.show(run, Notice("progress", " ".join(map(str, progress))))

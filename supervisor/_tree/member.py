@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 import trio
 from msgspec.structs import replace
 
-from actors._api.submission import Identity, Input, RunOptions, submission
+from actors._api.submission import Identity, RunOptions, submission
 from actors._journal.core.commands import Submit
+from actors._values.inputs import Input
 from supervisor._config.settings import RunSpec, Spec
 from supervisor._control.protocol import Environment
 from supervisor._tree.policy import ChildExit

@@ -11,8 +11,10 @@ from actors._api import schemas
 from actors._common.errors import UsageError
 from actors._journal.core.commands import FindActor
 from actors._journal.core.rules import Refused
+from actors._journal.core.served import Handler, Offer, Timetable
 from actors._protocol.messages import Described
 from supervisor._config.settings import (
+    ALERTS,
     ActorSpec,
     Config,
     ProgramSpec,
@@ -64,6 +66,16 @@ class Declared:
                 checked[job] = await self._describe(key, job, environment, catalog)
         self._checked = checked
 
+    def offer(self, config: Config, slots: int) -> Offer:
+        """What the store is told of the configuration that was last checked."""
+        checked = self._checked
+        alerts = {key: Handler(checked[x].actor, x.code) for key, x in config.alerts.items()}
+        schedules = {
+            name: Timetable(x.cron, x.timezone, checked[x.job].actor, x.job.user, x.queue)
+            for name, x in config.schedules.items()
+        }
+        return Offer({}, slots, config.queues, alerts, schedules)
+
     async def apply(self, config: Config, environment: Environment) -> None:
         """Make what runs match the configuration that was last checked."""
         async with self._applying:
@@ -100,7 +112,7 @@ class Declared:
                     code, input, environment
                 )
             except Unloadable as error:
-                raise UsageError(f"{key}.{part}: {error}") from None
+                raise UsageError(f"{_blamed(key, part)}: {error}") from None
         return found
 
     async def _describe_elsewhere(self, key: str, job: RunSpec, catalog: Catalog) -> Described:
@@ -111,9 +123,9 @@ class Declared:
             schemas.check_input(name, found.schema, job.input)
         except Refused as refusal:
             here = f"; this daemon serves {', '.join(catalog.actors)}" * bool(catalog.actors)
-            raise UsageError(f"{key}.target: {refusal}{here}") from None
+            raise UsageError(f"{_blamed(key, 'target')}: {refusal}{here}") from None
         except UsageError as error:
-            raise UsageError(f"{key}.input: {error}") from None
+            raise UsageError(f"{_blamed(key, 'input')}: {error}") from None
         return Described(name)
 
     async def _apply_tree(self, spec: SupervisorSpec | None) -> None:
@@ -149,3 +161,10 @@ def _jobs(config: Config) -> Iterator[tuple[str, RunSpec]]:
             yield key, spec.job
     for name, schedule in config.schedules.items():
         yield f"schedules.{name}", schedule.job
+    yield from config.alerts.items()
+
+
+def _blamed(key: str, part: str) -> str:
+    if key not in ALERTS:
+        return f"{key}.{part}"
+    return key + " takes one argument, run, which is a dict" * (part == "input")

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import ast
 import os
+import re
 import shlex
 
 from actors._common.errors import PerdureError, RunCancelled, RunFailed, RunParked
 from actors._common.passwords import is_url, without_secrets
 from actors._common.text import inert
-from actors._common.units import CAPS
 from actors._journal.core import details
 from actors._journal.core.events import Event, Run, Status
 from actors._journal.core.rules import error_of
-from actors._journal.handlers import apps
+from actors._journal.handlers import offers
 from actors._journal.handlers.operator import blocked_steps, blocker
-from actors._journal.stores import queries
+from actors._journal.stores import places, queries
 from actors._journal.stores.address import DEFAULT, Address
 from actors._journal.stores.store import Store
 from supervisor._views import crashes, shapes
 from supervisor._views.results import CrashReport, Explanation
 from supervisor._views.situation import Situation, why
+
+# As the journal words it. The run is named if the cap is that of an unfinished ancestor.
+_CAP = re.compile(
+    r"""(max_tokens|max_cost_usd|max_wall_clock)"""
+    r"""(?: of (the finished )?run ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"))? is \d"""
+)
 
 
 def command(name: str, run: Run, address: Address, *more: str) -> str:
@@ -28,13 +35,24 @@ def command(name: str, run: Run, address: Address, *more: str) -> str:
 
 def command_line(name: str, id: str, user: str, address: Address, *more: str) -> str:
     """A ``perdure`` command on a run, to paste into a shell. It names the store only if it must."""
-    words = ["perdure", name, *[shlex.quote(id)] * bool(id), *more]
+    words = [*more]
     if user:
-        words += ["--user", shlex.quote(user)]
+        words.append(f"--user{'=' if user.startswith('-') else ' '}{shlex.quote(user)}")
     default = os.environ.get("PERDURE_STORE") or DEFAULT
     if address.name != (without_secrets(default) if is_url(default) else os.path.realpath(default)):
         words += ["--store", shlex.quote(address.name)]
-    return " ".join(words)
+    if not id.startswith("-"):
+        return " ".join(["perdure", name, *[shlex.quote(id)] * bool(id), *words])
+    values = [words.pop(0)] if more and not more[0].startswith("-") else []
+    return " ".join(["perdure", name, *words, "--", shlex.quote(id), *values])  # Or it is a flag.
+
+
+def cap_to_raise(run: Run) -> tuple[str, str] | None:
+    """The cap that a run has parked on, and the id of the run on which to raise it."""
+    if run.reason != "budget" or not (found := _CAP.search(run.detail)):
+        return None
+    cap, is_finished, owner = found.groups()
+    return cap, ast.literal_eval(owner) if owner and not is_finished else run.id
 
 
 def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
@@ -59,9 +77,12 @@ def next_steps(run: Run, address: Address) -> list[tuple[str, str]]:
             (f"to allow {it}:", command("approve", run, address, *pick)),
             (f"to refuse {it}:", command("deny", run, address, *pick, "--reason", "TEXT")),
         ]
-    if run.reason == "budget" and (cap := next((cap for cap in CAPS if cap in run.detail), None)):
-        flag = "--" + cap.replace("_", "-")
-        return [*choices, ("to raise it:", command("resume", run, address, flag, "N"))]
+    if capped := cap_to_raise(run):
+        flag, owner = "--" + capped[0].replace("_", "-"), capped[1]
+        raising = command_line("resume", owner, run.user, address, flag, "N")
+        return [*choices, ("to raise it:", raising)]
+    if run.reason == "budget":  # No flag gives a price or more turns.
+        return [*choices, ("after that edit:", command("resume", run, address))]
     return [*choices, ("then:" if choices else "to go on:", command("resume", run, address))]
 
 
@@ -92,7 +113,7 @@ def explanation(
 ) -> Explanation:
     """What ``show`` adds to a run's details."""
     waiting, last = run.status == "waiting", store.last_seq(run.number)
-    name = run.code.name
+    name, in_line = run.code.name, places.of_run(store, run.number) if run.queues else []
     now = Situation(
         run,
         status,
@@ -100,14 +121,16 @@ def explanation(
         daemon=daemon,
         awaited=store.watched_by(run.number) if waiting else [],
         blocker=blocker(store, run),
-        unserved=bool(name) and not (daemon and apps.hosts_for(apps.offers(store), name)),
+        unserved=bool(name) and not (daemon and offers.hosts_for(offers.live(store), name)),
+        lines=tuple(sorted({x.queue for x in in_line if x.state == places.State.WAITING})),
+        unknown_queues=tuple(shapes.unknown_queues(store, run)),
     )
     found, since = crashes.recent(store, run)
     return {
         "why": why(now),
         "next": [
             {"when": label.removesuffix(":"), "command": text}
-            for label, text in _choices(now, address)
+            for label, text in _choices(now, shapes.successor_of(store, run), address)
             + _ways_out(store, now.blocker or run, address)
         ],
         "crashes": [_crash(crash) for crash in found],
@@ -135,17 +158,12 @@ def _ways_out(store: Store, run: Run, address: Address) -> list[tuple[str, str]]
     ]
 
 
-def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:
+def _choices(now: Situation, successor: Run | None, address: Address) -> list[tuple[str, str]]:
     run = now.run
     if now.blocker or run.status == "parked":
         return next_steps(now.blocker or run, address)
-    if run.status == "completed":
-        return [("to print its result:", command("wait", run, address))]
     if run.ended:
-        return [
-            ("to try again:", command("fork", run, address, "--at", str(run.ended))),
-            ("to pick an earlier --at:", command("log", run, address)),
-        ]
+        return _after_the_end(run, successor, address)
     choices = []
     if run.status == "waiting" and run.wants_mail:
         choices.append(("to send it a message:", command("send", run, address, "MESSAGE_JSON")))
@@ -158,6 +176,24 @@ def _choices(now: Situation, address: Address) -> list[tuple[str, str]]:
     if not run.cancelling:
         choices.append(("to end it:", command("cancel", run, address)))
     return choices
+
+
+def _after_the_end(run: Run, successor: Run | None, address: Address) -> list[tuple[str, str]]:
+    is_completed = run.status == "completed"
+    choices = [("to print its result:", command("wait", run, address))] * is_completed
+    if successor:
+        choices.append(("to see its retry:", command("show", successor, address)))
+    elif not run.successor and not is_completed:
+        choices.append(("to try again:", command("retry", run, address)))
+    elif not run.successor and any(batch.failed for batch in run.batches.values()):
+        choices.append(("to try those again:", command("retry", run, address)))
+    if any(batch.failed for batch in run.batches.values()):
+        # With "=", an id that starts with a dash is not taken for a flag.
+        failed = f"--parent={shlex.quote(run.id)}", "--status", "failed,cancelled"
+        choices.append(
+            ("to list what failed:", command_line("list", "", run.user, address, *failed))
+        )
+    return choices + [("to find where to fork:", command("log", run, address))] * (not is_completed)
 
 
 def _crash(crash: crashes.Crash) -> CrashReport:

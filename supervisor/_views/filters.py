@@ -10,7 +10,7 @@ from typing import TypedDict
 from actors._common.errors import UsageError
 from actors._common.text import check_name, suggest
 from actors._journal.core.events import Status
-from actors._journal.stores.store import Filter
+from actors._journal.stores.filter import Filter
 
 _STATUSES = list(typing.get_args(Status))
 
@@ -22,6 +22,7 @@ class RunFilter(TypedDict, total=False):
     actor: str | None
     since: float | timedelta | None
     older_than: float | timedelta | None
+    parent: str | None
 
 
 def filter_of(
@@ -30,13 +31,17 @@ def filter_of(
     actor: str | None = None,
     since: float | timedelta | None = None,
     older_than: float | timedelta | None = None,
+    parent: str | None = None,
 ) -> Filter:
     statuses = tuple([status] if isinstance(status, str) else status or ())
     for each in (x for x in statuses if x not in _STATUSES):
         hint = suggest(str(each), _STATUSES) or f"; there are {', '.join(_STATUSES)}"
         raise UsageError(f"there is no status {each!r}{hint}")
     names = () if actor is None else (check_name("an actor's name", actor),)
-    return Filter(statuses, names, _ago(now, "since", since), _ago(now, "older_than", older_than))
+    times = _ago(now, "since", since), _ago(now, "older_than", older_than)
+    return Filter(
+        statuses, names, *times, "" if parent is None else check_name("a run's id", parent)
+    )
 
 
 def _ago(now: float, name: str, span: float | timedelta | None) -> float | None:

@@ -24,7 +24,9 @@ from actors._journal.handlers.transaction import no_such_run
 from actors._journal.stores import queries
 from actors._journal.stores.address import Address
 from actors._journal.stores.errors import Unavailable
-from actors._journal.stores.store import ANY, Filter, Store
+from actors._journal.stores.filter import ANY, Filter
+from actors._journal.stores.store import Store
+from actors._values.inputs import began_in_format_1
 from supervisor._views import explain, shapes
 from supervisor._views.liveness import Liveness
 from supervisor._views.results import AppEntry, ProcessEntry, RunReport, RunSummary, VerifyReport
@@ -117,6 +119,10 @@ class Reader:
         The second result is the next page's ``before``, or None if this page is the last.
         """
         wanted = where.statuses
+        if where.parent:
+            if (parent := store.find(self.user if user is None else user, where.parent)) is None:
+                raise UsageError._of("unknown", no_such_run(user or self.user, where.parent))
+            where = where._replace(children_of=children_of(store, parent))
         if "queued" in wanted:  # See status_of.
             where = where._replace(statuses=(*wanted, "running"))
         found = store.runs(user, before, size + 1, where)
@@ -322,6 +328,13 @@ class Tail(Reader):
         if self._kept:
             self._kept.close()
             self._kept = None
+
+
+def children_of(store: Store, parent: Run) -> tuple[Run, int]:
+    """For a ``Filter``. Format 1 did not record a run's newest child."""
+    if not parent.last_child and began_in_format_1(store.event(parent.number, 1).value or b""):
+        return parent, 1 << 62
+    return parent, parent.last_child
 
 
 def _bounded(events: Iterator[Event]) -> list[Event]:

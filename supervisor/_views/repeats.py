@@ -1,4 +1,4 @@
-"""What a fork would do again, and what it would share with its source. This only reads."""
+"""What a fork or a retry would do again, and what a fork shares with its source. This only reads."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ from collections.abc import Iterator
 
 from actors._common.errors import UsageError
 from actors._journal.core import details
-from actors._journal.core.events import OUTCOMES, Event, Run
+from actors._journal.core.events import BATCH, OUTCOMES, Event, Run
 from actors._journal.core.fork_prefix import awaits_reply
 from actors._journal.core.rules import Refused
+from actors._journal.handlers import retry
 from actors._journal.handlers.fork import last_kept
 from actors._journal.handlers.messages import spare_id
+from actors._journal.stores import items
+from actors._journal.stores.filter import Filter
+from actors._journal.stores.store import Store
 from supervisor._views import shapes
-from supervisor._views.reader import Reader
+from supervisor._views.reader import Reader, children_of
 from supervisor._views.results import RepeatedEffect
 
 MOST_REPEATS = 1000
+_ALL = 1 << 31
 
 
 def shared_children(reader: Reader, id: str, at: int) -> list[str]:
@@ -51,6 +56,41 @@ def effects(reader: Reader, id: str, at: int) -> list[RepeatedEffect]:
     return list(itertools.islice(_unsettled_effects(reader, run, last), MOST_REPEATS))
 
 
+def effects_of_retry(reader: Reader, id: str) -> list[RepeatedEffect]:
+    """As ``effects``, for the successor of a run and for those of its children."""
+    with reader.reading_run(id) as (_, run):
+        pass
+    try:
+        return list(itertools.islice(_retried_effects(reader, run), MOST_REPEATS))
+    except Refused as refusal:
+        raise UsageError._of(refusal.code, str(refusal)) from None
+
+
+def _retried_effects(reader: Reader, source: Run) -> Iterator[RepeatedEffect]:
+    todo = [source]
+    for run in todo:
+        with reader.reading() as store:
+            plan, tally = retry.prepare(store, run)[2], _Tally(run.id, 0)
+            for event in itertools.chain(*plan.redone):
+                tally.note(event)
+            todo += _unsuccessful_children(store, run, plan.batches)
+            anew = [child for id in tally.children if (child := store.find(run.user, id))]
+        for effect in tally.effects.values():
+            yield effect if run is source else {**effect, "run": run.id}
+        for child in (each for each in anew if each.status == "completed"):
+            for effect in _unsettled_effects(reader, child, 0):
+                yield {**effect, "run": effect.get("run", child.id)}
+
+
+def _unsuccessful_children(store: Store, run: Run, batches: list[str]) -> list[Run]:
+    """A batch of a successor may also have children of its source."""
+    ended = Filter(("failed", "cancelled"), children_of=children_of(store, run))
+    numbers = {child.number for child in store.runs(run.user, 0, _ALL, ended)}
+    numbers.update(*(items.unsuccessful_children(store, run.number, key) for key in batches))
+    children = filter(None, map(store.run, sorted(numbers)))
+    return [child for child in children if child.ended and not child.successor]
+
+
 def _unsettled_effects(reader: Reader, source: Run, last: int) -> Iterator[RepeatedEffect]:
     todo, seen = [source], {source.id}
     for run in todo:
@@ -66,7 +106,8 @@ def _unsettled_effects(reader: Reader, source: Run, last: int) -> Iterator[Repea
                 for child in store.descendants(run)
                 if child.parent == run.id and child.id not in tally.kept_children
             ]
-            for id in (*tally.children, *unrecorded):
+            batched = items.children(store, run.number, tally.batches)
+            for id in (*tally.children, *unrecorded, *batched):
                 spare = spare_id(run, id.removeprefix(f"{run.id}/"))
                 child = store.find(run.user, spare) or store.find(run.user, id)
                 if child and child.id not in seen:
@@ -85,6 +126,7 @@ class _Tally:
         self.effects: dict[str, RepeatedEffect] = {}  # By the step whose outcome settles each.
         self.children: list[str] = []
         self.kept_children: set[str] = set()
+        self.batches: set[str] = set()
 
     def note(self, event: Event) -> None:
         kept = event.seq <= self._last
@@ -96,6 +138,10 @@ class _Tally:
             self.effects.pop(event.step, None)  # A person said that it had no effect.
         elif event.kind == "reply" and kept:
             self.effects.pop(details.MailReply.of(event).reply_to, None)
+        if event.kind == "batch_started":
+            self.batches.add(event.step)
+        elif kept and event.name == BATCH:
+            self.batches.discard(event.step)
         if event.kind == "step_completed" and event.info:
             self._note_other_run(event, kept)
 

@@ -64,12 +64,26 @@ class ForkPoint(TypedDict):
     at: int
 
 
+class Progress(TypedDict):
+    """Of the items of a run's batches."""
+
+    done: int
+    failed: int
+    total: int
+
+
 class RunDetails(RunSummary):
     """The part of ``show`` that is read straight from the store."""
 
     target: str
     input: Any
     forked_from: ForkPoint | None
+    retry_of: str | None
+    retried_as: str | None
+    priority: int
+    group: str | None
+    unknown_queues: list[str]  # Those that it or its calls name, and no daemon has.
+    progress: Progress | None
     detail: str | None
     traceback: str | None
     in_doubt: list[OpenCall]
@@ -192,7 +206,7 @@ class VerifyReport(TypedDict):
 
 
 class RepeatedEffect(TypedDict):
-    """An at-most-once call or a message that a fork would make again."""
+    """An at-most-once call or a message that a fork or a retry would make again."""
 
     step: str
     name: str
@@ -206,6 +220,13 @@ class ForkReport(TypedDict):
     id: str
     repeats: list[RepeatedEffect]
     shared_children: list[str]
+
+
+class RetryReport(TypedDict):
+    """What ``perdure retry`` prints."""
+
+    id: str
+    repeats: list[RepeatedEffect]
 
 
 class CheckProblem(TypedDict):

@@ -9,9 +9,9 @@ from typing import Any, cast
 from actors._common import codec
 from actors._common.units import CAPS
 from actors._journal.core import budget, details
-from actors._journal.core.events import Event, Meter, Run, Status
+from actors._journal.core.events import GATED, Event, Meter, Run, Status
 from actors._journal.core.rules import error_of
-from actors._journal.handlers import approvals, apps
+from actors._journal.handlers import approvals, apps, offers
 from actors._journal.handlers.fork import is_reused
 from actors._journal.handlers.operator import blocker
 from actors._journal.stores.shared import SharedStore, host_names
@@ -22,6 +22,7 @@ from supervisor._views.results import (
     CheckpointEntry,
     LogEntry,
     OpenCall,
+    Progress,
     RunDetails,
     RunSummary,
     UsageReport,
@@ -68,14 +69,14 @@ def _lacking(store: Store, run: Run) -> str:
 
 
 def served_actors(store: Store, daemon_is_up: bool) -> list[AppEntry]:
-    offers = apps.offers(store) if daemon_is_up else {}
+    live = offers.live(store) if daemon_is_up else {}
     return [
         {
             "name": name,
             "input": actor.schema,
             "hosts": [
                 {"host": host_names([host]) or os.uname().nodename, "version": offer.versions[name]}
-                for host, offer in offers.items()
+                for host, offer in live.items()
                 if name in offer.versions
             ],
         }
@@ -123,15 +124,36 @@ def _requests(store: Store, run: Run) -> list[OpenCall]:
     return requests
 
 
+def progress(run: Run) -> Progress | None:
+    counts = run.progress
+    return counts and {"done": counts[0], "failed": counts[1], "total": counts[2]}
+
+
+def successor_of(store: Store, run: Run) -> Run | None:
+    return store.run(run.successor) if run.successor else None
+
+
+def unknown_queues(store: Store, run: Run) -> list[str]:
+    named = {x for x in (run.queue, *run.queues) if x and not x.startswith(GATED)}
+    return sorted(named and named - offers.queues(store).keys())
+
+
 def run_details(store: Store, run: Run, status: Status) -> RunDetails:
     end = store.event(run.number, run.ended) if run.ended else None
     settled = run.ended or run.status == "parked"  # Until then an open call may simply be running.
     failure = details.RunFailure.of(end) if end and end.kind == "run_failed" else None
+    source, fork = source_of(store, run), None if run.is_successor else run.forked
     return {
         **summary(store, run, status, end),
         "target": str(run.code),
         "input": value(store.event(run.number, 1).value),
-        "forked_from": {"id": source_of(store, run), "at": run.forked.at} if run.forked else None,
+        "forked_from": {"id": source, "at": fork.at} if fork else None,
+        "retry_of": source if run.is_successor else None,
+        "retried_as": successor.id if (successor := successor_of(store, run)) else None,
+        "priority": run.priority,
+        "group": run.group or None,
+        "unknown_queues": unknown_queues(store, run),
+        "progress": progress(run),
         "detail": run.detail or _lacking(store, run) or None,
         "traceback": failure.traceback if failure else None,
         "in_doubt": calls(store, run, run.unsettled) if settled else [],

@@ -21,9 +21,17 @@ class Situation(NamedTuple):
     awaited: list[Run]  # The runs whose end or reply it waits for.
     blocker: Run | None  # A parked run that it cannot go on without.
     unserved: bool = False  # It needs a daemon that serves its actor, and none is up.
+    lines: tuple[str, ...] = ()  # The queues in which its calls wait for a place.
+    unknown_queues: tuple[str, ...] = ()
 
 
 def why(now: Situation) -> str:
+    names = () if now.run.ended else now.unknown_queues
+    unknown = (f" No daemon has a queue named {name!r}, so that limits nothing." for name in names)
+    return _by_status(now) + "".join(unknown)
+
+
+def _by_status(now: Situation) -> str:
     run = now.run
     doubt = "".join(f" Step {step} may or may not have taken effect." for step in run.unsettled)
     match now.status:
@@ -39,7 +47,9 @@ def why(now: Situation) -> str:
             return f"It failed with {one_line(error_of(now.last) or '', 300).rstrip('.')}.{doubt}"
         case "cancelled":
             return f"It was cancelled at {_time(run.updated)}.{doubt}"
-    return f"It completed at {_time(run.updated)}, in attempt {run.attempt}."
+    _, failed, total = run.progress or (0, 0, 0)
+    items = f" Of its {total:,} items, {failed:,} failed." * bool(failed)
+    return f"It completed at {_time(run.updated)}, in attempt {run.attempt}.{items}"
 
 
 def _queued(now: Situation) -> str:
@@ -57,6 +67,7 @@ def _queued(now: Situation) -> str:
     if run.queue.startswith(GATED):
         return f"{past}; its supervision tree decides when it starts."
     room = f" and the queue {run.queue!r} has room" if run.queue else ""
+    room += f" for the group {run.group!r}" if room and run.group else ""
     return f"{past}; the daemon starts it when a slot is free{room}."
 
 
@@ -65,7 +76,9 @@ def _running(now: Situation) -> str:
     if run.cancelling:
         return "It is being cancelled, and first lets the calls that it began settle."
     doing = f"its last event is {last.kind}, at {_time(last.time)}"
-    if run.reserves:
+    if now.lines:
+        doing = f"it waits for {_place(now)}"
+    elif run.reserves:
         doing = f"it has called the model (step {_some(list(run.reserves))})"
     elif last.kind == "step_keyed":
         doing = f"it was in {last.name} (step {last.step}) at {_time(last.time)}"
@@ -79,15 +92,25 @@ def _waiting(now: Situation) -> str:
     if now.blocker:
         return f"It waits for run {now.blocker.id!r}, which is parked ({now.blocker.reason})."
     causes = ["a message"] if run.wants_mail else []
+    if now.lines:
+        causes.append(_place(now))
+    if left := sum(x.total - x.done - x.failed for x in run.batches.values() if x.limit):
+        causes.append(f"the {left:,} unfinished item{'s' * (left != 1)} of its batch")
     if now.awaited:
         word = "a reply from, or the end of," if run.asks else "the end of"
         causes.append(f"{word} {_some([repr(other.id) for other in now.awaited])}")
     if run.wake_at:
-        causes.append(f"its timer, set for {_time(run.wake_at)}")
+        causes.append(
+            f"{'its timer, set for' if run.attempt else 'its delayed start, at'} {_time(run.wake_at)}"
+        )
     alone = "" if now.daemon else "; no daemon is up, so it wakes only while a client waits for it"
     if now.unserved:
         alone = f"; then it needs a daemon that serves the actor {run.code.name!r}"
     return f"It waits, with no process, for {' or '.join(causes) or 'another run'}{alone}."
+
+
+def _place(now: Situation) -> str:
+    return f"a place in the queue {_some([*map(repr, now.lines)])}"
 
 
 def _some(names: list[str]) -> str:

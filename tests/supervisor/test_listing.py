@@ -9,7 +9,7 @@ import pytest
 
 from actors import UsageError
 from actors._journal.stores.address import Address
-from actors._journal.stores.store import Filter
+from actors._journal.stores.filter import Filter
 from supervisor._views.liveness import Liveness
 from supervisor._views.reader import Reader
 from supervisor.api import Client, connect

@@ -1,7 +1,7 @@
 import math
 
-from actors._journal.core.commands import QueueLimits
 from actors._journal.core.events import App, Code, Run
+from actors._journal.core.served import QueueLimits
 from supervisor._runs.queues import Queues
 
 

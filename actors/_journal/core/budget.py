@@ -126,7 +126,10 @@ def grant(lineage: Sequence[Run], quote: CostBound) -> Grant:
                 continue
             if run.ended:  # Nobody can raise its limit now, so one set on the caller stands in.
                 limit = max(limit, _set_by_person(lineage[0], name))
-            whose = "" if run is lineage[0] else f" of run {run.id!r}"
+            # The command that is suggested for going on reads this; see `explain.cap_to_raise`.
+            whose = f" of {'the finished ' * bool(run.ended)}run {run.id!r}" * (
+                run is not lineage[0]
+            )
             if key == "cost_usd" and (quote.input_usd is None or meter.get("unpriced_calls")):
                 why = f"{name}{whose} cannot be kept, since the model's price is unknown."
                 return Grant(why_not=f"{why} Give the Agent a price=.")

@@ -10,8 +10,8 @@ from actors._common.message import Message
 from actors._common.process_id import ProcessId
 from actors._journal.core import replies
 from actors._journal.core.budget import CostBound
-from actors._journal.core.events import Code, Event, Meter, Origin
-from actors._journal.core.served import Offer, ServedActor
+from actors._journal.core.events import Batch, Code, Event, Meter, Origin
+from actors._journal.core.served import Offer, QueueLimits, ServedActor
 
 R_co = TypeVar("R_co", bound=replies.Reply, covariant=True)
 
@@ -80,11 +80,11 @@ class StepRef(msgspec.Struct, frozen=True, array_like=True):
     digest: int
 
 
-Expected = Literal["message", "reply", "end", "approval"]
+Expected = Literal["message", "reply", "end", "approval", "place", "batch"]
 
 
 class Expect(msgspec.Struct, frozen=True, array_like=True):
-    """What a step waits for: a message, an approval, or a reply or the end of the run ``id``."""
+    """What a step waits for. ``id`` is the run that is to reply or end, or the queue of a place."""
 
     step: StepRef
     what: Expected
@@ -120,6 +120,40 @@ class Poll(Command[replies.Outcome], frozen=True):
     optional: bool = False  # Once it has expired, complete the step with no value instead.
 
 
+class Free(Command[replies.Reply], frozen=True):
+    """Give up a step's place, or its wait for one. The provider may have asked for a pause."""
+
+    number: int
+    attempt: int
+    step: str
+    queue: str
+    pause_s: float = 0.0
+
+
+class AddItems(Command[replies.ItemCount], frozen=True):
+    """One page of a batch: the digest and the input of each item from ``first`` on."""
+
+    step: StepRef
+    batch: Batch
+    first: int
+    items: list[tuple[int, bytes]]
+
+
+class Collect(Command[replies.Outcome], frozen=True):
+    """Complete the step with a page of the results of the batch ``key`` of the run ``owner``."""
+
+    step: StepRef
+    owner: int
+    key: str
+    first: int
+
+
+class Inherit(Command[replies.Inherited], frozen=True):
+    """Give a successor's new step the spare that fits it, if one does."""
+
+    step: StepRef
+
+
 class Suspend(Command[replies.Reply], frozen=True):
     number: int
     attempt: int
@@ -135,6 +169,7 @@ class Submit(Command[replies.RunState], frozen=True):
     input: bytes
     digest: int
     resume: bool = True  # Otherwise a run that exists is left as it is.
+    delay_s: float = 0.0
 
 
 class Get(Named[replies.Found], frozen=True):
@@ -186,6 +221,10 @@ class Fork(Named[replies.RunState], frozen=True):
     nonce: str
     code: Code | None = None
     actor: str = ""
+
+
+class Retry(Named[replies.RunState], frozen=True):
+    """Its reply has the successor."""
 
 
 class Prune(Command[replies.Pruned], frozen=True):
@@ -245,12 +284,6 @@ class Follow(Command[replies.Reply], frozen=True):
     number: int
 
 
-class QueueLimits(msgspec.Struct, frozen=True):
-    concurrency: int | None = None  # Live processes.
-    rate: int | None = None  # First starts in any period.
-    period_s: float = 1.0
-
-
 class Due(Command[replies.DueRuns], frozen=True):
     """Runs that could start now: any, or only those ``among`` the given and in their families."""
 
@@ -263,6 +296,8 @@ class Due(Command[replies.DueRuns], frozen=True):
     queues: dict[str, QueueLimits] = {}  # A shared store applies these across all hosts.
     versions: dict[str, str] = {}  # Of the code that this host serves, by name.
     live: int = 0  # How many of this host's slots are taken.
+    groups: dict[str, dict[str, int]] = {}  # By queue, how many live runs each group has.
+    last_groups: dict[str, str] = {}  # By queue, the group that had the last turn.
 
 
 class Claim(Command[replies.RunState], frozen=True):
@@ -311,7 +346,7 @@ class Reap(Command[replies.NextAt], frozen=True):
 
 
 class Expire(Command[replies.NextAt], frozen=True):
-    """Fail the runs with no process whose deadlines have passed, and say when the next will."""
+    """Act on the deadlines, timers and queues that time has moved, and say when to ask again."""
 
 
 class Starts(Command[replies.StartTimes], frozen=True):
@@ -342,8 +377,13 @@ class Adopt(Command[replies.Reply], frozen=True):
     """Comes with one end of an actor's pipe. It has no reply."""
 
 
-ClientCommand = Submit | Get | Resume | Cancel | Interrupt | Resolve | Approve | Post | Fork | Prune
-ActorCommand = Append | Reserve | Write | Tick | Read | Send | Answer | Spawn | Poll | Suspend
+ClientCommand = (
+    Submit | Get | Resume | Cancel | Interrupt | Resolve | Approve | Post | Fork | Retry | Prune
+)
+ActorCommand = (
+    Append | Reserve | Write | Tick | Read | Send | Answer | Spawn | Poll | Suspend
+    | Free | AddItems | Collect | Inherit
+)  # fmt: skip
 OwnCommand = Due | Claim | Block | Release | Expire | Starts | Mark | Held | Output | Adopt
 HostCommand = Renew | Reap
 StreamCommand = ReadNews | Follow | Grown

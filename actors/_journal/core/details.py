@@ -144,6 +144,12 @@ class TimedOut(Retrying, frozen=True):
     kind: ClassVar[Kind] = "step_timed_out"
 
 
+class Raised(Failed, frozen=True):
+    """An exception that the tool declares. The event's value holds its class and state."""
+
+    declared: bool = False
+
+
 class Cancelled(Failed, frozen=True):
     """The step was cut short because its asyncio task was cancelled."""
 
@@ -179,6 +185,19 @@ class ModelFailed(Failed, frozen=True):
 class InDoubt(Details, frozen=True):
     kind: ClassVar[Kind] = "step_in_doubt"
     why: str = ""
+    returns: dict[str, Any] = {}  # The JSON Schema of the call's result.
+
+
+class Keyed(Details, frozen=True):
+    """In a successor, the idempotency key that the call had in the source."""
+
+    kind: ClassVar[Kind] = "step_keyed"
+    key: str = ""
+
+
+class BatchStarted(Details, frozen=True):
+    kind: ClassVar[Kind] = "batch_started"
+    total: int
 
 
 class Resolved(Details, frozen=True):
@@ -310,6 +329,12 @@ class Awaited(Completed, frozen=True):
 
     status: str = ""
     error: str | None = None
+
+
+class BatchEnded(Completed, frozen=True):
+    number: int = 0  # Of the run that has its items, which a fork does not.
+    done: int = 0
+    failed: int = 0
 
 
 class RaceWon(Completed, frozen=True):

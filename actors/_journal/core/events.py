@@ -24,7 +24,7 @@ Kind = Literal[
     "step_started", "step_keyed", "step_retrying", "step_timed_out", "step_in_doubt",
     "step_released", "step_resolved", "step_abandoned", "step_blocked", "timer_started",
     "model_started", "approval_requested", "approval_answered", "approvals_withdrawn",
-    "approval_waived",
+    "approval_waived", "batch_started",
     # A step's outcome.
     "step_completed", "step_failed", "checkpoint",
     # Neither.
@@ -37,6 +37,10 @@ TERMINAL: frozenset[Kind] = frozenset({"run_completed", "run_failed", "run_cance
 OUTCOMES: frozenset[Kind] = frozenset({"step_completed", "step_failed", "checkpoint"})
 INTERRUPT = "\0interrupt"  # The topic of its notification, which no id or key can be.
 GROWN = "\0grown"  # Likewise. The run's stream has more, which concerns its readers, not its actor.
+PROGRESS = "\0progress"  # An item of one of its batches has ended, which concerns those who watch.
+REARM = "\0rearm"  # The supervisor should ask when a queue's line next moves.
+ANYTHING = "\0anything"  # Each of its steps that waits should look again.
+BATCH, RESULTS = "ctx.map", "ctx.map.results"  # The steps of a map over an actor.
 LISTEN = "agent.listen"  # The step in which a chat waits. If that times out, the chat is over.
 GATED = "tree:"  # Starts the name of a queue whose runs a supervision tree starts.
 
@@ -101,7 +105,7 @@ class Event(msgspec.Struct, array_like=True, gc=False):
         return msgspec.json.decode(self.info, type=dict[str, Any]) if self.info else {}
 
 
-class Lineage(msgspec.Struct, frozen=True):
+class Lineage(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a fork came from. It does not need that run any more."""
 
     source: str
@@ -109,6 +113,8 @@ class Lineage(msgspec.Struct, frozen=True):
     copied: int  # The seq of the last copied event. Those are only replayed, and count for nothing.
     # What ``ctx.id`` was when they were recorded: each id holds until replay reaches its seq.
     ids: tuple[tuple[int, str], ...]
+    retry: bool = False  # It is the source's successor.
+    ran_s: float = 0.0  # Then, how long the source ran.
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -128,6 +134,39 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     max_memory: int = 0
     deadline_s: float = 0.0
     forked: Lineage | None = None
+    priority: int = 0
+    group: str = ""
+    is_alert: bool = False  # It, or an ancestor, was started by ``on_parked`` or ``on_failed``.
+
+    @property
+    def is_ranked(self) -> bool:
+        return bool(self.priority or self.group)
+
+    @property
+    def is_successor(self) -> bool:
+        return bool(self.forked and self.forked.retry)
+
+
+class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a map over an actor stands."""
+
+    origin: Origin  # Of its children, apart from what each has of its own.
+    total: int
+    limit: int  # Of live children. 0 once its step has its outcome, or has been abandoned.
+    delay_s: float = 0.0
+    added: int = 0  # Items that the parent has handed over.
+    next: int = 0  # No item before this one is pending.
+    live: int = 0
+    done: int = 0
+    failed: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        return self.done + self.failed == self.total
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.live or self.limit)
 
 
 class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
@@ -175,12 +214,24 @@ class Run(Origin, frozen=True, omit_defaults=True, kw_only=True):
     followed: bool = False  # Its stream has had a reader, so every host is told of each write.
     version: str = ""  # Of the served code that ran the latest attempt.
     unfit: tuple[str, ...] = ()  # The versions that could not load or replay it.
+    queues: tuple[str, ...] = ()  # Those in which its steps have asked for places.
+    batches: dict[str, Batch] = {}  # By step: those that are open, and the last to have begun.
+    last_child: int = 0  # The number of its newest child. Format 1 did not keep it.
+    successor: int = 0  # The number of the run that ``retry`` made of it.
+    has_spares: bool = False
 
     @property
     def is_suspended(self) -> bool:
         return self.status == "waiting" or self.wakes
 
+    @property
+    def progress(self) -> tuple[int, int, int] | None:
+        """How many items of its batches are done, how many have failed, and how many there are."""
+        counts = [(each.done, each.failed, each.total) for each in self.batches.values()]
+        done, failed, total = map(sum, zip((0, 0, 0), *counts, strict=True))
+        return (done, failed, total) if counts else None
+
     def as_logged(self) -> Run:
-        return msgspec.structs.replace(
-            self, process=None, ticked_s=0.0, descendants={}, followed=False, version="", unfit=()
-        )
+        fields = self.__struct_fields__
+        logged = fields[: fields.index("process")]
+        return Run(**{name: getattr(self, name) for name in logged})

@@ -36,7 +36,7 @@ def select(newest_first: Iterable[Event]) -> tuple[list[Event], list[Event]]:
             replies[details.MailReply.of(event).reply_to] = event
         elif event.kind in ("timers_fired", "steps_open"):
             kept.append(event)
-        elif not step or (loops and _within(step, loops)) or event.kind == "model_started":
+        elif not step or (loops and is_within(step, loops)) or event.kind == "model_started":
             continue
         elif event.kind in OUTCOMES:
             if (wait := awaits_reply(event)) and wait not in concluded:
@@ -98,7 +98,7 @@ def fatal_step(end: Event, newest_first: Iterable[Event]) -> Event | None:
         if found is None:
             said = details.Failed.of(event).message
             found = event if not count or (said and said in message) else None
-        elif _map_of(event.step) and _map_of(event.step) == _map_of(found.step):
+        elif map_of(event.step) and map_of(event.step) == map_of(found.step):
             found = event
     return found
 
@@ -110,7 +110,7 @@ def _ended_by_itself(event: Event) -> bool:
     return event.kind in OUTCOMES
 
 
-def _map_of(step: str) -> str:
+def map_of(step: str) -> str:
     """A key's parts are by turns a position and a branch, and only a map's items end on a branch."""
     return step.rpartition(".")[0] if step.count(".") % 2 else ""
 
@@ -120,7 +120,7 @@ def awaits_reply(outcome: Event) -> str:
     return details.Sent.of(outcome).reply_to if outcome.name == "ctx.ask" else ""
 
 
-def _within(step: str, loops: set[str]) -> bool:
+def is_within(step: str, loops: set[str]) -> bool:
     while step and step not in loops:
         step = step.rpartition(".")[0]
     return bool(step)

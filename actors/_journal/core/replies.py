@@ -66,6 +66,14 @@ class Outcome(Reply, frozen=True):
     event: Event | None  # None if the step must go on waiting.
 
 
+class Inherited(Reply, frozen=True):
+    events: list[Event]  # As they were added to the step. The last may be its outcome.
+
+
+class ItemCount(Reply, frozen=True):
+    count: int  # Of the batch's items that the journal has.
+
+
 class EventPage(Reply, frozen=True):
     events: list[Event]  # Newest first.
     before: int  # Where the next page starts, or 0 at the start of the log.
@@ -154,7 +162,7 @@ class Health(Message, frozen=True):
 FromJournal = (
     Reply | Refusal | Stored | Reserved | Outcome | EventPage | RunState | Found | Runs | DueRuns
     | NextAt | StartTimes | MarkText | Renewed | Pruned | Written | News | Changed | Health
-    | RunPage | NamedActor | Numbers
+    | RunPage | NamedActor | Numbers | Inherited | ItemCount
 )  # fmt: skip
 
 
@@ -162,4 +170,6 @@ def seq_of(reply: Reply) -> int:
     """Of the event that a reply is about, or 0."""
     if isinstance(reply, Stored):
         return reply.seq
+    if isinstance(reply, Inherited):
+        return reply.events[-1].seq if reply.events else 0
     return reply.event.seq if isinstance(reply, Outcome) and reply.event else 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -46,10 +46,9 @@ class Refused(Exception):
 
 def begin(number: int, event: Event) -> Run:
     run = msgspec.json.decode(event.info or "", type=Run)
-    at = event.time
-    return replace(
-        run, number=number, input_digest=event.digest, wake_at=at, created=at, updated=at
-    )
+    at, ran_s = event.time, run.forked.ran_s if run.forked else 0.0
+    times: dict[str, Any] = {"wake_at": at, "created": at, "updated": at, "running_s": ran_s}
+    return replace(run, number=number, input_digest=event.digest, **times)
 
 
 def advance(run: Run, event: Event) -> Run:
@@ -185,7 +184,7 @@ _TRANSITIONS: dict[Kind, tuple[tuple[Status, ...], Callable[[Run, Event], dict[s
     "run_started": ((), lambda run, event: {}),
     "attempt_started": (("queued", "waiting"), _attempt_started),
     "attempt_ended": (("running",), _attempt_ended),
-    "run_suspended": (("running",), _suspended),
+    "run_suspended": (("queued", "running"), _suspended),  # A queued run, for its delay.
     "run_parked": (("queued", "running", "waiting"), _parked),
     "run_resumed": (
         ("parked", "waiting"),
@@ -234,7 +233,19 @@ def due_at(run: Run) -> float | None:
         return None
     if run.status == "queued":
         return (run.wake_at or 0) - (1 << 32)
-    return run.wake_at
+    return None if run.is_ranked else run.wake_at
+
+
+def expires_at(run: Run) -> float | None:
+    """When the journal must act on a run that has no process.
+
+    That is at its deadline. A ranked run is also queued when its timer is over, so that it takes its
+    turn by its rank.
+    """
+    if run.ended or run.process:
+        return None
+    timer = run.wake_at if run.is_ranked and run.is_suspended else None
+    return min((at for at in (run.deadline_at, timer) if at is not None), default=None)
 
 
 def is_due(run: Run, now: float) -> bool:
@@ -276,3 +287,9 @@ def default_child_id(parent: str, key: str) -> str:
     if len(id) > limits.NAME_CHARS:
         id = f"{id[:200]}/{hashlib.sha256(id.encode()).hexdigest()[:32]}"
     return id
+
+
+def idempotency_key(run: Run, step: str, events: Iterable[Event]) -> str:
+    """``events`` are the step's own."""
+    inherited = (details.Keyed.of(x).key for x in events if x.kind == "step_keyed" and x.info)
+    return next(inherited, "") or hashlib.sha256(f"{run.nonce}/{step}".encode()).hexdigest()[:32]

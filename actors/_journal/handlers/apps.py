@@ -16,12 +16,14 @@ from actors._journal.core.commands import Request
 from actors._journal.core.events import Code, Event, Run
 from actors._journal.core.replies import NamedActor, Reply, RunPage, RunState
 from actors._journal.core.rules import Refused
-from actors._journal.core.served import Offer, ServedActor, file_mark
+from actors._journal.core.served import ServedActor, file_mark
+from actors._journal.handlers import offers
 from actors._journal.handlers.transaction import Transaction, blocking_steps
+from actors._journal.stores.filter import Filter
 from actors._journal.stores.shared import SharedStore
-from actors._journal.stores.store import Filter, Store
+from actors._journal.stores.store import Store
 
-_ACTOR, _OFFER = "app:", "offer:"  # The keys of marks start so.
+_ACTOR = "app:"  # The key of a mark, before the name.
 _UNFIT_KEPT = 8
 _PAGE = 200
 
@@ -32,22 +34,8 @@ def serve(txn: Transaction, command: c.Serve, request: Request) -> Reply:
         store.set_mark(_ACTOR + actor.code.name, msgspec.json.encode(actor).decode())
     for file in command.files:
         store.set_mark(file_mark(file), "1")
-    store.set_mark(_OFFER + store.host, msgspec.json.encode(command.offer).decode())
+    offers.record(store, command.offer)
     return Reply(request.op)
-
-
-def forget_offers(store: SharedStore) -> None:
-    """This host's, since it has only just started, and those of hosts that are long gone."""
-    known = store.known_hosts() - {store.host}
-    for host in store.marks_under(_OFFER).keys() - known:
-        store.clear_mark(_OFFER + host)
-
-
-def offers(store: Store) -> dict[str, Offer]:
-    """By host. A SQLite store has one, which stays after its daemon has gone."""
-    stored = store.marks_under(_OFFER)
-    hosts = store.leases(daemons=True) if isinstance(store, SharedStore) else [store.host]
-    return {host: msgspec.json.decode(stored[host], type=Offer) for host in hosts if host in stored}
 
 
 def recorded(store: Store) -> dict[str, ServedActor]:
@@ -73,19 +61,12 @@ def find_actor(txn: Transaction, command: c.FindActor, request: Request) -> Name
     try:
         actor = find(store, command.name)
     except Refused as refusal:
-        if isinstance(store, SharedStore) and store.leases(daemons=True).keys() - offers(store):
+        if isinstance(store, SharedStore) and store.leases(daemons=True).keys() - offers.live(
+            store
+        ):
             raise Refused("busy", str(refusal)) from None  # A daemon is still importing its apps.
         raise
     return NamedActor(request.op, actor.schema)
-
-
-def hosts_for(live: dict[str, Offer], name: str, unfit: tuple[str, ...] = ()) -> set[str]:
-    """Those that would start a run of this name, with a version that may be able to replay it."""
-    return {
-        host
-        for host, offer in live.items()
-        if offer.slots and name in offer.versions and offer.versions[name] not in unfit
-    }
 
 
 def park_or_pass(txn: Transaction, run: Run, parking: Event, op: int) -> Run:
@@ -95,7 +76,7 @@ def park_or_pass(txn: Transaction, run: Run, parking: Event, op: int) -> Run:
         return txn.add(run, parking, op)
     unfit = (*(each for each in run.unfit if each != run.version), run.version)[-_UNFIT_KEPT:]
     store.update(run, run := replace(run, unfit=unfit))
-    if not (isinstance(store, SharedStore) and hosts_for(offers(store), name, unfit)):
+    if not (isinstance(store, SharedStore) and offers.hosts_for(offers.live(store), name, unfit)):
         return txn.add(run, parking, op)
     if not run.code.name:  # It came by path, and only a name says which hosts may have it.
         run = txn.add(run, details.CodeMoved(Code.named(name)).event())

@@ -18,11 +18,12 @@ from actors._journal.core.replies import (
     StartTimes,
 )
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import approvals, hosts, operator
+from actors._journal.handlers import approvals, hosts, operator, places
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.shared import SharedStore
 
 _REAPED_AT_ONCE = 200
+_EXPIRED_AT_ONCE = 100
 
 
 def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
@@ -34,7 +35,7 @@ def claim(txn: Transaction, command: c.Claim, request: Request) -> RunState:
     if run.process != command.process:
         _check_startable(txn, run, command.code)
         limited = command.limits if isinstance(txn.store, SharedStore) else None
-        if limited and not hosts.room(txn, run.queue, limited, not run.attempt):
+        if limited and not hosts.has_room(txn, run, limited):
             raise Refused("state", f"other hosts have filled the queue {run.queue!r}")
         # A log of format 1 may still have some open.
         run = approvals.withdraw_lost(txn, _woken(txn, run))
@@ -90,13 +91,18 @@ def reap(txn: Transaction, command: c.Reap, request: Request) -> NextAt:
 
 
 def expire(txn: Transaction, command: c.Expire, request: Request) -> NextAt:
-    for _ in range(100):
-        if not (runs := txn.store.expiring(1)):
-            return NextAt(request.op, None)
-        if (runs[0].deadline_at or 0) > txn.now:
+    at = None
+    for _ in range(_EXPIRED_AT_ONCE):
+        run = next(iter(txn.store.expiring(1)), None)
+        if run is None or (at := rules.expires_at(run)) is None or at > txn.now:
+            at = at if run else None
             break
-        _fail(txn, runs[0], rules.past_deadline(runs[0]))
-    return NextAt(request.op, txn.local(runs[0].deadline_at))
+        if at == run.deadline_at:
+            _fail(txn, run, rules.past_deadline(run))
+        else:
+            txn.add(run, Event("run_resumed"))
+    times = (each for each in (at, places.move_lines(txn)) if each is not None)
+    return NextAt(request.op, txn.local(min(times, default=None)))
 
 
 def _fail(txn: Transaction, run: Run, event: Event) -> Run:

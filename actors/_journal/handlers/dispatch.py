@@ -12,12 +12,16 @@ from actors._journal.handlers import (
     approvals,
     apps,
     attempts,
+    batches,
     due,
     fork,
     hosts,
     messages,
     operator,
+    places,
     prune,
+    retry,
+    sequels,
     steps,
     streams,
 )
@@ -46,6 +50,11 @@ _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
     c.Interrupt: operator.interrupt,
     c.Approve: approvals.approve,
     c.Fork: fork.fork,
+    c.Retry: retry.retry,
+    c.Inherit: retry.inherit,
+    c.AddItems: batches.add_items,
+    c.Collect: batches.collect,
+    c.Free: places.free,
     c.Prune: prune.prune,
     c.Due: due.due,
     c.Claim: attempts.claim,
@@ -68,4 +77,7 @@ _HANDLERS: dict[type, Callable[[Transaction, Any, Request], Reply]] = {
 
 
 def apply(txn: Transaction, request: Request) -> Reply:
-    return _HANDLERS[type(request.command)](txn, request.command, request)
+    reply = _HANDLERS[type(request.command)](txn, request.command, request)
+    if txn.moved:
+        sequels.carry_out(txn)
+    return reply

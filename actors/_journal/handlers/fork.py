@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -37,19 +38,32 @@ def fork(txn: Transaction, command: c.Fork, request: Request) -> RunState:
             f"{command.actor!r}; if it was renamed, declare it with name={source.actor!r}",
         )
     last = last_kept(store, source, command.at)
-    copied, replies = fork_prefix.select(_backwards(store, source, last, leaping=True))
-    unread = _unread(store, source, last)
+    own: dict[str, Any] = {"nonce": command.nonce, "code": command.code or source.code}
+    return RunState(request.op, copy(txn, source, last, id=command.new_id, at=command.at, **own))
+
+
+def copy(
+    txn: Transaction, source: Run, last: int, *, at: int, retry: bool = False, **own: Any
+) -> Run:
+    """A new run with the source's log up to ``last``. ``own`` has fields of its ``Origin``.
+
+    A successor also gets the messages that came later, since it takes the source's place.
+    """
+    store = txn.store
+    copied, replies = fork_prefix.select(backwards(store, source, last, leaping=True))
+    unread = _unread(store, source, last, source.ended if retry else last)
     txn.ancestors(source)  # Locks them: the fork will need their budgets, so they must stay.
-    start = store.event(source.number, 1)
-    origin = msgspec.json.encode(_origin(store, source, command, copied)).decode()
-    run = txn.begin(replace(start, info=origin))
-    added = [details.Forked(source.id, command.at).event()]
+    ids = fork_prefix.former_ids(source, copied)
+    lineage = Lineage(source.id, at, 1 + len(copied), ids, retry, source.running_s * retry)
+    origin = replace(_origin(store, source, copied, lineage), **own)
+    start = replace(store.event(source.number, 1), info=msgspec.json.encode(origin).decode())
+    run, added = txn.begin(start), [details.Forked(source.id, at).event()]
     if source.caps or source.declared:
         budget = details.BudgetSet(source.caps, source.declared, source.raised, source.lowered)
         added.append(budget.event())
     for event in (*copied, *added, *_published(store, source, last), *unread, *replies):
         run = txn.add(run, event)
-    return RunState(request.op, run)
+    return run
 
 
 def _published(store: Store, source: Run, last: int) -> list[Event]:
@@ -65,7 +79,7 @@ def last_kept(store: Store, source: Run, at: int) -> int:
         raise Refused("state", f"run {source.id!r} has no event {at}: its log goes from 1 to {end}")
     event: Event | None = store.event(source.number, at)
     if event and event.kind == "run_failed":
-        event = fork_prefix.fatal_step(event, _backwards(store, source, at))
+        event = fork_prefix.fatal_step(event, backwards(store, source, at))
     return event.seq - 1 if event and event.kind == "step_failed" else at
 
 
@@ -83,27 +97,30 @@ def is_reused(store: Store, run: Run, id: str) -> bool:
     return holder is not None and holder.number > run.number
 
 
-def _origin(store: Store, source: Run, command: c.Fork, copied: list[Event]) -> Origin:
-    needs = dict.fromkeys([*source.needs, *fork_prefix.children(copied)])
+def _origin(store: Store, source: Run, copied: list[Event], lineage: Lineage) -> Origin:
+    needs = dict.fromkeys(
+        [*source.needs, *fork_prefix.children(copied), *[source.id] * lineage.retry]
+    )
     return Origin(
         user=source.user,
-        id=command.new_id,
+        id=source.id,
         actor=source.actor,
-        code=command.code or source.code,
+        code=source.code,
         seed=source.seed,
-        nonce=command.nonce,
+        nonce=source.nonce,
         needs=tuple(id for id in needs if store.find(source.user, id)),
         ancestors=source.ancestors,
         queue="" if source.queue.startswith(GATED) else source.queue,  # No tree would start it.
         max_memory=source.max_memory,
         deadline_s=source.deadline_s,
-        forked=Lineage(
-            source.id, command.at, 1 + len(copied), fork_prefix.former_ids(source, copied)
-        ),
+        forked=lineage,
+        priority=source.priority,
+        group=source.group,
+        is_alert=source.is_alert,
     )
 
 
-def _backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> Iterator[Event]:
+def backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> Iterator[Event]:
     """From ``last`` down. ``leaping`` skips what a loop's checkpoint supersedes, as replay does."""
     before = last + 1
     while before > 1:
@@ -119,13 +136,13 @@ def _backwards(store: Store, run: Run, last: int, *, leaping: bool = False) -> I
             raise Refused("state", f"the log of run {run.id!r} is damaged; see 'perdure verify'")
 
 
-def _unread(store: Store, source: Run, last: int) -> list[Event]:
-    """The messages that had come by ``last``, and had not been received."""
+def _unread(store: Store, source: Run, last: int, through: int) -> list[Event]:
+    """The messages that had come by the seq ``through``, and had not been received by ``last``."""
     cursor, returned = 0, list[int]()
     if source.mail_cursor:
         own = source.forked.copied if source.forked else 0  # A copy names its own source's seqs.
-        events = itertools.takewhile(lambda e: e.seq > own, _backwards(store, source, last))
+        events = itertools.takewhile(lambda e: e.seq > own, backwards(store, source, last))
         cursor, returned = fork_prefix.mailbox(events)
     messages = store.events_after(source.number, cursor, limits.UNREAD, "message")
     again = [store.event(source.number, seq) for seq in returned]
-    return [*again, *itertools.takewhile(lambda message: message.seq <= last, messages)]
+    return [*again, *itertools.takewhile(lambda message: message.seq <= through, messages)]

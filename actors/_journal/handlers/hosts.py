@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from actors._journal.core import commands as c
-from actors._journal.core.commands import QueueLimits, Request
-from actors._journal.core.events import Run
+from actors._journal.core.commands import Request
+from actors._journal.core.events import REARM, Run
 from actors._journal.core.lanes import queue_key
 from actors._journal.core.replies import Changed, Renewed
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import apps
+from actors._journal.core.served import QueueLimits
+from actors._journal.handlers import offers
 from actors._journal.handlers.transaction import Transaction
 from actors._journal.stores.shared import Notice, SharedStore
 
@@ -30,13 +32,19 @@ def renew(txn: Transaction, command: c.Renew, request: Request) -> Renewed:
     store.renew(command.lease_s, command.daemon)
     if command.first:
         store.tidy()
-        apps.forget_offers(store)
+        offers.outdate_own(store)
     return Renewed(request.op, lapsed)
 
 
-def room(txn: Transaction, queue: str, limits: QueueLimits, first: bool) -> float:
-    """How many more of a queue's runs may start, counting those on every host."""
-    running = shared(txn).running_in(queue)
+def has_room(txn: Transaction, run: Run, limits: QueueLimits) -> bool:
+    """Whether a run may start, counting those of its queue on every host."""
+    running = shared(txn).running_in(run.queue)
+    in_group = running[run.group] if run.group else 0
+    is_full = in_group >= (limits.per_group or math.inf)
+    return not is_full and _room(txn, run.queue, limits, running.total(), not run.attempt) > 0
+
+
+def _room(txn: Transaction, queue: str, limits: QueueLimits, running: int, first: bool) -> float:
     left = (limits.concurrency or math.inf) - running
     if first and limits.rate:
         left = min(left, limits.rate - len(_recent_starts(txn, queue, limits)))
@@ -45,14 +53,17 @@ def room(txn: Transaction, queue: str, limits: QueueLimits, first: bool) -> floa
 
 def narrowed(txn: Transaction, query: c.Due) -> tuple[c.Due, list[float]]:
     """The query under the queues' limits, and the times at which their rates next make room."""
-    rooms, times = dict(query.rooms), []
+    rooms, groups, times = dict(query.rooms), dict(query.groups), []
     for queue, limits in query.queues.items():
+        running = shared(txn).running_in(queue)
+        groups[queue] = running | Counter(groups.get(queue))
         for first in (True, False):
             key = queue_key(queue, first)
-            rooms[key] = int(min(rooms.get(key, 0), room(txn, queue, limits, first)))
+            room = _room(txn, queue, limits, running.total(), first)
+            rooms[key] = int(min(rooms.get(key, 0), room))
         if limits.rate and (starts := _recent_starts(txn, queue, limits)):
             times.append(min(starts) + limits.period_s)
-    return replace(query, rooms=rooms), times
+    return replace(query, rooms=rooms, groups=groups), times
 
 
 def _recent_starts(txn: Transaction, queue: str, limits: QueueLimits) -> list[float]:
@@ -63,7 +74,7 @@ def leave_to_others(store: SharedStore, run: Run, command: c.Block) -> bool:
     """Whether a run whose code this host cannot load is to wait for another host."""
     store.note_lacking(run, command.detail)
     name = run.code.name
-    others = apps.hosts_for(apps.offers(store), name) if name else set(store.leases(daemons=True))
+    others = offers.hosts_for(offers.live(store), name) if name else set(store.leases(daemons=True))
     if command.patient or others - store.lacking(run).keys():
         return True
     store.clear_lacking(run)  # So that it is tried at once when it is resumed.
@@ -75,7 +86,8 @@ def notices_of(txn: Transaction) -> list[Notice]:
     return [
         (change.run.number, change.topics)
         for change in txn.changes()
-        if change.topics or change.run.status != "running" or change.run.cancelling
+        if change.topics != [REARM]
+        and (change.topics or change.run.status != "running" or change.run.cancelling)
     ]
 
 

@@ -24,7 +24,7 @@ from actors._journal.core.replies import (
     RunState,
 )
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import approvals, operator
+from actors._journal.handlers import approvals, operator, places, retry
 from actors._journal.handlers.transaction import Transaction, events_since, no_such_run
 
 
@@ -63,7 +63,7 @@ def send(txn: Transaction, command: c.Send, request: Request) -> Outcome:
             txn.store.watch(to.number, run.number)
         return _outcome_of(command.step, details.Sent(to.id, command.reply_to, bool(stamped)))
 
-    return _act(txn, command.step, request, act)
+    return once(txn, command.step, request, act)
 
 
 def answer(txn: Transaction, command: c.Answer, request: Request) -> Outcome:
@@ -76,7 +76,7 @@ def answer(txn: Transaction, command: c.Answer, request: Request) -> Outcome:
             txn.notify(txn.add(asker, reply), step)
         return _outcome_of(command.step, details.Completed())
 
-    return _act(txn, command.step, request, act)
+    return once(txn, command.step, request, act)
 
 
 def _awaits(txn: Transaction, asker: Run, step: str, stamp: str) -> bool:
@@ -92,20 +92,23 @@ def _awaits(txn: Transaction, asker: Run, step: str, stamp: str) -> bool:
 
 def spawn(txn: Transaction, command: c.Spawn, request: Request) -> Outcome:
     def act(run: Run) -> Event:
-        child = _adopt(txn, run, command.step.key, command.child)
+        child = adopt(txn, run, command.step.key, command.child)
         return _outcome_of(command.step, details.Spawned(child.id, child.number))
 
-    return _act(txn, command.step, request, act)
+    return once(txn, command.step, request, act)
 
 
 def poll(txn: Transaction, command: c.Poll, request: Request) -> Outcome:
     expect = command.expect
     if expect.what == "approval":
         return approvals.poll(txn, command, request)
+    if expect.what == "place":
+        return places.poll(txn, command, request)
 
     def act(run: Run) -> Event | None:
-        if command.child:
-            _adopt(txn, run, expect.step.key, command.child)
+        key, child = expect.step.key, command.child
+        if child and not (run.has_spares and retry.inherit_child(txn, run, key, child)):
+            adopt(txn, run, key, child)
         if outcome := _outcome(txn, run, expect):
             return outcome
         if command.expired and command.optional:
@@ -115,7 +118,7 @@ def poll(txn: Transaction, command: c.Poll, request: Request) -> Outcome:
         _watch(txn, run, expect)
         return None
 
-    return _act(txn, expect.step, request, act)
+    return once(txn, expect.step, request, act)
 
 
 def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
@@ -124,7 +127,8 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
         return Reply(request.op)
     mail = any(expect.what == "message" for expect in command.expects)
     asked = [expect.step for expect in command.expects if expect.what == "approval"]
-    others = [expect for expect in command.expects if expect.what != "approval"]
+    in_line = [expect.step.key for expect in command.expects if expect.what == "place"]
+    others = [expect for expect in command.expects if expect.what not in ("approval", "place")]
     if unanswered := [step for step in asked if step.key in run.asking]:
         detail = f"{unanswered[0].name} (step {unanswered[0].key}) needs approval."
         event = details.ParkedWaiting("approval", detail, True, command.wake_at, mail).event()
@@ -133,14 +137,16 @@ def suspend(txn: Transaction, command: c.Suspend, request: Request) -> Reply:
     run = txn.add(run, rules.admit(run, command.attempt, event), request.op)
     if run.is_suspended:
         txn.store.unwatch(run.number)
-        if unanswered != asked or any(_outcome(txn, run, expect) for expect in others):
+        has_turn = bool(run.queues) and places.keep_only(txn, run, in_line)
+        has_come = has_turn or unanswered != asked or any(_outcome(txn, run, x) for x in others)
+        if has_come and (run := txn.numbered(run.number)).is_suspended:
             txn.add(run, Event("run_resumed"))  # It came after the actor last looked.
         for expect in others:
             _watch(txn, run, expect)
     return Reply(request.op)
 
 
-def _act(
+def once(
     txn: Transaction, step: StepRef, request: Request, act: Callable[[Run], Event | None]
 ) -> Outcome:
     """Carry out ``act`` once, and record the event that it returns as the step's outcome."""
@@ -158,8 +164,21 @@ def _act(
             event = _failed(step, kind, str(refusal))
         if event is None:
             return Outcome(request.op, None)
-        txn.add(txn.numbered(step.number), event, request.op)
+        run = txn.add(txn.numbered(step.number), event, request.op)
+        if run.batches:
+            close_batches(txn, run, event)
     return Outcome(request.op, event)
+
+
+def close_batches(txn: Transaction, run: Run, outcome: Event) -> None:
+    """A batch starts no more children once its step has an outcome, or its branch has lost a race."""
+    within = f"{outcome.step}."
+    batches = {
+        key: replace(batch, limit=0) if f"{key}.".startswith(within) else batch
+        for key, batch in run.batches.items()
+    }
+    if batches != run.batches:
+        txn.store.update(run, replace(run, batches=batches))
 
 
 def _recipient(txn: Transaction, user: str, id: str) -> Run:
@@ -183,11 +202,12 @@ def spare_id(parent: Run, key: str) -> str:
     return rules.default_child_id(f"{parent.id}~{parent.number}", key)
 
 
-def _adopt(txn: Transaction, parent: Run, key: str, child: c.Submit) -> Run:
+def adopt(txn: Transaction, parent: Run, key: str, child: c.Submit) -> Run:
     """Start the child of the step ``key``, or find the run that already has its id."""
     if len(parent.ancestors) >= limits.GENERATIONS:
         raise Refused("conflict", f"runs may nest {limits.GENERATIONS} deep; that is the limit")
-    origin = replace(child.origin, parent=parent.id, ancestors=(*parent.ancestors, parent.number))
+    ancestors = (*parent.ancestors, parent.number)
+    origin = replace(child.origin, parent=parent.id, ancestors=ancestors, is_alert=parent.is_alert)
     if origin.id == rules.default_child_id(parent.id, key):
         holder = txn.store.find(parent.user, origin.id)
         orphan = holder and holder.parent == parent.id and parent.number not in holder.ancestors
@@ -213,6 +233,10 @@ def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
         return _outcome_of(
             step, details.Received(message.seq, mail.sender, mail.reply_to), message.value
         )
+    if expect.what == "batch":
+        if (batch := run.batches.get(step.key)) and batch.is_over:
+            return _outcome_of(step, details.BatchEnded(run.number, batch.done, batch.failed))
+        return None
     if expect.what == "reply" and (seq := run.asks.get(step.key)):
         return _outcome_of(step, details.Completed(), txn.store.event(run.number, seq).value)
     if (other := _awaited(txn, run, expect)) is None:
@@ -229,6 +253,13 @@ def _outcome(txn: Transaction, run: Run, expect: Expect) -> Event | None:
 
 
 def _awaited(txn: Transaction, run: Run, expect: Expect) -> Run | None:
+    if not run.is_successor or expect.what != "end" or expect.step.name == "ctx.monitor":
+        return _named(txn, run, expect)
+    child = retry.heir(txn.store, run, expect.step.key) or _named(txn, run, expect)
+    return child and retry.for_parent(txn, run, child)
+
+
+def _named(txn: Transaction, run: Run, expect: Expect) -> Run | None:
     key = expect.step.key
     # A step that both starts a child and waits for it knows the child only by its default id.
     if expect.id == rules.default_child_id(run.id, key) and (

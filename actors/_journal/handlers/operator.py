@@ -14,7 +14,7 @@ from actors._common.text import one_line
 from actors._journal.core import commands as c
 from actors._journal.core import details
 from actors._journal.core.commands import Request
-from actors._journal.core.events import FINISHED, INTERRUPT, Code, Event, Run
+from actors._journal.core.events import FINISHED, INTERRUPT, Code, Event, Origin, Run
 from actors._journal.core.replies import (
     Found,
     RunState,
@@ -28,6 +28,7 @@ from actors._journal.handlers.transaction import (
     is_repeat,
     pick,
 )
+from actors._journal.stores import items
 from actors._journal.stores.store import Store
 
 _DOUBTS = frozenset({"step_started", "step_in_doubt"})
@@ -51,9 +52,7 @@ def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
         for id in origin.needs:
             if (needed := txn.named(c.Get(origin.user, id))).status not in FINISHED:
                 raise Refused("state", f"run {id!r} is {needed.status}; it must finish first")
-        info = msgspec.json.encode(origin).decode()
-        event = Event("run_started", "", origin.actor, command.digest, command.input, info)
-        return txn.begin(event), True
+        return begin(txn, command), True
     stored = txn.store.event(run.number, 1).value
     alike = (run.actor, run.input_digest) == (origin.actor, command.digest)
     if not alike or (stored and values.told_apart(stored, command.input)):
@@ -65,6 +64,14 @@ def find_or_begin(txn: Transaction, command: c.Submit) -> tuple[Run, bool]:
             + ("\n  They differ in a class or a secret." if alike else ""),
         )
     return run, False
+
+
+def begin(txn: Transaction, command: c.Submit) -> Run:
+    origin, info = command.origin, msgspec.json.encode(command.origin).decode()
+    run = txn.begin(Event("run_started", "", origin.actor, command.digest, command.input, info))
+    if command.delay_s:
+        run = txn.add(run, details.Suspended(txn.now + command.delay_s).event())
+    return run
 
 
 def get(txn: Transaction, command: c.Get, request: Request) -> Found:
@@ -80,11 +87,18 @@ def awaited(store: Store, run: Run, *, timeless: bool = False) -> Iterator[Run]:
     seen, todo = {run.number}, [run]
     while todo:
         if (waiter := todo.pop()).is_suspended and not (timeless and waiter.wake_at):
-            for other in store.watched_by(waiter.number):
+            for other in waits_for(store, waiter):
                 if other.number not in seen:
                     seen.add(other.number)
                     todo.append(other)
                     yield other
+
+
+def waits_for(store: Store, run: Run) -> list[Run]:
+    """The runs whose end or reply it waits for, the live children of its batches among them."""
+    has_batch = any(batch.live and batch.limit for batch in run.batches.values())
+    children = map(store.run, items.live_children(store, run.number) if has_batch else ())
+    return [*store.watched_by(run.number), *filter(None, children)]
 
 
 def blocker(store: Store, run: Run) -> Run | None:
@@ -203,6 +217,8 @@ def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
         theirs = code if member is run else _moved_along(txn.store, member, run.code, code)
         if moved := member.code != theirs:
             member = txn.add(member, details.CodeMoved(theirs).event())
+        if moved and member.batches:
+            member = _move_batches(txn.store, member, run.code, code)
         asking = member.reason == "approval" and approvals.still_open(txn.store, member)
         unanswered = asking and not moved
         if member.status == "parked" and not unanswered:
@@ -210,10 +226,20 @@ def _go_on(txn: Transaction, run: Run, code: Code, request: Request) -> Run:
     return txn.numbered(run.number)
 
 
-def _moved_along(store: Store, member: Run, old: Code, new: Code) -> Code:
+def _moved_along(store: Store, member: Origin, old: Code, new: Code) -> Code:
     """A descendant's code, when that of its ancestor moves. It goes too if they share an app."""
     if member.code.name or member.code.app != old.app:
         return member.code
     if not new.name:
         return replace(member.code, app=new.app)
     return Code.named(member.actor) if member.actor in apps.recorded(store) else member.code
+
+
+def _move_batches(store: Store, run: Run, old: Code, new: Code) -> Run:
+    """The children that have yet to start go too."""
+    batches = {
+        key: replace(x, origin=replace(x.origin, code=_moved_along(store, x.origin, old, new)))
+        for key, x in run.batches.items()
+    }
+    store.update(run, run := replace(run, batches=batches))
+    return run

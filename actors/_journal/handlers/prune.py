@@ -53,7 +53,7 @@ def prune(txn: Transaction, command: c.Prune, request: Request) -> Pruned:
     else:
         batch = plan(store, command)
         if isinstance(store, SharedStore):
-            batch = _confirmed(store, batch)
+            batch = _confirmed(store, command, batch)
         batch = _remove_some(store, batch)
     if remains or any(not verdict.why for verdict in batch.verdicts):
         store.set_mark(last_reply, f"{request.op} {msgspec.json.encode(batch).decode()}")
@@ -65,16 +65,16 @@ def prune(txn: Transaction, command: c.Prune, request: Request) -> Pruned:
 def plan(store: Store, command: c.Prune, gone: Container[int] = ()) -> PruneBatch:
     """Judge the next runs that match, as if those in ``gone`` had been removed. It only reads."""
     page = pruning.runs_before(store, command.after or _NEWEST, _RUNS)
-    verdicts = _judged(store, [run for run in page if _matches(run, command)], gone)
+    verdicts = _judged(store, command, [run for run in page if _matches(run, command)], gone)
     return PruneBatch(verdicts, page[-1].number if len(page) == _RUNS else 0)
 
 
-def _confirmed(store: SharedStore, batch: PruneBatch) -> PruneBatch:
+def _confirmed(store: SharedStore, command: c.Prune, batch: PruneBatch) -> PruneBatch:
     """Lock the runs that are to go, and judge those again."""
     if not (going := [each.number for each in batch.verdicts if not each.why]):
         return batch
     locked = pruning.try_lock(store, going)
-    again = {each.number: each for each in _judged(store, locked, ())}
+    again = {each.number: each for each in _judged(store, command, locked, ())}
     verdicts = [
         again.get(each.number) or replace(each, why=each.why or "another host is using it")
         for each in batch.verdicts
@@ -82,8 +82,10 @@ def _confirmed(store: SharedStore, batch: PruneBatch) -> PruneBatch:
     return PruneBatch(verdicts, batch.after)
 
 
-def _judged(store: Store, runs: list[Run], gone: Container[int]) -> list[PruneVerdict]:
-    return list(map(_Judge(store, runs, gone).verdict, runs)) if runs else []
+def _judged(
+    store: Store, command: c.Prune, runs: list[Run], gone: Container[int]
+) -> list[PruneVerdict]:
+    return list(map(_Judge(store, command, runs, gone).verdict, runs)) if runs else []
 
 
 def _matches(run: Run, command: c.Prune) -> bool:
@@ -95,11 +97,19 @@ def _matches(run: Run, command: c.Prune) -> bool:
     )
 
 
+def _may_be_retried(run: Run) -> bool:
+    """Whether it has a batch that a retry would take up again."""
+    has_failed = run.status != "completed" or any(batch.failed for batch in run.batches.values())
+    return bool(run.batches) and has_failed and not run.successor
+
+
 class _Judge:
     """Decides which runs of one batch may go. Ask it about them newest first."""
 
-    def __init__(self, store: Store, runs: list[Run], gone: Container[int]) -> None:
-        self._store = store
+    def __init__(
+        self, store: Store, command: c.Prune, runs: list[Run], gone: Container[int]
+    ) -> None:
+        self._store, self._command = store, command
         self._going: set[int] = set()
         self._numbered = functools.cache(functools.partial(pruning.run, store))
         self._elders = functools.cache(self._elders_of_family)
@@ -123,8 +133,14 @@ class _Judge:
             if number not in self._going:
                 yield f"run {id!r} reads its log"
         for number in (*run.ancestors, *self._followers(run)):
-            if (other := self._numbered(number)) and not other.ended:
+            other = self._numbered(number)
+            while other and other.successor:  # It may use the children of its source.
+                other = self._numbered(other.successor)
+            if other and not other.ended:
                 yield f"the unfinished run {other.id!r} may ask for its result"
+        parent = self._numbered(run.ancestors[-1]) if run.ancestors else None
+        if parent and _may_be_retried(parent) and not _matches(parent, self._command):
+            yield f"a retry of the run {parent.id!r} would use its result"
         if heir := self._elders((*run.ancestors, run.number)[0]).get(run.number):
             yield f"its budget covers the unfinished run {heir!r}"
         if run.queue.startswith(GATED):

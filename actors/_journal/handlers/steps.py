@@ -8,7 +8,7 @@ from actors._common import limits
 from actors._journal.core import budget, details, rules
 from actors._journal.core import commands as c
 from actors._journal.core.commands import Request
-from actors._journal.core.events import Event
+from actors._journal.core.events import OUTCOMES, Event
 from actors._journal.core.replies import (
     EventPage,
     Reply,
@@ -16,7 +16,7 @@ from actors._journal.core.replies import (
     Stored,
 )
 from actors._journal.core.rules import Refused
-from actors._journal.handlers import approvals, apps
+from actors._journal.handlers import approvals, apps, messages
 from actors._journal.handlers.transaction import Transaction
 
 _PAGE_EVENTS = 600  # Few enough to stay in the cache, and to fit a socket's buffer.
@@ -37,7 +37,9 @@ def append(txn: Transaction, command: c.Append, request: Request) -> Stored:
         return Stored(request.op, txn.store.last_seq(run.number))
     run = txn.add(run, event, request.op)
     if run.asking and event.name == "ctx.race":
-        approvals.withdraw_lost(txn, run)
+        run = approvals.withdraw_lost(txn, run)
+    if run.batches and event.kind in OUTCOMES:
+        messages.close_batches(txn, run, event)
     return Stored(request.op, event.seq)
 
 

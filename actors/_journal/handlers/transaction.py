@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from actors._journal.core import budget, rules
 from actors._journal.core.commands import Named, Request
-from actors._journal.core.events import GROWN, TERMINAL, Event, Run
+from actors._journal.core.events import ANYTHING, GROWN, TERMINAL, Event, Run
 from actors._journal.core.replies import Changed, Reply
 from actors._journal.core.rules import Refused
 from actors._journal.stores.store import Store
@@ -28,10 +29,13 @@ class Transaction:
         self.changed: dict[int, Changed] = {}  # The latest change of status, by run number.
         self.notifications: list[Changed] = []  # For actors that are running.
         self.grown: dict[int, Changed] = {}  # For the readers of streams, by run number.
+        self.progress: dict[int, Changed] = {}  # Likewise, for those who watch a batch.
+        self.moved: deque[tuple[Run, Event]] = deque()  # Changes of status, for ``sequels``.
 
     def changes(self) -> list[Changed]:
         """All that the supervisor is to be told."""
-        return [*self.changed.values(), *self.notifications, *self.grown.values()]
+        progress, grown = self.progress.values(), self.grown.values()
+        return [*progress, *self.changed.values(), *self.notifications, *grown]
 
     def local(self, at: float | None) -> float | None:
         """A time on the store's clock, as this host's clock will show it."""
@@ -54,6 +58,8 @@ class Transaction:
         self.store.append(run.number, event, 0)
         self.written.append((run, event))
         self.changed[run.number] = Changed(run)
+        if parent := run.parent and self.store.run(run.ancestors[-1]):
+            self.store.update(parent, replace(parent, last_child=run.number))
         return run
 
     def add(self, run: Run, event: Event, op: int = 0) -> Run:
@@ -72,9 +78,12 @@ class Transaction:
                 self._charge_ancestors(run, after)
             if after.status != run.status or after.cancelling != run.cancelling:
                 self.changed[run.number] = Changed(after, event if event.kind in TERMINAL else None)
+            if after.status != run.status:
+                self.moved.append((after, event))
             if after.ended:
                 for watcher in self.store.watchers_of(run.number):
-                    self.notify(watcher, run.id)
+                    # A successor may know it by the id of an earlier try.
+                    self.notify(watcher, ANYTHING if watcher.is_successor else run.id)
                     if run.wanted_id and watcher.status == "running":
                         self.notify(watcher, run.wanted_id)
         return after
@@ -95,7 +104,14 @@ class Transaction:
             self.add(run, Event("run_resumed"))
 
     def ancestors(self, run: Run) -> list[Run]:
-        return [found for number in run.ancestors if (found := self.store.run(number))]
+        """One that was retried has passed its budget to its successor."""
+        return [self.latest(found) for number in run.ancestors if (found := self.store.run(number))]
+
+    def latest(self, run: Run) -> Run:
+        """The last of its successors, or else the run itself."""
+        while successor := run.successor and self.store.run(run.successor):
+            run = successor
+        return run
 
     def _charge_ancestors(self, before: Run, after: Run) -> None:
         more = budget.plus(budget.own(after), budget.own(before), -1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from actors._common import linux
 from actors._common.errors import StoreError
+from actors._journal.core import lanes
 from actors._journal.core.events import FORMAT, Event, Run, code_key, host_key
 from actors._journal.stores import migrated_mark, postgres_upgrade
 from actors._journal.stores import postgres_session as session
@@ -83,6 +84,7 @@ class PostgresStore(SharedStore):
         self._url, self._write = url, write
         self._db: session.Connection | None = None
         self._unsent: list[tuple[object, ...]] = []
+        self._locks: set[str] = set()  # Those that the open transaction has taken.
         self._notices: deque[Notice] = deque(maxlen=_NOTICES_KEPT)
         with self._translated():
             self._connection()
@@ -153,6 +155,7 @@ class PostgresStore(SharedStore):
             raise
         finally:
             self._locking = ""
+            self._locks.clear()
             self.forget()
 
     def _roll_back(self) -> None:
@@ -297,11 +300,16 @@ class PostgresStore(SharedStore):
             x for x in runs if x.process and host_key(x.process.store, x.process.boot) not in live
         ]
 
-    def running_in(self, queue: str) -> int:
-        if self._locking:
-            self.execute("SELECT pg_advisory_xact_lock(?)", [session.lock_key(f"queue {queue}")])
+    def lock(self, name: str) -> None:
+        if self._locking and name not in self._locks:
+            self.execute("SELECT pg_advisory_xact_lock(?)", [session.lock_key(f"queue {name}")])
+            self._locks.add(name)
+
+    def running_in(self, queue: str) -> Counter[str]:
+        self.lock(queue)
         where = "status = 'running' AND split_part(lane, chr(10), 1) = ?"
-        return int(self._one(f"SELECT count(*) FROM runs WHERE {where}", queue)[0])
+        rows = self.execute(f"SELECT lane FROM runs WHERE {where}", [queue])
+        return Counter(lanes.group_of(lane) for (lane,) in rows)
 
     def note_lacking(self, run: Run, why: str) -> None:
         self.execute(

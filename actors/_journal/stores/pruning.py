@@ -80,7 +80,7 @@ def marks(store: Store, number: int) -> dict[str, str]:
 def delete_run(store: Store, number: int) -> None:
     """Delete all of a run but its log."""
     store.execute("DELETE FROM runs WHERE number = ?", (number,))
-    for table in ("outputs", "marks", "watchers"):
+    for table in ("outputs", "marks", "watchers", "items", "spares"):
         store.execute(f"DELETE FROM {table} WHERE run = ?", (number,))
     store.unwatch(number)
 

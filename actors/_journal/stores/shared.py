@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections import Counter
 from collections.abc import Iterable
 
 from actors._journal.core.events import Run
@@ -52,8 +53,12 @@ class SharedStore(Store):
         """Runs held by other hosts whose leases have expired."""
 
     @abc.abstractmethod
-    def running_in(self, queue: str) -> int:
-        """In a write transaction, the queue is then this host's alone until the commit."""
+    def lock(self, name: str) -> None:
+        """In a write transaction, what has this name is then this host's alone until the commit."""
+
+    @abc.abstractmethod
+    def running_in(self, queue: str) -> Counter[str]:
+        """How many runs each group has. It locks the queue."""
 
     @abc.abstractmethod
     def note_lacking(self, run: Run, why: str) -> None:

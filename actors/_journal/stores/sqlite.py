@@ -153,6 +153,9 @@ class SqliteStore(Store):
             self._shrunk = False
             self._checkpoint()
 
+    def using(self, index: str) -> str:
+        return f"INDEXED BY {index}"
+
     def reclaim(self) -> None:
         (free,) = self._one("PRAGMA freelist_count")
         for _ in range(min(free, _RECLAIMED_PAGES)):  # Python steps this statement only once.

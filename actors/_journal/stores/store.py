@@ -6,7 +6,7 @@ import abc
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from actors._common import linux
 from actors._journal.core import lanes
 from actors._journal.core.events import Event, Run
-from actors._journal.core.rules import due_at
+from actors._journal.core.rules import due_at, expires_at
+from actors._journal.stores.filter import ANY, Filter
 
 # An event's key is its run's number and its seq in one integer, so a run's log lies in one piece.
 SEQ_BITS = 32
@@ -23,20 +24,11 @@ EVENT_FIELDS = f"kind, step, name, digest, value, info, pos & {_SEQ_MASK}, time"
 _EVENT = f"SELECT {EVENT_FIELDS} FROM events"
 EVENT_COLUMNS = "pos, op, time, kind, step, name, digest, info, value"
 _RUN = "SELECT number, state FROM runs"
+_ROWS_AT_ONCE = 100
 
 Order = Literal["ASC", "DESC"]
 
 decode_run = msgspec.json.Decoder(Run).decode
-
-
-class Filter(NamedTuple):
-    statuses: tuple[str, ...] = ()
-    actors: tuple[str, ...] = ()
-    created_after: float | None = None
-    created_before: float | None = None
-
-
-ANY = Filter()
 
 
 class Store(abc.ABC):
@@ -87,6 +79,17 @@ class Store(abc.ABC):
         rows = list(self.execute(sql, parameters))
         return rows[0] if rows else None
 
+    def insert_rows(self, table: str, columns: str, rows: Sequence[Sequence[object]]) -> None:
+        for first in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[first : first + _ROWS_AT_ONCE]
+            places = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+            values = [value for row in some for value in row]
+            self.execute(f"INSERT INTO {table} ({columns}) VALUES {places}", values)
+
+    def using(self, index: str) -> str:
+        """Follows a table's name, for an engine that would not choose the index by itself."""
+        return ""
+
     def _runs(self, where: str, *parameters: object, locking: str = "") -> list[Run]:
         rows = self.execute(f"{_RUN} WHERE {where}{locking or self._locking}", parameters)
         return [replace(decode_run(state), number=number) for number, state in rows]
@@ -114,18 +117,12 @@ class Store(abc.ABC):
         self, user: str | None, before: int = 0, limit: int = 1000, where: Filter = ANY
     ) -> list[Run]:
         """A page of one user's runs, or of everyone's, newest first."""
-        terms: dict[str, object] = {
-            "number < ?": before or 1 << 62,
-            "tenant || '' = ?": user,  # Spelled so that its index is not used, which would sort.
-            "created >= ?": where.created_after,
-            "created < ?": where.created_before,
-        }
-        of_actors = f" AND actor IN ({', '.join('?' * len(where.actors))})" * bool(where.actors)
+        terms, values = where.as_sql(user)
         found = []
-        for status in dict.fromkeys(where.statuses) or [None]:
-            given = {k: v for k, v in {**terms, "status = ?": status}.items() if v is not None}
-            query = f"{' AND '.join(given)}{of_actors} ORDER BY number DESC LIMIT ?"
-            found += self._runs(query, *given.values(), *where.actors, limit)
+        for status in dict.fromkeys(where.statuses) or [""]:
+            of_status = " AND status = ?" * bool(status)
+            query = f"{terms}{of_status} AND number < ? ORDER BY number DESC LIMIT ?"
+            found += self._runs(query, *values, *[status] * bool(status), before or 1 << 62, limit)
         return sorted(found, key=lambda run: -run.number)[:limit]
 
     def ids(self, user: str, prefix: str, limit: int) -> list[str]:
@@ -163,7 +160,7 @@ class Store(abc.ABC):
         return runs, self._one(soonest, *parameters, now)[0]
 
     def expiring(self, limit: int) -> list[Run]:
-        """Unfinished runs with a deadline and no process, the nearest deadline first."""
+        """Runs with an ``expires_at``, the nearest first."""
         return self._runs("expires_at IS NOT NULL ORDER BY expires_at LIMIT ?", limit)
 
     def descendants(self, run: Run) -> list[Run]:
@@ -202,9 +199,8 @@ class Store(abc.ABC):
     def _place(self, run: Run) -> tuple[object, ...]:
         """The values of ``_placing``."""
         family = run.ancestors[0] if run.ancestors and not run.ended else None
-        expires_at = None if run.ended or run.process else run.deadline_at
         held = int(run.process is not None)
-        return run.status, due_at(run), held, lanes.of(run), family, expires_at
+        return run.status, due_at(run), held, lanes.of(run), family, expires_at(run)
 
     # Events.
 

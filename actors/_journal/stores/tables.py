@@ -30,6 +30,9 @@ TABLES = (
     Table("starts", "queue, at", "at, queue {bytewise}"),
     Table("outputs", "run, data", "run"),
     Table("pieces", "run, step, at, text", "run, step {bytewise}, at", since=2),
+    Table("places", "run, step, queue, state, rank, since", "run, step", since=2),
+    Table("items", "run, step, at, digest, child, state, error, input", "run, step, at", since=2),
+    Table("spares", "run, match, at, child, events", "run, match, at", since=2),
 )
 
 

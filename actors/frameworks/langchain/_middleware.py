@@ -8,6 +8,7 @@ from typing import Any
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ToolCallRequest
 from langchain_core.tools import BaseTool
 
+from actors._api.submission import check_queue
 from actors._common.errors import UsageError
 from actors.frameworks._shared_state import excused
 from actors.frameworks._tool_options import ToolOptions
@@ -26,6 +27,7 @@ class Perdure(AgentMiddleware[Any, Any, Any]):
         tools: By a tool's name, the options of ``@tool``, or ``{"step": False}`` for a tool that
             takes steps itself. A tool runs at most once by default.
         price: For a model that the price list lacks: a ``Price``, or a dict of them by model.
+        queue: A queue of the daemon's, in which each model call takes a place.
     """
 
     def __init__(
@@ -33,9 +35,11 @@ class Perdure(AgentMiddleware[Any, Any, Any]):
         *,
         tools: Mapping[str, Mapping[str, Any]] | None = None,
         price: _model.PriceGiven = None,
+        queue: str | None = None,
     ) -> None:
         _model.check_price(price)
         self._options, self._price = ToolOptions(tools), price
+        self._queue = None if queue is None else check_queue(queue)
         self._offered: set[str] = set()  # Other middleware may add tools that the agent lacks.
 
     async def awrap_model_call(
@@ -47,7 +51,7 @@ class Perdure(AgentMiddleware[Any, Any, Any]):
         self._offered.update(each.name for each in request.tools if isinstance(each, BaseTool))
         name = _watch.agent_run(ctx, request.state["messages"])
         try:
-            model = _model.adapted(request.model, self._price, name)
+            model = _model.adapted(request.model, self._price, self._queue, name)
         except UsageError as error:
             raise NotDurable(str(error)) from None
         return await handler(request.override(model=model))

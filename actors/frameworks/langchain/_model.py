@@ -22,6 +22,7 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 
 from actors._api import targets
+from actors._api.submission import check_queue
 from actors._billing.amounts import Price
 from actors._billing.prices import Prices
 from actors._common.errors import UsageError
@@ -37,13 +38,13 @@ PriceGiven = Price | Mapping[str, Price] | None
 _ASSUMED_LIMIT = 16_384  # Output tokens, if neither the user nor the model's profile says.
 
 
-def recorded(model: M, *, price: PriceGiven = None) -> M:
+def recorded(model: M, *, price: PriceGiven = None, queue: str | None = None) -> M:
     """A copy of a chat model whose ``ainvoke`` and ``astream`` are billed steps in an actor.
 
     It is for a model that no agent calls as its own: a middleware's, or one in a graph's node.
     """
     check_price(price)
-    return adapted(model, price, None)
+    return adapted(model, price, None if queue is None else check_queue(queue), None)
 
 
 def check_price(price: object) -> None:
@@ -52,19 +53,22 @@ def check_price(price: object) -> None:
             raise UsageError(f"price must be a Price, or a dict of them by model, not {price!r}")
 
 
-def adapted(model: M, price: PriceGiven, conversation: str | None) -> M:
+def adapted(model: M, price: PriceGiven, queue: str | None, conversation: str | None) -> M:
     """The copy is of a subclass, since LangChain chooses what to send by the model's class."""
     given: Any = model
     if isinstance(given, RunnableBindingBase):
-        copy: Any = given.model_copy(update={"bound": adapted(given.bound, price, conversation)})
+        copy: Any = given.model_copy(
+            update={"bound": adapted(given.bound, price, queue, conversation)}
+        )
     elif isinstance(given, RunnableWithFallbacks):
-        first, *rest = (adapted(each, price, conversation) for each in given.runnables)
+        first, *rest = (adapted(each, price, queue, conversation) for each in given.runnables)
         copy = given.model_copy(update={"runnable": first, "fallbacks": rest})
     elif isinstance(given, BaseChatModel):
         copy = given.model_copy()
         if not isinstance(given, _Recorded):
             object.__setattr__(copy, "__class__", _subclass(type(given)))
         vars(copy).update(_price=price or vars(given).get("_price"), _conversation=conversation)
+        vars(copy)["_queue"] = queue or vars(given).get("_queue")
     else:
         raise UsageError(
             f"only a chat model can be recorded, and found {type(model).__name__}. Make it with "
@@ -127,7 +131,7 @@ async def _call(
         usage=lambda result: _chat.usage(_reply_in(result)),
         provider=_chat.PROVIDERS.get(about.get("ls_provider", "")),
         price=price.get(name) if isinstance(price, Mapping) else price,
-        retries=retries, terms=_chat.terms(model, messages, options),
+        queue=vars(original)["_queue"], retries=retries, terms=_chat.terms(model, messages, options),
         shown=lambda result: _chat.exchange(agent, messages, _reply_in(result)),
         dump_error=_errors.dump, load_error=_errors.load,
     )  # fmt: skip

@@ -27,6 +27,7 @@ def durable(
     *,
     tools: Mapping[str, Mapping[str, Any]] | None = None,
     price: Price | Mapping[str, Price] | None = None,
+    queue: str | None = None,
 ) -> _A:
     """Have actors record the runs of ``agent``, and of the agents that it reaches. Returns it.
 
@@ -35,10 +36,11 @@ def durable(
         tools: The options of ``@tool`` by a tool's name, or ``{"step": False}`` to leave it
             unrecorded. A tool that is not named runs at most once.
         price: For models that the price list lacks: one for all, or a dict by a model's name.
+        queue: A queue of the daemon's, in which each model call takes a place.
     """
     if not isinstance(agent, Agent):
         raise UsageError(f"durable takes an Agent of the OpenAI Agents SDK, not {agent!r}")
-    _agents.govern(Policy(agent, tools, price))
+    _agents.govern(Policy(agent, tools, price, queue))
     _runner.install()
     return agent
 

@@ -60,7 +60,7 @@ def is_durable(agent: Agent[Any]) -> bool:
 def govern(policy: Policy) -> None:
     root = policy.root
     if (old := getattr(root, "_policy", None)) and old.root is root:
-        if (old.tools, old.price) != (policy.tools, policy.price):
+        if old.terms != policy.terms:
             raise UsageError(
                 f"the agent {root.name} is durable already, with other options; use agent.clone()"
             )
@@ -72,7 +72,7 @@ def govern(policy: Policy) -> None:
 def policy_to_start(agent: Any) -> Policy:
     """A conversation goes on with ``result.last_agent``, under the policy that led to it."""
     policies: list[Policy] = [agent._policy] if agent._policy else list(agent._inherited)
-    if any((x.tools, x.price) != (policies[0].tools, policies[0].price) for x in policies):
+    if any(x.terms != policies[0].terms for x in policies):
         raise UsageError(
             f"the agent {agent.name} is reached from durable agents with different options; "
             "pass it to durable() with its own"
@@ -97,7 +97,7 @@ def prepare(root: Agent[Any], policy: Policy | None = None) -> None:
 
 
 def _is_alike(one: Policy, other: Policy) -> bool:
-    return (one.root.name, one.tools, one.price) == (other.root.name, other.tools, other.price)
+    return (one.root.name, one.terms) == (other.root.name, other.terms)
 
 
 def _mark(agent: Any, **marks: Any) -> None:

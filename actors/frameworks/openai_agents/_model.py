@@ -148,6 +148,7 @@ class _RecordedModel(Model):
             _replies.usage,
             provider=provider,
             price=run.price(name),
+            queue=run.queue(),
             retries=0 if should_disable_provider_managed_retries() else client_retries,
             terms=Terms().as_in(settings.extra_args or {}).as_in(dict(settings.extra_body or {})),
             shown=lambda reply: _replies.exchange(agent, request["input"], reply),

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from agents import Agent
 
 from actors._api.current import current_context
+from actors._api.submission import check_queue
 from actors._api.tool import Options
 from actors._billing.amounts import Price
 from actors._common.errors import UsageError
@@ -29,12 +30,18 @@ class Policy:
         root: Agent[Any],
         tools: Mapping[str, Mapping[str, Any]] | None,
         price: Price | Mapping[str, Price] | None,
+        queue: str | None,
     ) -> None:
+        self.queue = None if queue is None else check_queue(queue)
         self.root, self.options, self.price = root, ToolOptions(tools), price
         self.tools = {name: dict(options) for name, options in (tools or {}).items()}
         prices = price.values() if isinstance(price, Mapping) else [price]
         if price is not None and not all(isinstance(each, Price) for each in prices):
             raise UsageError(f"price must be a Price, or a dict of them by model, not {price!r}")
+
+    @property
+    def terms(self) -> object:
+        return self.tools, self.price, self.queue
 
 
 @dataclass
@@ -79,6 +86,9 @@ class Run:
         given = (each.price for each in reversed(self.policies))
         prices = (each.get(model) if isinstance(each, Mapping) else each for each in given)
         return next(filter(None, prices), None)
+
+    def queue(self) -> str | None:
+        return next((each.queue for each in reversed(self.policies) if each.queue), None)
 
 
 enclosing: ContextVar[Run | None] = ContextVar("openai_agents_run", default=None)

@@ -25,6 +25,7 @@ from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ExternalToolse
 
 from actors._api import targets
 from actors._api.current import current_context
+from actors._api.submission import check_queue
 from actors._billing.amounts import Price
 from actors._billing.prices import Prices
 from actors._common.errors import UsageError
@@ -42,6 +43,7 @@ class Perdure(BaseDurabilityCapability[Any]):
         tools: The options of ``@tool`` by a tool's name, or ``{"step": False}`` for one that takes
             steps itself. A tool runs at most once by default.
         price: For a model that the price list lacks, or a dict of prices by a model's name.
+        queue: A queue of the daemon's, in which each model call takes a place.
         event_stream_handler: Gets the run's events inside steps, so as they happen and not again
             in a replay.
         rerun_output_functions: Allows output functions, which are not steps, so that each replay
@@ -68,6 +70,7 @@ class Perdure(BaseDurabilityCapability[Any]):
         *,
         tools: Mapping[str, Mapping[str, Any]] | None = None,
         price: Price | Mapping[str, Price] | None = None,
+        queue: str | None = None,
         event_stream_handler: EventStreamHandler[Any] | None = None,
         rerun_output_functions: bool = False,
         name: str | None = None,
@@ -78,6 +81,7 @@ class Perdure(BaseDurabilityCapability[Any]):
         if not all(isinstance(each, Price | None) for each in prices):
             raise UsageError(f"price must be a Price, or a dict of them by model, not {price!r}")
         self._backend, self._price, self._on_events = Backend(tools), price, event_stream_handler
+        self._queue = None if queue is None else check_queue(queue)
         self._reruns_output_functions = rerun_output_functions
 
     @property
@@ -151,7 +155,7 @@ class Perdure(BaseDurabilityCapability[Any]):
 
     def _recording(self, ctx: RunContext[Any], request: ModelRequestContext) -> ModelRequestContext:
         if self.in_durable_context:
-            caller = _model.Caller(self.name, ctx.run_id, self._price, self._on_events)
+            caller = _model.Caller(self.name, ctx.run_id, self._price, self._queue, self._on_events)
             request.model = _model.recorded(request.model, caller)
         return request
 

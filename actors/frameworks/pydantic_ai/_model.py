@@ -45,6 +45,7 @@ class Caller:
     agent: str
     run_id: str | None
     price: Price | Mapping[str, Price] | None
+    queue: str | None
     on_events: EventStreamHandler[Any] | None
 
 
@@ -219,6 +220,7 @@ class _Recorded(WrapperModel):
             most,
             usage=lambda record: _billing.usage_of(_response(record), parameters),
             provider=_billing.price_list(model),
+            queue=self._caller.queue,
             price=price.get(model.model_name) if isinstance(price, Mapping) else price,
             retries=retries or 0,
             terms=_billing.terms_of(model, messages, asked),

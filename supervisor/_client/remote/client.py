@@ -27,6 +27,7 @@ from supervisor._views.results import (
     AppEntry,
     CheckpointEntry,
     LogEntry,
+    RetryReport,
     RunReport,
     RunSummary,
     StreamItem,
@@ -69,6 +70,12 @@ class RemoteClient(Client):
 
     def show(self, id: str) -> RunReport:
         return cast(RunReport, self._get(run_path(check_name("a run's id", id))))
+
+    def _retry(self, id: str) -> RetryReport:
+        path = run_path(check_name("a run's id", id), "retry")
+        return cast(
+            RetryReport, self._drive(operation(self._transport.post)(path, {}, repeatable=True))
+        )
 
     def apps(self) -> builtins.list[AppEntry]:
         return cast(list[AppEntry], self._get("/v1/apps")["apps"])

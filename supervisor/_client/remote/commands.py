@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack
 
 from actors import _values as values
-from actors._api.submission import RunOptions, checked_options, encode_input, identify
+from actors._api.submission import RunOptions, checked_options, identify
 from actors._common import codec, errors
 from actors._common.chance import random_hex
 from actors._common.errors import Undeliverable, UsageError
 from actors._common.text import check_name
 from actors._common.units import caps_of
+from actors._values.inputs import encode_input
 from supervisor._client.commands import MISSING, check_arguments, check_resolution, typed_result
 from supervisor._client.remote.transport import Transport, run_path
 
@@ -84,9 +85,11 @@ class RemoteCommands:
         body: dict[str, Any] = {"target": _name_of(target) if target else None, **caps_of(**limits)}
         await self._post(id, "resume", body, repeatable=True)
 
-    def resume(self, id: str, target: Target | None, **limits: Any) -> Generator[Any, Any, Any]:
+    def resume(
+        self, id: str, target: Target | None, wait: bool, **limits: Any
+    ) -> Generator[Any, Any, Any]:
         yield from self.unpark(id, target, **limits)
-        return (yield from self.wait(id))
+        return (yield from self.wait(id)) if wait else None
 
     @operation
     async def send(

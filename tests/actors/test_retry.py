@@ -1,0 +1,211 @@
+"""What a run's successor keeps, and what it tries again."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from actors import (
+    Context,
+    Done,
+    OutcomeUnknown,
+    RunFailed,
+    RunParked,
+    ToolError,
+    UsageError,
+    actor,
+    idempotency_key,
+    tool,
+)  # fmt: skip
+from actors.agent import Agent, Budget
+from chaos import Simulation
+from chaos.mock import tool_use
+
+tries, broken, keys = Counter(), set(), []
+
+
+@pytest.fixture
+def sim():
+    tries.clear(), broken.clear(), keys.clear()
+    with Simulation() as sim:
+        yield sim
+
+
+@tool(idempotent=True, retries=0)
+def fetch(name: str) -> str:
+    tries[name] += 1
+    keys.append((name, idempotency_key()))
+    if name in broken:
+        raise OSError(f"{name} is down")
+    return f"{name}{tries[name]}"
+
+
+charge = fetch.options(name="charge", idempotent=False)
+
+
+@actor
+async def item(ctx: Context, name: str) -> str:
+    return await ctx.call(fetch, f"{name}-") + await ctx.call(fetch, name)
+
+
+def fail_then_retry(sim, main, *names):
+    broken.update(names)
+    with pytest.raises(RunFailed):
+        sim.run(main, id="r")
+    broken.clear()
+    return sim.wait(sim.retry("r"))
+
+
+@actor
+async def in_turn(ctx: Context) -> list[str]:
+    return [await ctx.call(fetch, name) for name in "abc"]
+
+
+@actor
+async def mapped(ctx: Context) -> list[str]:
+    return await ctx.map(fetch, "abc", limit=1)
+
+
+@actor
+async def gathered(ctx: Context) -> list[str]:
+    return await ctx.gather(*(lambda ctx, name=name: ctx.call(fetch, name) for name in "abc"))
+
+
+@actor(asyncio=True)
+async def in_tasks(ctx: Context) -> list[str]:
+    return await asyncio.gather(*(ctx.call(fetch, name) for name in "abc"))
+
+
+@actor
+async def looped(ctx: Context) -> list[str]:
+    async def lap(ctx, got: list[str]):
+        got = [*got, await ctx.call(fetch, "abc"[len(got)])]
+        return Done(got) if len(got) == 3 else got
+
+    return await ctx.iterate(lap, [])
+
+
+@pytest.mark.parametrize("main", [in_turn, mapped, gathered, in_tasks, looped])
+def test_only_what_failed_is_done_again_and_under_its_own_key(sim, main):
+    assert fail_then_retry(sim, main, "b") == ["a1", "b2", "c1"]
+    assert len({key for name, key in keys if name == "b"}) == 1
+
+
+@actor
+async def batched(ctx: Context) -> list[str]:
+    return await ctx.map(item, "abc", limit=2)
+
+
+@actor
+async def spawned(ctx: Context) -> list[str]:
+    children = [await ctx.spawn(item, {"name": name}) for name in "abc"]
+    return [await child.result() for child in children]
+
+
+@actor
+async def nested(ctx: Context) -> list[str]:
+    return (await ctx.map(batched, [{}]))[0]
+
+
+@pytest.mark.parametrize("main", [batched, spawned, nested])
+def test_children_keep_what_succeeded_in_them(sim, main):
+    assert fail_then_retry(sim, main, "b") == ["a-1a1", "b-1b2", "c-1c1"]
+    assert sim.verify()["ok"]
+
+
+@pytest.mark.parametrize("over", [fetch, item])
+def test_a_completed_run_is_retried_for_its_failed_items_again_and_again(sim, over):
+    @actor
+    async def lenient(ctx: Context) -> list[str]:
+        ends = await ctx.map(over, "abc", return_exceptions=True)
+        good = [end[-2:] for end in ends if isinstance(end, str)]
+        return [await ctx.call(fetch, f"report of {len(good)}:"), *good]
+
+    broken.update("ab")
+    assert sim.run(lenient, id="r") == ["report of 1:1", "c1"]
+    broken.remove("a")
+    second = sim.retry("r")
+    assert sim.wait(second) == ["report of 2:1", "a2", "c1"]
+    broken.clear()
+    third = sim.retry(second)
+    assert sim.wait(third) == ["report of 3:1", "a2", "b3", "c1"]
+    assert (sim.retry("r"), sim.retry(second)) == (second, third) == ("r-retry", "r-retry-2")
+    assert (sim.show(second)["retry_of"], sim.show(second)["retried_as"]) == ("r", third)
+    with pytest.raises(UsageError, match="no failed item"):
+        sim.retry(third)
+
+
+def test_a_failure_that_the_code_handled_stays_one(sim):
+    @actor
+    async def pay(ctx: Context) -> list[str]:
+        try:
+            paid = await ctx.call(charge, "visa")
+        except ToolError:
+            paid = await ctx.call(charge, "amex")
+        return [paid, await ctx.call(fetch, "b")]
+
+    assert fail_then_retry(sim, pay, "visa", "b") == ["amex1", "b2"]
+
+
+def test_it_warns_of_the_at_most_once_calls_that_it_makes_again_in_children_too(sim):
+    @actor
+    async def bill(ctx: Context, name: str) -> str:
+        return await ctx.call(charge, name)
+
+    @actor
+    async def billing(ctx: Context) -> list[str]:
+        return await ctx.map(bill, "ab")
+
+    with pytest.warns(UserWarning, match=r"effects: charge \(step \S+ of run 'r/\S+\.1'\)$"):
+        assert fail_then_retry(sim, billing, "b") == ["a1", "b2"]
+
+
+def test_a_call_whose_outcome_was_unknown_stays_in_doubt(sim):
+    @tool
+    def send() -> str:
+        tries["send"] += 1
+        raise OutcomeUnknown("the line dropped")
+
+    @actor
+    async def mail(ctx: Context) -> str:
+        return await ctx.call(send)
+
+    with pytest.raises(RunParked):
+        sim.run(mail, id="r")
+    with pytest.raises(UsageError, match="is parked"):
+        sim.retry("r")
+    sim.cancel("r")
+    with pytest.raises(RunParked, match="in_doubt"):
+        sim.wait(again := sim.retry("r"))
+    sim.resolve(again, done="sent")
+    assert sim.wait(again) == "sent" and tries["send"] == 1
+
+
+def test_an_agent_pays_only_for_the_answer_that_failed_against_the_same_budget():
+    answers = iter([tool_use("fetch", name="a")])
+    agent = Agent(
+        model="claude-opus-4-7", tools=[fetch], output=int, budget=Budget(max_tokens=10**5)
+    )
+    tries.clear(), broken.clear()
+    with Simulation(model=lambda _: next(answers, "no number")) as sim:
+        with pytest.raises(RunFailed):
+            sim.run(agent, {"prompt": "count"}, id="r")
+        calls, answers = sim.show("r")["usage"]["calls"], iter(['{"value": 7}'])
+        again = sim.retry("r")
+        assert sim.wait(again)["output"] == 7
+        shown = sim.show(again)
+    assert (shown["usage"]["calls"], shown["budget"]["max_tokens"]) == (calls + 1, 10**5)
+    assert tries["a"] == 1
+
+
+def test_prune_keeps_the_children_that_a_retry_would_use(sim):
+    broken.add("b")
+    with pytest.raises(RunFailed):
+        sim.run(batched, id="r")
+    broken.clear()
+    sim.advance(10)
+    assert not sim.prune(older_than=0, status="completed")["removed"]
+    assert sim.wait(sim.retry("r")) == ["a-1a1", "b-1b2", "c-1c1"]
+    sim.advance(10)
+    sim.prune(older_than=0)
+    assert not sim.list()
