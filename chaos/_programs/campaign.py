@@ -33,6 +33,7 @@ PAIRS = {
     pair
     for pair in itertools.combinations(FEATURES, 2)
     if "fork" not in pair or operator.NEVER_FORKED.isdisjoint(pair)
+    if "retry" not in pair or operator.NEVER_RETRIED.isdisjoint(pair)
 }
 
 

@@ -12,14 +12,15 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from chaos._checkers import streams
-from chaos._programs import kit, oracle
+from chaos._programs import kit, oracle, retry_oracle
 from chaos._programs.ledger import Fact, Ledger
 from chaos._programs.nemesis import LONGEST_OUTAGE_S, FaultySimulation
 from chaos._programs.nodes import Node, number_of
-from chaos._programs.operator import NEVER_FORKED, Operator, deploy
+from chaos._programs.operator import NEVER_FORKED, NEVER_RETRIED, Operator, deploy
 from chaos._programs.oracle import Finding, FinishedRun
 from chaos._programs.render import render
 from supervisor._views.results import StreamItem
+from supervisor.tree import Queue
 
 _MODULE = "generated_program"
 _ID = "main"
@@ -55,7 +56,7 @@ def _load(program: Node) -> ModuleType:
 
 
 class _Case:
-    """The program runs to its end. Then it may be forked, or pruned and run again under its id."""
+    """The program runs to its end. Then it may be forked, retried, or pruned and run again."""
 
     def __init__(self, program: Node, seed: int, module: ModuleType) -> None:
         self.findings: list[Finding] = []
@@ -74,7 +75,14 @@ class _Case:
         if "agent" in self._kinds:
             from chaos._programs.agents import answer as model
         slots = self._chance.choice((None, None, None, 1, 2))
-        with FaultySimulation(model=model, seed=self._seed, max_actors=slots) as self._sim:
+        rate = self._chance.choice((None, 2))
+        queues = {
+            "calls": Queue(concurrency=1, rate=rate, period=3),
+            "runs": Queue(concurrency=2, rate=rate, per_group=1),
+        }
+        with FaultySimulation(
+            model=model, seed=self._seed, max_actors=slots, queues=queues
+        ) as self._sim:
             self._nemesis = self._sim.unleash(self._seed)
             self.faults = self._nemesis.dealt
             if "edit" in self._kinds and self._chance.random() < 0.6:
@@ -108,6 +116,14 @@ class _Case:
             first.fork(_ID, "fork", kit.ledger)
             self.features.add("fork")
             self._finish("fork", prunes=False, source=first)
+        elif NEVER_RETRIED.isdisjoint(self._kinds | first.acts):
+            self._retry(first)
+
+    def _retry(self, first: Operator) -> None:
+        if (warned := first.retry(_ID)) is not None:
+            self.features.add("retry")
+            self._tend(first, _ID, prunes=False)
+            self.findings += retry_oracle.judge(self._program, kit.ledger.facts(), warned)
 
     def _prune_all(self) -> None:
         """A run is kept until a supervisor has seen that its process is dead, and none may be up."""
@@ -129,6 +145,24 @@ class _Case:
         sim, chance, ledger = self._sim, self._chance, kit.ledger
         operator = Operator(sim, self._program, ledger, chance, lambda _, s: sim.advance(s))
         items = sim.read_stream(id, chance) if not prunes and chance.random() < 0.4 else None
+        self._tend(operator, id, prunes)
+        runs, facts = list(operator.finished.values()), ledger.facts()
+        if source:
+            facts = source.facts_of_children_in(operator) + facts
+        self.findings += oracle.judge(self._program, facts, runs)
+        if items is not None and not self.findings:
+            self._judge_stream(id, items)
+        self.counts += _counts(self._nodes, facts, runs)
+        self.features |= operator.acts
+        for fact in (fact for fact in facts if fact.kind == "began"):
+            self.features |= self._nodes[number_of(fact.tag)].features()
+        events = [(e["time"], e["kind"], e["step"], e["value"]) for run in runs for e in run.log]
+        self.history.update(repr((events, facts)).encode())
+        return operator
+
+    def _tend(self, operator: Operator, id: str, prunes: bool) -> None:
+        """Until the run and its family have ended."""
+        sim, chance = self._sim, self._chance
         for count in range(_ROUGH_ROUNDS + _CALM_ROUNDS):
             if count == _ROUGH_ROUNDS:
                 self._nemesis.calm, operator.meddles = True, False
@@ -139,21 +173,8 @@ class _Case:
                 sim.reload()
             elif operator.meddles and prunes and chance.random() < 0.3:
                 operator.prune(id)
-        runs, facts = list(operator.finished.values()), ledger.facts()
-        if source:
-            facts = source.facts_of_children_in(operator) + facts
-        self.findings += oracle.judge(self._program, facts, runs)
         for run in sim.list(status=("queued", "running", "waiting", "parked")):
             self.findings.append(("every_run_ends", f"{run['id']}: {sim.show(run['id'])['why']}"))
-        if items is not None and not self.findings:
-            self._judge_stream(id, items)
-        self.counts += _counts(self._nodes, facts, runs)
-        self.features |= operator.acts
-        for fact in (fact for fact in facts if fact.kind == "began"):
-            self.features |= self._nodes[number_of(fact.tag)].features()
-        events = [(e["time"], e["kind"], e["step"], e["value"]) for run in runs for e in run.log]
-        self.history.update(repr((events, facts)).encode())
-        return operator
 
     def _judge_stream(self, id: str, items: list[StreamItem]) -> None:
         """Its reader is given time to catch up, with no more faults, since those wake it too."""

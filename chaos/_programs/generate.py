@@ -8,15 +8,15 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from chaos._programs.nodes import Guarantee, Kind, Node, Style, Trouble, Variant
+from chaos._programs.nodes import PARENTS, Guarantee, Kind, Node, Style, Trouble, Variant
 
 _WEIGHTS: dict[Kind, float] = {
     "call": 10, "map": 2, "sleep": 3, "now": 1, "chance": 1, "log": 1, "raise": 0.4,
     "receive": 1.5, "talk": 1, "agent": 0.5, "edit": 1.5,
     "gather": 3, "race": 5, "iterate": 2, "child": 2, "try": 4,
-    "model": 1, "nap": 3, "limit": 4,
+    "model": 1, "nap": 3, "limit": 4, "batch": 1.5,
 }  # fmt: skip
-_NESTING: tuple[Kind, ...] = ("gather", "race", "iterate", "child", "try", "limit")
+_NESTING: tuple[Kind, ...] = ("gather", "race", "iterate", "child", "try", "limit", "batch")
 _DEEPEST = 4
 _SPANS_S = (0, 0.01, 0.3, 1.9, 2.1, 60, 3 * 86_400)  # A run that waits for 2 s is suspended.
 _REAL_SPANS_S = (0, 0.01, 0.05, 0.3)
@@ -25,6 +25,7 @@ _PAUSES_S = (0, 0, 0.01, 0.2, 1.5)
 FEATURES = {
     *_WEIGHTS, *get_args(Guarantee), *get_args(Trouble), *get_args(Variant),
     "async", "sync", "retries", "approval", "waiting approval", "expiring approval", "shared list",
+    "call queue", "raises", "run queue", "delay", "priority", "group",
 } - {""}  # fmt: skip
 
 
@@ -48,7 +49,7 @@ class _Generator:
         if not self.on_asyncio:
             self._weights = {k: w for k, w in self._weights.items() if k not in ("nap", "limit")}
         self._shares, self._approvals = self._is(0.6), chance.choice((0, 0.1, 0.4))
-        self._patched = self._is(0.6)
+        self._patched, self._queued = self._is(0.6), chance.choice((0, 0.2, 0.8))
 
     def _is(self, likelihood: float) -> bool:
         return self._chance.random() < likelihood
@@ -69,7 +70,7 @@ class _Generator:
             if (may_nest or kind not in _NESTING) and (may_receive or kind != "receive")
         ]
         (kind,) = chance.choices(kinds, [self._weights[each] for each in kinds])
-        inside = may_receive and kind not in ("race", "child")
+        inside = may_receive and kind not in ("race", *PARENTS)
         count = {"gather": chance.randint(2, 3), "race": chance.randint(2, 3), "try": 2}
         parts = [self.block(depth + 1, inside) for _ in range(count.get(kind, kind in _NESTING))]
         if kind == "race" and self._is(0.4):  # The usual way to put a time limit on something.
@@ -94,7 +95,9 @@ class _Generator:
             case "nap" | "limit":
                 return {"seconds": min(self._span_s(), 60)}  # It keeps the run's process.
             case "map":
-                return self._call() | {"count": chance.randint(0, 4), "limit": chance.randint(0, 2)}
+                return self._call() | self._items(4)
+            case "batch":
+                return self._child() | self._items(3)
             case "edit":
                 variant = "patched" if self._patched else ""
                 return self._call() | {"variant": variant, "trouble": "", "shares": False}
@@ -107,10 +110,22 @@ class _Generator:
             case "iterate" | "talk":
                 return {"count": chance.randint(1, 3)}
             case "child":
-                return {"variant": chance.choice(("", "named", "monitor"))}
+                return self._child() | {"variant": chance.choice(("", "named", "monitor"))}
             case "try":
                 return {"variant": chance.choice(("", "except"))}
         return {}
+
+    def _items(self, most: int) -> dict[str, Any]:
+        count, limit = self._chance.randint(0, most), self._chance.randint(0, 2)
+        return {"count": count, "limit": limit, "variant": "lenient" * self._is(0.3)}
+
+    def _child(self) -> dict[str, Any]:
+        return {
+            "queued": self._is(self._queued),
+            "seconds": self._span_s() * self._is(0.25),
+            "priority": self._chance.choice((0, 0, 1, -1)),
+            "group": self._chance.choice(("", "", "a", "b")),
+        }
 
     def _call(self) -> dict[str, Any]:
         chance = self._chance
@@ -127,5 +142,7 @@ class _Generator:
             "waits": self._is(0.5),
             "expires_s": self._span_s() if self._is(0.4) else 0,
             "shares": self._shares,
+            "queued": self._is(self._queued),
+            "declared": self._is(0.3),
             "seconds": 0.01 if self._real else chance.choice(_PAUSES_S),
         }

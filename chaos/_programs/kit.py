@@ -20,7 +20,7 @@ from chaos._programs.ledger import CUT, Ledger
 
 __all__ = [
     "Broken", "Laps", "Letter", "Order", "Watch", "act_async", "act_asyncio", "act_sync",
-    "ask_model", "deployed", "in_tasks", "look_up", "talk",
+    "ask_model", "deployed", "in_tasks", "look_up", "talk", "unless_failed",
 ]  # fmt: skip
 
 T = TypeVar("T")
@@ -114,7 +114,8 @@ def _act(order: Order, results: list[Paid | Declined]) -> Iterator[float]:
     tag = order.tag
     if order.keyed:
         ledger.add("key", tag, idempotency_key())
-    trouble = order.trouble if order.trouble == "broken" or not ledger.values("try", tag) else ""
+    is_broken = order.trouble == "broken" and not ledger.values("retried")
+    trouble = order.trouble if is_broken or not ledger.values("try", tag) else ""
     ledger.add("try", tag, checksum(order.seen))
     order.seen.append("a tool changes only its own copy")
     yield _HANG_S if trouble == "slow" else order.pause_s
@@ -181,6 +182,10 @@ async def in_tasks(ctx: Context, tag: str, *branches: Any) -> list[Any]:
     """What `ctx.gather` does, in asyncio's own terms."""
     with ctx.scope(tag):
         ends = await asyncio.gather(*(branch(ctx) for branch in branches), return_exceptions=True)
+    return unless_failed(ends)
+
+
+def unless_failed(ends: list[Any]) -> list[Any]:
     for error in (end for end in ends if isinstance(end, BaseException)):
         raise error
     return ends

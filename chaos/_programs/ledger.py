@@ -14,7 +14,7 @@ FactKind = Literal[
     "loaded",  # A version of the program, by a run.
     "try", "key", "effect", "billed",  # The tools and the model.
     "asked", "approved", "denied", "too late", "doubted", "resolved", "sent", "raised", "deployed",
-    "diverged", "crashed", "cancelled", "forked",  # The operator.
+    "diverged", "crashed", "cancelled", "forked", "retried",  # The operator.
 ]  # fmt: skip
 
 CUT = "cut"  # How a node ends whose branch lost a race. Otherwise it is "= VALUE" or "! ERROR".

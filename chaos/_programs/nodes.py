@@ -2,7 +2,7 @@
 
 A node's *tag* names one execution of it: "n5" in the main actor, "n3/n5" in the child that node 3
 spawned, and "n3.1:n5" in iteration 1 of the loop that is node 3. "n5.0" is item 0 of a map, or the
-call in turn 0 of an agent.
+call in turn 0 of an agent, and "n3.0/n5" is in the child for item 0 of a batch.
 """
 
 from __future__ import annotations
@@ -16,22 +16,25 @@ Kind = Literal[
     "block",  # Its parts, one after another. The parts of every other kind are blocks.
     "call", "map", "sleep", "now", "chance", "log", "raise", "receive", "talk", "agent", "model",
     "gather", "race", "iterate", "child",
+    "batch",  # A map over an actor.
     "try",  # Its parts are the body, and the `finally` block.
     "nap", "limit",  # Only in an asyncio body: `asyncio.sleep`, and a block in `asyncio.timeout`.
     "edit",  # A call that only version 2 of the program makes.
 ]  # fmt: skip
 Guarantee = Literal["once", "reconciled", "idempotent", "keyed"]
 Style = Literal["async", "sync", "asyncio"]
-# A broken tool always raises. The others go wrong on their first try: it raises, hangs before its
-# effect, hangs after it, or raises `OutcomeUnknown` after it.
+# A broken tool raises until its run is retried. The others go wrong on their first try: it raises,
+# hangs before its effect, hangs after it, or raises `OutcomeUnknown` after it.
 Trouble = Literal["", "broken", "flaky", "slow", "late", "unknown"]
 Variant = Literal[
     "", "except", "monitor", "named", "patched", "budget", "timeout",
     "step",  # A call that is made with `ctx.step`.
+    "lenient",  # A map or a batch with `return_exceptions`.
     "tasks",  # A gather that is asyncio's own, in a scope.
     "asyncio body",  # Of the outermost block.
 ]  # fmt: skip
 
+PARENTS = ("child", "batch")
 CALLERS = ("call", "map", "edit", "agent")
 
 
@@ -42,9 +45,9 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     number: int
     parts: tuple[Node, ...] = ()
     variant: Variant = ""
-    seconds: float = 0  # Of a sleep, a timeout, or a tool's pauses.
+    seconds: float = 0  # Of a sleep, a timeout, a child's delay, or a tool's pauses.
     count: int = 1  # Of items, iterations, messages or turns.
-    limit: int = 0  # Of a map.
+    limit: int = 0  # Of a map or a batch.
     guarantee: Guarantee = "once"
     style: Style = "async"
     trouble: Trouble = ""
@@ -53,6 +56,10 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     waits: bool = False  # Its approval is an `Approval`, with a condition.
     expires_s: float = 0  # The timeout of that.
     shares: bool = False  # Its arguments hold the list that all of a scope's branches append to.
+    queued: bool = False  # Its calls, or its children, are in a queue.
+    declared: bool = False  # Its tool declares what it raises.
+    priority: int = 0  # Of its children.
+    group: str = ""
 
     @property
     def name(self) -> str:
@@ -91,9 +98,14 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.kind in CALLERS:
             found |= {self.guarantee, self.style, self.trouble}
             flags = {"retries": self.retries, "approval": self.approval, "shared list": self.shares}
+            flags |= {"call queue": self.queued, "raises": self.declared}
             if self.approval:
                 flags |= {"waiting approval": self.waits, "expiring approval": self.expires}
             found |= {name for name, is_set in flags.items() if is_set}
+        if self.kind in PARENTS:
+            options = {"run queue": self.queued, "delay": self.seconds}
+            options |= {"priority": self.priority, "group": bool(self.group)}
+            found |= {name for name, is_set in options.items() if is_set}
         return found - {"", "block"}
 
 

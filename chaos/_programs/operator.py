@@ -15,18 +15,20 @@ from chaos._programs import kit
 from chaos._programs.ledger import Fact, FactKind, Ledger
 from chaos._programs.nodes import Node, number_of
 from chaos._programs.oracle import BUDGET_TOKENS, FinishedRun
+from supervisor._views import repeats
 from supervisor._views.results import OpenCall, RunSummary
 from supervisor.api import Client
 
 FEATURES = {
     "approve", "deny", "resolve done", "resolve retry", "resolve fail", "raise budget", "cancel",
-    "send", "prune", "reload", "deploy", "roll back", "fork", "reuse id",
+    "send", "prune", "reload", "deploy", "roll back", "fork", "reuse id", "retry",
 }  # fmt: skip
 # The oracle cannot tell which messages, versions and cancels a fork inherits.
 NEVER_FORKED = {
     "talk", "receive", "timeout", "send", "edit", "patched", "deploy", "roll back", "cancel",
-    "prune", "reuse id",
+    "prune", "reuse id", "retry",
 }  # fmt: skip
+NEVER_RETRIED = NEVER_FORKED - {"cancel", "retry"} | {"fork"}
 
 _FINISHED = ("completed", "failed", "cancelled")
 _SPANS_S = (0.01, 0.1, 0.5, 1, 3, 10, 100, 4 * 86_400)
@@ -74,7 +76,7 @@ class Operator:
 
     def _survey(self, id: str) -> list[RunSummary]:
         """Collect those of the family that have finished, and return the others."""
-        mine = re.compile(rf"{re.escape(id)}($|[/+~])")
+        mine = re.compile(rf"{re.escape(id)}($|[/+~-])")
         runs = [run for run in self._client.list() if mine.match(run["id"])]
         for run in runs:
             if run["status"] in _FINISHED and run["id"] not in self.finished:
@@ -215,6 +217,8 @@ class Operator:
         ends = [x for x in ends if not x["info"].get("cancelled")]
         copied = {_tag_of(x, log) for x in ends if str(x["name"]).startswith(("act_", "n"))}
         spawned = [self.finished[x["info"]["child"]].at for x in ends if x["name"] == "ctx.spawn"]
+        batches = tuple(f"{id}/{x['step']}." for x in ends if x["name"] == "ctx.map")
+        spawned += [run.at for run in self.finished.values() if run.id.startswith(batches)]
         for fact in self._ledger.facts():
             of_child = fact.tag.startswith(tuple(spawned))
             of_call = fact.tag in copied and fact.kind not in ("began", "ended", "key")
@@ -222,6 +226,20 @@ class Operator:
                 new_ledger.copy(fact)
         new_ledger.add("forked", id, at)
         self._client.fork(id, at=at, new_id=new_id)
+
+    def retry(self, id: str) -> set[str] | None:
+        """Returns the tags of the calls that it may repeat, or None if nothing failed."""
+        try:
+            repeats.effects_of_retry(self._client._reader, id)
+        except UsageError:
+            if self.finished[id].status != "completed":
+                raise
+            return None
+        self._ledger.add("retried")
+        made, again = self._client._retry(id), self._client._retry(id)
+        if made["id"] != again["id"]:
+            raise UsageError(f"run {id!r} has two successors")
+        return {tag for call in made["repeats"] for tag in _TAG.findall(str(call["arguments"]))[:1]}
 
     def facts_of_children_in(self, fork: Operator) -> list[Fact]:
         """Of the children that a fork shares though their spawn was not copied.

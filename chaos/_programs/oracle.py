@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from chaos._programs.ledger import CUT, Fact
-from chaos._programs.nodes import CALLERS, Node, number_of, run_of, scope_of
+from chaos._programs.nodes import CALLERS, PARENTS, Node, number_of, run_of, scope_of
 
 BUDGET_TOKENS = 5000
 
@@ -35,6 +35,8 @@ CHECKS = {
     "losers_clean_up": "",
     "no_early_timer": "",
     "one_child_a_spawn": "",
+    "queue_limit_holds": "",
+    "retry_keeps_work": "",
     "logged_once": "",
     "faithful_stream": "",
     "cancel_wins": "",
@@ -53,6 +55,7 @@ _RECORDED = (
     "agent",
     "model",
     "child",
+    "batch",
 )  # Their ends are in the log.
 
 Finding = tuple[str, str]  # A check, and what is wrong.
@@ -118,6 +121,7 @@ class _Oracle:
         for tag in self._tags("try", "asked", "doubted"):
             yield from self._tries(tag, self._node(tag))
         yield from self._keys()
+        yield from self._places_held()
         for tag in self._tags("began", "ended"):
             yield from self._replays(tag, self._node(tag))
         for tag, end in self._ends.items():
@@ -181,6 +185,15 @@ class _Oracle:
         if len(set().union(*keys.values())) < sum(map(len, keys.values())):
             yield "stable_idempotency_keys", "two calls shared a key"
 
+    def _places_held(self) -> Findings:
+        """The queue has one place, which a try holds at least until its effect."""
+        for tag in (x for x in self._tags("effect") if self._timed and self._node(x).queued):
+            for effect in self._at("effect", tag):
+                began = max(place for place in self._at("try", tag) if place < effect)
+                for fact in self._facts[began + 1 : effect]:
+                    if fact.kind == "try" and self._node(fact.tag).queued:
+                        yield "queue_limit_holds", f"{fact.tag} was tried while {tag} was"
+
     def _outcomes(self, tag: str, node: Node) -> tuple[list[str], list[str]]:
         """The results that one call may have had, and how its errors may begin."""
         if self._at("denied", tag):
@@ -190,7 +203,9 @@ class _Oracle:
         effects, tries = self._values("effect", tag), len(self._at("try", tag))
         errors = ["! ToolError: Denied: nobody approved"] if node.expires else []
         fails = node.trouble == "broken" or (node.trouble == "flaky" and not node.retries)
-        if fails and tries > node.retries and not effects:
+        if node.declared and node.trouble in ("broken", "flaky") and tries and not effects:
+            errors.append(f"! Broken: {tag}")
+        elif fails and tries > node.retries and not effects:
             errors.append(f"! ToolError: Broken: {tag}")
         if node.repeatable and not node.retries and node.trouble == "unknown":
             errors.append(f"! ToolError: OutcomeUnknown: {tag}")
@@ -215,6 +230,8 @@ class _Oracle:
                 yield "losers_clean_up", f"the finally block of {tag} was cut short"
         if node.kind == "race":
             yield from self._late_approvals(tag, node)
+        if node.kind in PARENTS and self._timed and not self._forked:
+            yield from self._delays(tag, node)
         if end == CUT:
             if not self._races[node.number]:
                 yield "losers_clean_up", f"{tag} was unwound, and is in no race"
@@ -246,6 +263,8 @@ class _Oracle:
                 return end == (bad or f"= Laps(tags={laps!r})") or self._forked
             case "child":
                 return self._is_right_for_child(tag, node, end)
+            case "batch":
+                return self._is_right_for_batch(tag, node, end)
             case "talk":
                 answers = [list(range(2 * n)) for n in [*range(1, node.count + 1), node.count]]
                 return end == f"= {answers}" or (self._cancels and end[0] == "!")
@@ -290,6 +309,25 @@ class _Oracle:
                 f"= ('failed', {own[2:]!r})" if own[0] == "!" else f"= ('completed', {own[2:]})"
             )
         return end == own if own[0] == "=" else "RunFailed" in end and end.endswith(own[2:])
+
+    def _is_right_for_batch(self, tag: str, node: Node, end: str) -> bool:
+        """All its children end before it does, even if one fails."""
+        if "cancelled" in end.rpartition(":")[2]:
+            return self._cancels
+        ends = [self._ends.get(at + node.parts[0].name, CUT) for at in _children(tag, node)]
+        if failed := [each for each in ends if each[0] == "!"]:
+            is_whole = CUT not in ends or self._cancels
+            return is_whole and "RunFailed" in end and end.endswith(failed[0][2:])
+        return CUT not in ends and end == f"= [{', '.join(each[2:] for each in ends)}]"
+
+    def _delays(self, tag: str, node: Node) -> Findings:
+        due = self._facts[self._at("began", tag)[0]].time + node.seconds - 1e-5
+        for at in _children(tag, node):
+            if any(self._facts[place].time < due for place in self._at("loaded", at)):
+                yield (
+                    "no_early_timer",
+                    f"{at} began before its delay of {node.seconds:g} s was over",
+                )
 
     def _late_approvals(self, tag: str, race: Node) -> Findings:
         """A call is not made if it is approved after a rival that only sleeps was due."""
@@ -365,6 +403,11 @@ class _Oracle:
                     yield "logged_once", f"{tag} has {marks[kind, tag]} events of the kind {kind}"
 
 
+def _children(tag: str, node: Node) -> list[str]:
+    """What the tags of each of its children begin with."""
+    return [f"{tag}/"] if node.kind == "child" else [f"{tag}.{n}/" for n in range(node.count)]
+
+
 def _whole(tag: str) -> str:
     """The tag of the map or the agent that made a call."""
     return tag.rpartition(".")[0]
@@ -373,6 +416,6 @@ def _whole(tag: str) -> str:
 def _races_around(node: Node, count: int) -> Iterator[tuple[int, int]]:
     """For each node, how many races of its own run it is inside."""
     yield node.number, count
-    inside = 0 if node.kind == "child" else count + (node.kind in ("race", "limit"))
+    inside = 0 if node.kind in PARENTS else count + (node.kind in ("race", "limit"))
     for part in node.parts:
         yield from _races_around(part, inside)

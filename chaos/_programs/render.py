@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chaos._programs.nodes import Node
+from chaos._programs.nodes import PARENTS, Node
 
 Lines = list[str]
 
@@ -15,7 +15,7 @@ from chaos._programs.kit import *
 def render(program: Node) -> str:
     nodes = list(program.walk())
     mark = "@actor(asyncio=True)" if program.needs_asyncio else "@actor"
-    actors = [_actor(mark, f"child{n.number}", n.parts[0]) for n in nodes if n.kind == "child"]
+    actors = [_actor(mark, f"child{n.number}", n.parts[0]) for n in nodes if n.kind in PARENTS]
     header = "import asyncio\n\n" * program.needs_asyncio + _HEADER
     if any(node.kind == "agent" for node in nodes):
         header += "from chaos._programs.agents import frugal, lavish\n"
@@ -62,9 +62,11 @@ def _lines(node: Node) -> Lines:
             return [got(f"await ctx.call({_tool(node)}, {_order(node, tag)})")]
         case "map":
             order = _order(node, f'f"{{{tag}}}.{{i}}"')
-            limit = f", limit={node.limit}" * bool(node.limit)
             orders = f"orders = [{order} for i in range({node.count})]"
-            return [orders, got(f"await ctx.map({_tool(node)}, orders{limit})")]
+            return [orders, got(_map(node, f"{_tool(node)}, orders"))]
+        case "batch":
+            inputs = f'inputs = [f"{{{tag}}}.{{i}}/" for i in range({node.count})]'
+            return [inputs, got(_map(node, f"child{node.number}, inputs{_run_options(node)}"))]
         case "sleep":
             return [f"await ctx.sleep({node.seconds})"]
         case "nap":
@@ -112,7 +114,8 @@ def _lines(node: Node) -> Lines:
             return [define, *_in(body), got(f"await ctx.iterate(lap{node.number}, Laps())")]
         case "child":
             id = f', id=f"{{ctx.id}}+{{{tag}}}"' * (node.variant == "named")
-            spawn = f'child = await ctx.spawn(child{node.number}, {{"at": {tag} + "/"}}{id})'
+            spawn = f'child = await ctx.spawn(child{node.number}, {{"at": {tag} + "/"}}'
+            spawn += f"{id}{_run_options(node)})"
             if node.variant == "monitor":
                 wait = "end = await ctx.monitor(child.id)"
                 return [spawn, wait, got("(end.status, end.result or end.error)")]
@@ -122,6 +125,19 @@ def _lines(node: Node) -> Lines:
             caught = ["except Exception:", "    pass"] * (node.variant == "except")
             return ["try:", *_in(body), *caught, "finally:", *_in(cleanup)]
     raise ValueError(f"a {node.kind} is no statement")
+
+
+def _map(node: Node, arguments: str) -> str:
+    arguments += f", limit={node.limit}" * bool(node.limit)
+    if node.variant == "lenient":
+        return f"unless_failed(await ctx.map({arguments}, return_exceptions=True))"
+    return f"await ctx.map({arguments})"
+
+
+def _run_options(node: Node) -> str:
+    options = {"queue": "runs" * node.queued, "delay": node.seconds}
+    options |= {"priority": node.priority, "group": node.group}
+    return "".join(f", {name}={value!r}" for name, value in options.items() if value)
 
 
 def _tool(node: Node) -> str:
@@ -134,6 +150,8 @@ def _tool(node: Node) -> str:
         "retries": node.retries,
         "timeout": node.hangs and 2 * node.seconds + 0.5,
         "approval": node.approval and (not node.waits or waiting),
+        "queue": '"calls"' * node.queued,
+        "raises": "(Broken,)" * node.declared,
     }
     tool = "act_async" if node.hangs else f"act_{node.style}"
     given = ", ".join(f"{name}={value}" for name, value in options.items() if value)

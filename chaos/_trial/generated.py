@@ -55,9 +55,11 @@ class FamilyClient:
         """From parent to child, since a long trial's store holds thousands of other runs."""
         family = [self.show(self._root)]
         for run in family:
-            infos = [event["info"] for event in self.log(run["id"]) if event["name"] == "ctx.spawn"]
-            family += [self.show(info["child"]) for info in infos if "child" in info]
+            family += self._children(run["id"])
         return family
+
+    def _children(self, id: str) -> Any:
+        return self._read(lambda client: client.list(parent=id))
 
     def show(self, id: str) -> RunReport:
         report = self._read(lambda client: client.show(id))

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from scripts.benchmarks import (
+    batches,
     costs,
     growth,
     imports,
@@ -37,11 +38,12 @@ BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
     "simulation": simulation.measure,
     "waiting": waiting.measure,
     "streams": streams.measure,
+    "batches": batches.measure,
     "postgres": postgres.measure,
 }
 ROUNDS = 3
 # A size does not vary with the machine's load, and `scale` and `waiting` take minutes a round.
-ONCE = {"scale", "growth", "live", "waiting", "streams"}
+ONCE = {"scale", "growth", "live", "waiting", "streams", "batches"}
 
 # Where a store goes by default. The system's temporary folder is often in memory, with no fsync.
 SCRATCH = Path(".perdure")

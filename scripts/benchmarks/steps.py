@@ -131,3 +131,13 @@ async def pulse(ctx: Context, path: str) -> None:
     """Each step writes down which process entered it, and when."""
     for _ in range(int(_PATIENCE_S / BEAT_S)):
         await ctx.call(beat, path)
+
+
+@actor
+async def item(ctx: Context, i: int) -> str:
+    return await ctx.call(async_tool, i)
+
+
+@actor
+async def batch(ctx: Context, size: int) -> int:
+    return len(set(await ctx.map(item, range(size))))

@@ -83,6 +83,14 @@ async def tricky(ctx: Context, fail: bool = False) -> str:
     async def step(ctx, state):
         return Done(await ctx.call(trick, fail))
     return await ctx.iterate(step, None)
+
+@actor
+async def gated(ctx: Context, gate: str) -> None:
+    await ctx.call(pause, gate)
+
+@actor
+async def gates(ctx: Context) -> None:
+    await ctx.map(gated, [".", ".", "gate"])
 """
 FIELDS = {"id", "actor", "status", "reason", "attempt", "pid", "result", "error", "usage"}
 
@@ -372,3 +380,10 @@ def test_a_sqlite_url_names_the_same_store_as_its_path(project):
 
 def test_version_prints_the_release_and_needs_no_command(sandbox):
     assert sandbox.cli("--version").stdout == f"perdure {VERSION}\n"
+
+
+def test_a_terminal_shows_a_bar_for_a_batch(project):
+    terminal = Terminal(project, "run", "app.py:gates")
+    until(lambda: "2/3 done" in terminal.text())
+    project.open("gate")
+    assert "━" in terminal.finish()

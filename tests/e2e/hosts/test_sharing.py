@@ -43,6 +43,14 @@ async def queued(ctx: Context) -> int:
     return await ctx.call(crowd)
 
 @actor
+async def crowder(ctx: Context) -> tuple[str, int]:
+    return HOST, await ctx.call(crowd.options(queue="one"))
+
+@actor
+async def holder(ctx: Context, gate: str) -> str:
+    return await ctx.call(pause.options(queue="one"), gate)
+
+@actor
 async def tick(ctx: Context) -> None:
     await ctx.call(effect, ctx.id)
 
@@ -200,3 +208,23 @@ def test_a_host_that_is_cut_off_kills_its_actors_and_loses_nothing(hosts, sandbo
         assert a.wait("walker") == "ended on a"
         assert a.verify()["ok"]
     assert postgres.password not in hosts.log("a")
+
+
+def test_a_queue_counts_the_calls_of_all_hosts_and_outlives_the_holder(hosts, sandbox):
+    (sandbox.folder / "perdure.toml").write_text("max_actors = 2\n[queues.one]\nconcurrency = 1")
+    hosts.serve("a", "b")
+    with hosts.client("a") as a:
+        ids = [a.start(f"{hosts.app}:crowder") for _ in range(4)]
+        results = [a.wait(id) for id in ids]
+        assert {count for _, count in results} == {1} and {host for host, _ in results} == {
+            "a",
+            "b",
+        }
+        a.start(f"{hosts.app}:holder", {"gate": "never"}, id="holder")
+        until(lambda: "at never" in sandbox.ledger())
+        doomed = a.show("holder")["host"]
+    with hosts.client("b" if doomed == "a" else "a") as other:
+        other.start(f"{hosts.app}:holder", {"gate": "."}, id="next")
+        until(lambda: "a place" in other.show("next")["why"])
+        hosts.signal(doomed, signal.SIGKILL)
+        assert other.wait("next", timeout=60) == "."

@@ -94,3 +94,8 @@ async def secret(ctx: Context) -> pydantic.SecretStr:
 @actor
 async def surroundings(ctx: Context) -> str:
     return repr(os.environ)
+
+
+@actor
+async def batch(ctx: Context) -> list[str]:
+    return [type(end).__name__ for end in await ctx.map(broken, [{}] * 2, return_exceptions=True)]

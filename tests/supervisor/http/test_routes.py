@@ -73,6 +73,7 @@ def test_every_route_fits_the_openapi_document(served):
         last = http.get("/v1/runs/l/stream").text.split("id: ")[-1].split()[0]
         http.get("/v1/runs/l/stream", headers={"last-event-id": last})
         assert http.get("/v1/runs/no/result").json()["status"] == "failed"
+        assert http.post("/v1/runs/no/retry").json()["retry_of"] == "no"
         for path in ("runs", "runs/no", "runs/yes/log", "runs/nobody", "apps", "openapi.json"):
             http.get(f"/v1/{path}")
         http.get("/healthz")

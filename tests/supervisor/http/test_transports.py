@@ -220,3 +220,17 @@ def test_a_daemon_that_never_answers_is_a_store_error(monkeypatch):
         with connect(f"http://127.0.0.1:{unused.getsockname()[1]}", token="t") as client:  # noqa: SIM117
             with pytest.raises(StoreError, match="cannot use the daemon at"):
                 client.list()
+
+
+def test_a_batch_its_children_and_its_retry(client):
+    options = {"priority": -2, "group": "g", "delay": dt.timedelta(milliseconds=1)}
+    assert client.run("batch", id="b", **options) == ["RunFailed"] * 2
+    shown = client.show("b")
+    assert (shown["priority"], shown["group"], shown["progress"]["failed"]) == (-2, "g", 2)
+    assert [run["id"] for run in client.list(parent="b")] == ["b/1.0", "b/1.1"]
+    assert client.retry("b") == client.retry("b") == "b-retry"
+    assert client.resume("b-retry", wait=False) is None
+    assert client.wait("b-retry") == ["RunFailed"] * 2
+    assert [run["id"] for run in client.list(parent="b-retry")] == ["b/1.0-retry", "b/1.1-retry"]
+    with pytest.raises(UsageError, match="no run 'c'"):
+        client.retry("c")
