@@ -27,8 +27,7 @@ KILLED_UPGRADE = """
 import os, signal
 from actors._journal.stores import address, migrated_mark, upgrade
 
-for additions in upgrade.ADDITIONS[2].values():
-    additions.append("CREATE TABLE added (x integer)")
+upgrade.ADDITIONS[2].append("CREATE TABLE added (x integer)")
 place = address.parse(None)
 engine = type(place.open(write=False))
 upgrade = engine.upgrade
@@ -92,9 +91,8 @@ def test_an_upgraded_store_has_the_columns_of_a_new_one(old, request):
 
 
 def test_an_addition_reaches_an_older_store(old, monkeypatch):
-    for engine, additions in upgrade.ADDITIONS[2].items():
-        added = [*additions, "CREATE TABLE added (x integer)"]
-        monkeypatch.setitem(upgrade.ADDITIONS[2], engine, added)
+    added = [*upgrade.ADDITIONS[2], "CREATE TABLE added (x integer)"]
+    monkeypatch.setitem(upgrade.ADDITIONS, 2, added)
     with opened(old.store, write=True):
         assert ("added", "x") in columns(old.store)
 

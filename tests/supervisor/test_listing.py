@@ -70,7 +70,7 @@ def test_runs_are_filtered_and_completed(sandbox):
         words = ["bash", "-c", TAB, "-", line]
         return subprocess.check_output(words, env=env, text=True).split()
 
-    assert tab("perdure re") == ["resume", "research", "resolve", "reload"]
+    assert tab("perdure re") == ["resume", "research", "retry", "resolve", "reload"]
     assert tab("perdure show go") == ["good-1", "good-2"]
     assert tab("perdure list --status pa") == ["parked"]
 

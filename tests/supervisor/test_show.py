@@ -110,7 +110,7 @@ def test_show_reads_only_the_end_of_a_long_log_and_says_so(project):
     shown = run.show()
     assert (shown["attempt"], shown["crashes"]) == (2, [])
     assert shown["crashes_since"] == shown["events"] - crashes.WINDOW + 1
-    assert verbs(shown) == ["fork", "log"]
+    assert verbs(shown) == ["retry", "log"]
     text = project.cli("show", run.id).stdout
     assert "It failed with ValueError: too" in text and "\x1b" not in text
     assert "only the last 2,000 events were read" in text

@@ -56,7 +56,7 @@ RECONCILE_IGNORED = Bug(
     "actors._engine.tool_call", "if self._settings.reconcile is None:", "if True:"
 )
 KEY_CHANGES_WITH_ATTEMPT = Bug(
-    "actors._engine.step", "{self._state.run.nonce}", "{self.ref.attempt}"
+    "actors._journal.core.rules", "{run.nonce}/{step}", "{run.attempt}/{step}"
 )
 CUT_OFF_CALL_IS_FREE = Bug(
     "actors._journal.core.budget", "usage = plus(usage, _cut_off(reserve))", "pass"
@@ -121,6 +121,15 @@ IN_REPLAY = {
     ),
     "a stream keeps the text of a dead attempt": Bug(
         "supervisor._views.stream", "if each == step or not step]", "if False]"
+    ),
+    "a held place is not counted": Bug(
+        "actors._journal.handlers.places", "places.count(store, queue, State.HELD)", "0"
+    ),
+    "a retry takes no spare": Bug(
+        "actors._engine.step", "if self._state.run.has_spares and await", "if False and await"
+    ),
+    "a batch is over one child early": Bug(
+        "actors._journal.core.events", "self.failed == self.total", "self.failed >= self.total - 1"
     ),
     "a step in a loser's finally is dropped": Bug(
         "actors._engine.step", "if branch.may_clean_up and not branch.stopped:", "if False:"

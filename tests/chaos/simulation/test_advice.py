@@ -68,7 +68,7 @@ def test_show_suggests_calls_for_runs_that_wait_and_that_have_ended():
         assert follow(sim, sim.show(ID)["next"][0]["command"]) == 0
         with pytest.raises(RunFailed):
             sim.run(app.failing, id="failed")
-        assert follow(sim, sim.show("failed")["next"][0]["command"])["id"] != "failed"
+        assert follow(sim, sim.show("failed")["next"][0]["command"]) == "failed-retry"
 
 
 @pytest.mark.parametrize("method", ["show", "log", "wait", "cancel", "checkpoints"])
