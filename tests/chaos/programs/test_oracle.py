@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaos._programs import oracle
+from chaos._programs import oracle, retry_oracle
 from chaos._programs.ledger import CUT, Fact
 from chaos._programs.nodes import Node
 
@@ -55,6 +55,7 @@ WRONG = {
     "one_child_a_spawn": (call(), CALLED, [run(), run(id="twin")]),
     "logged_once": (Node("log", 1), ["ended n1 = None"]),
     "cancel_wins": (call(), [*CALLED, "cancelled main"]),
+    "queue_limit_holds": (Node("map", 1, queued=True), ["try n1.0", "try n1.1", "effect n1.0 7"]),
 }
 
 
@@ -83,5 +84,21 @@ def test_an_approval_is_late_only_if_the_rivals_timer_is_known_to_have_begun(aft
 
 
 def test_each_check_has_a_wrong_execution():
-    made_by_the_case = {"every_run_ends", "no_error", "faithful_stream"}
+    made_by_the_case = {"every_run_ends", "no_error", "faithful_stream", "retry_keeps_work"}
     assert WRONG.keys() == oracle.CHECKS.keys() - made_by_the_case
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "warned", "failed"),
+    [
+        (CALLED, ["ended n1 = 7"], (), set()),
+        (CALLED, ["ended n1 = 8"], (), {"right_result"}),
+        (CALLED, ["try n1"], ["n1"], {"retry_keeps_work"}),
+        (CALLED[:-1], ["effect n1 8"], (), {"no_repeated_effect"}),
+        (CALLED[:-1], ["effect n1 8"], ["n1"], set()),
+    ],
+)
+def test_a_retry_is_judged(before, after, warned, failed):
+    facts = [Fact(*line.split(" ", 2)) for line in [*before, "retried ", *after]]
+    findings = retry_oracle.judge(Node("block", 0, (call(),)), facts, warned)
+    assert {check for check, _ in findings} == failed
