@@ -3,32 +3,48 @@
 from __future__ import annotations
 
 import concurrent.futures
-import json
 import threading
 from typing import Literal
 
 import msgspec
 
 from actors._common.errors import StoreError, UsageError
-from actors._common.units import CAPS
+from actors._journal.core.events import Run
 from actors._journal.stores.address import Address
 from supervisor._client.client import Client
-from supervisor._client.commands import MISSING
 from supervisor._client.internal import InternalClient
 from supervisor._control import protocol as p
-from supervisor._dashboard.parameters import Json, Seq
+from supervisor._dashboard import caps, repeats, results
+from supervisor._dashboard.parameters import Json, Number, Seq
+from supervisor._views.repeats import effects, effects_of_retry
+from supervisor._views.results import RepeatedEffect
 
 _ANSWER_S = 150.0
 _WAITS = 64
 _WAIT_S = 24 * 3600.0
 
 
+class Parking(msgspec.Struct, forbid_unknown_fields=True):
+    """A parked run, as a person saw it."""
+
+    id: str
+    attempt: int
+
+
 class Action(msgspec.Struct, forbid_unknown_fields=True):
-    verb: Literal["approve", "deny", "done", "retry", "fail", "resume", "cancel", "fork"]
+    """``number``, ``seq``, ``parked`` and ``repeats`` say what the person was looking at."""
+
+    # "retry" makes a call in doubt again, and "retry_run" gives a finished run its successor.
+    verb: Literal[
+        "approve", "deny", "done", "retry", "fail", "resume", "cancel", "fork", "retry_run"
+    ]
     id: str
     user: str = ""
+    number: Number = 0  # The run's. Its id may pass to another run once it is pruned.
     step: str | None = None
-    seq: Seq = 0  # The request that the person saw, or where to fork.
+    seq: Seq = 0  # The request, or where to fork.
+    parked: Parking | None = None  # For "resume": this run, or a descendant that its cap holds up.
+    repeats: str = ""  # The digest of the calls that a fork or a retry may make again.
     text: str = ""  # A reason, a result in JSON, or a fork's id.
     by: str = ""  # Who answers a request for approval.
     caps: dict[str, float] = {}
@@ -89,34 +105,71 @@ class Actions:
 
 
 def _perform(client: InternalClient, action: Action) -> str:
-    """Returns the id of the run to wait for, which for a fork is the new one."""
-    id, step = action.id, action.step
+    """Returns the id of the run to wait for, which for a fork or a retry is the new one."""
+    id = action.id
     with client.reader.reading_run(id) as (_, run):  # An unknown id should create no store.
-        open_calls = run.unsettled | run.asking
-    if action.verb == "fork":
-        return client.fork_quietly(id, action.seq, action.text or None, None)["id"]
-    if action.verb == "cancel":
-        client.cancel(id)
-    elif action.verb == "resume":
-        if unknown := set(action.caps) - set(CAPS):
-            raise UsageError(f"there is no cap {min(unknown)!r}; the caps are {', '.join(CAPS)}")
-        client.unpark(id, action.caps)
-    elif open_calls.get(step or "") != action.seq:
-        raise UsageError(f"that question of run {id!r} has already been answered")
-    elif action.verb in ("approve", "deny"):
-        approved, by = action.verb == "approve", action.by or "the dashboard"
-        client.answer_approval(id, approved, action.text, step, action.seq, by)
-    else:
-        done = _result(action.text) if action.verb == "done" else MISSING
-        fail = action.text if action.verb == "fail" else None
-        retry = action.verb == "retry"
-        client.resolve(id, done=done, retry=retry, fail=fail, step=step, seq=action.seq)
+        if action.number not in (0, run.number):
+            raise UsageError(f"run {id!r} was pruned, and another run now has its id")
+    match action.verb:
+        case "fork":
+            return _fork(client, action)
+        case "retry_run":
+            return _retry(client, action, run)
+        case "cancel":
+            client.cancel(id)
+        case "resume":
+            _resume(client, action)
+        case _:
+            _answer(client, action)
     return id
 
 
-def _result(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        hint = 'a string needs quotes, as in "sent"'
-        raise UsageError(f"the result is not valid JSON: {error}; {hint}") from None
+def _fork(client: InternalClient, action: Action) -> str:
+    repeats.check_fork_point(client.reader, action.id, action.seq)
+    if action.repeats:
+        _check_seen(action, effects(client.reader, action.id, action.seq))
+    return client.fork_quietly(action.id, action.seq, action.text.strip() or None, None)["id"]
+
+
+def _retry(client: InternalClient, action: Action, run: Run) -> str:
+    if run.successor:
+        raise UsageError(f"run {run.id!r} has already been retried")
+    _check_seen(action, effects_of_retry(client.reader, run.id))
+    return client.retry_quietly(run.id)["id"]
+
+
+def _check_seen(action: Action, found: list[RepeatedEffect]) -> None:
+    if action.repeats != repeats.digest(found):
+        raise UsageError(
+            f"the calls of run {action.id!r} that may be repeated are not those that were shown; "
+            "go back, and look at them again"
+        )
+
+
+def _resume(client: InternalClient, action: Action) -> None:
+    with client.reader.reading_run(action.id) as (store, run):
+        seen = action.parked
+        parked = store.find(run.user, seen.id) if seen else run
+        if seen and not (parked and (parked.status, parked.attempt) == ("parked", seen.attempt)):
+            raise UsageError(f"run {seen.id!r} has gone on since this was shown")
+        caps.check(run, action.caps, caps.reached(store, parked or run))
+    client.unpark(action.id, action.caps)
+
+
+def _answer(client: InternalClient, action: Action) -> None:
+    id, step, seq = action.id, action.step, action.seq
+    with client.reader.reading_run(id) as (store, run):
+        if (run.unsettled | run.asking).get(step or "") != seq:
+            raise UsageError(f"that question of run {id!r} has already been answered")
+        question = store.event(run.number, seq)
+    if action.verb in ("approve", "deny"):
+        approved, by = action.verb == "approve", action.by.strip() or "the dashboard"
+        client.answer_approval(id, approved, action.text, step, seq, by)
+    elif action.verb == "done":
+        client.resolve(id, done=results.parse(action.text, question), step=step, seq=seq)
+    elif action.verb == "retry":
+        client.resolve(id, retry=True, step=step, seq=seq)
+    elif action.text.strip():
+        client.resolve(id, fail=action.text, step=step, seq=seq)
+    else:
+        raise UsageError(f"give the message of the error that {question.name} is to fail with")

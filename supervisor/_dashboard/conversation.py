@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 
+from actors._journal.core import details
 from actors._journal.core.events import Event
 from actors._journal.stores.address import Address
 from actors.agent._content import Block
-from actors.agent._conversation import SAVED, TURN, Conversation, Setup, last_conversation
+from actors.agent._conversation import COMPACT, SAVED, TURN, Conversation, Setup, last_conversation
 from supervisor._dashboard import text
-from supervisor._dashboard.exchanges import CHARS, Exchanges
+from supervisor._dashboard.exchanges import CHARS, Exchanges, failure
 from supervisor._dashboard.parameters import Json, RunQuery
 from supervisor._views.reader import Reader
 
@@ -27,10 +29,13 @@ def page(address: Address, query: RunQuery) -> Json:
     read = exchanges.watch(itertools.islice(events, _EVENTS))
     setup, outcomes = last_conversation(read) or (None, [])
     talk = Conversation()
-    messages = _fold(talk, setup, outcomes) if setup else []
+    messages = _fold(talk, setup, outcomes, exchanges) if setup else []
     messages = _amid(exchanges, messages, outcomes)
     last = min(max(query.at, _MESSAGES) if query.at else len(messages), len(messages))
-    items = [{"seq": i + 1} | _item(messages[i]) for i in range(max(last - _MESSAGES, 0), last)]
+    blocks = (block for message in messages for block in message.get("content", ()))
+    tools = {block["id"]: block["name"] for block in blocks if block["type"].endswith("tool_use")}
+    shown = range(max(last - _MESSAGES, 0), last)
+    items = [{"seq": i + 1} | _item(messages[i], tools) for i in shown]
     return {
         "items": items,
         "total": len(messages),
@@ -41,18 +46,40 @@ def page(address: Address, query: RunQuery) -> Json:
     }
 
 
-def _fold(talk: Conversation, setup: Setup, outcomes: list[Event]) -> list[Block]:
-    """Every message, including those that a compaction has since replaced with a summary."""
+def _fold(
+    talk: Conversation, setup: Setup, outcomes: list[Event], exchanges: Exchanges
+) -> list[Block]:
+    """Every message, including those that a compaction has since replaced with a summary.
+
+    Each reply gains its cost, and each model call that failed becomes a message of its own.
+    """
     talk.begin(setup)
     eras, results = [talk.messages], 0
+    # By a message's identity. Each entry holds its message, so that no other can take that over.
+    bills: dict[int, Block] = {}
+    failures: dict[int, list[tuple[Block | None, Json]]] = defaultdict(list)
     for event in (each for each in outcomes if each.name != SAVED):
         talk.take(event)
         results = 0 if event.name == TURN else results + 1
         if talk.messages is not eras[-1]:
             eras.append(talk.messages)
+        last = talk.messages[-1] if talk.messages else None
+        if event.name in (TURN, COMPACT) and event.kind == details.Failed.kind:
+            failed = exchanges.assistant(event, [failure(event, "model call")], {})
+            failures[id(last)].append((last, failed))
+        elif event.name == TURN and last and last["role"] == "assistant":
+            billed = exchanges.assistant(event, [], details.Billed.of(event).usage)
+            bills.setdefault(
+                id(last), {"of": last, "about": billed["about"], "bill": billed["bill"]}
+            )
     if results >= len(talk.calls):
         talk.close_turn()
-    return [message for era in eras for message in era]
+    messages = []
+    for message in itertools.chain(*eras):
+        messages.append(message | bills.get(id(message), {}))
+        messages += [failed for _, failed in failures.pop(id(message), [])]
+    # A repair, or an answer that was given up, takes out the message that a failure followed.
+    return messages + [failed for rest in failures.values() for _, failed in rest]
 
 
 def _amid(exchanges: Exchanges, messages: list[Block], outcomes: list[Event]) -> list[Json]:
@@ -63,19 +90,24 @@ def _amid(exchanges: Exchanges, messages: list[Block], outcomes: list[Event]) ->
     return [*before, *messages, *after]
 
 
-def _item(message: Json) -> Json:
+def _item(message: Json, tools: dict[str, str]) -> Json:
+    """``tools`` has the name of each call, by its id."""
     if "parts" in message:
         return message
-    return {"role": message["role"], "parts": [*map(_part, message["content"])]}
+    parts = [_part(block, tools) for block in message["content"]]
+    cost = {key: message[key] for key in ("about", "bill") if key in message}
+    return {"role": message["role"], "parts": parts, **cost}
 
 
-def _part(block: Block) -> Json:
+def _part(block: Block, tools: dict[str, str]) -> Json:
     kind = block["type"]
     if kind.endswith("tool_use"):
         return {"kind": "call", "label": block["name"], "text": text.spell(block["input"], CHARS)}
     if kind == "tool_result":
-        kind = "error" if block.get("is_error") else "result"
-        return {"kind": kind, "label": kind, "text": _words(block["content"])}
+        name, words = tools.get(block["tool_use_id"], "a call"), _words(block["content"])
+        if block.get("is_error"):
+            return {"kind": "error", "label": f"{name} failed", "text": words}
+        return {"kind": "result", "label": f"result of {name}", "text": words}
     if kind in ("text", "thinking"):
         return {"kind": kind, "label": kind, "text": text.clip(block.get(kind, ""), CHARS)}
     if kind in ("image", "document"):
@@ -86,4 +118,4 @@ def _part(block: Block) -> Json:
 def _words(content: str | list[Block]) -> str:
     if not isinstance(content, str):
         content = "\n".join(block.get("text", f"[{block['type']}]") for block in content)
-    return text.clip(content, CHARS)
+    return text.readable(content, CHARS)

@@ -12,6 +12,10 @@ from supervisor._views import notes
 
 CHARS = 20_000
 _CUT_OFF = "The process ended before the reply was recorded. The most that it can cost is counted."
+_CANCELS = {
+    "cancel_requested": "A cancel was requested.",
+    "run_cancelled": "The run was cancelled.",
+}
 
 
 class Exchanges:
@@ -33,8 +37,10 @@ class Exchanges:
     def _messages(self, event: Event) -> Iterator[Json]:
         if event.kind == details.AttemptStarted.kind:
             for reserve in self._reserves.values():
-                yield self._assistant(event, [_part("error", "cut off", _CUT_OFF)], reserve)
+                yield self.assistant(event, [_part("error", "cut off", _CUT_OFF)], reserve)
             self._reserves = {}
+        elif event.kind in _CANCELS:
+            yield {"role": "run", "parts": [_part("text", "text", _CANCELS[event.kind])]}
         elif event.name == notes.MODEL_CALL:
             yield from self._of_model(event)
         elif self.messages and event.step and not event.name.startswith(("ctx.", "agent.")):
@@ -52,17 +58,20 @@ class Exchanges:
                     "parts": [_part("text", "text", text.clip(shown.prompt, CHARS))],
                 }
             parts = [_part("text", "text", text.clip(shown.text, CHARS))] if shown.text else []
-            parts += [_part("call", name, text.clip(given, CHARS)) for name, given in shown.calls]
+            parts += [
+                _part("call", name, text.readable(given, CHARS)) for name, given in shown.calls
+            ]
             if reply.shown is None:
                 parts.append(_part("raw", "reply", text.stored(event.value, CHARS)))
             self._called.update(name for name, _ in shown.calls)
-            yield self._assistant(event, parts, reply.usage, shown.agent, reply.model)
+            yield self.assistant(event, parts, reply.usage, shown.agent, reply.model)
         elif event.kind == details.Failed.kind:
             reserve = self._reserves.pop(event.step, {})
             billed = reserve if details.Billed.of(event).cut_off else {}
-            yield self._assistant(event, [_failure(event, "model call")], billed)
+            yield self.assistant(event, [failure(event, "model call")], billed)
 
-    def _assistant(self, event: Event, parts: list[Json], meter: Meter, *names: str) -> Json:
+    def assistant(self, event: Event, parts: list[Json], meter: Meter, *names: str) -> Json:
+        """The model's message at an event, with what it cost."""
         copied, usage = event.seq <= self._copied, budget.present(meter)
         bill = {key: usage[key] for key in ("tokens", "cost_usd")}
         return {
@@ -79,14 +88,14 @@ class Exchanges:
             arguments = self._arguments.pop(event.step, "")
             parts = [_part("call", event.name, arguments)] if arguments else []
             if event.kind == details.Failed.kind:
-                parts.append(_failure(event, event.name))
+                parts.append(failure(event, event.name))
             else:
                 result = text.stored(event.value, CHARS)
                 parts.append(_part("result", f"result of {event.name}", result))
             yield {"role": "tools", "parts": parts}
 
 
-def _failure(event: Event, name: str) -> Json:
+def failure(event: Event, name: str) -> Json:
     if notes.is_cancelled(event):
         return _part("error", f"{name} cancelled", notes.note(event))
     return _part("error", f"{name} failed", text.clip(str(details.Failed.of(event).failure), CHARS))

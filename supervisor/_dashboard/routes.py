@@ -18,9 +18,18 @@ from actors._common import limits
 from actors._common.errors import PerdureError, UsageError
 from actors._common.text import inert
 from actors._journal.stores.address import Address
-from supervisor._dashboard import conversation, pages, processes, timeline
+from supervisor._dashboard import (
+    conversation,
+    lists,
+    processes,
+    queues,
+    repeats,
+    run,
+    schedules,
+    timeline,
+)
 from supervisor._dashboard.actions import Action, Actions
-from supervisor._dashboard.parameters import Json, ListQuery, RunQuery
+from supervisor._dashboard.parameters import ChildQuery, InboxQuery, Json, ListQuery, RunQuery
 
 _BODY_BYTES = limits.MIB
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
@@ -35,7 +44,7 @@ def build(address: Address, user: str | None, actions: Actions) -> Starlette:
             given = {key: value for key, value in request.query_params.items() if value}
             if any("\0" in value for value in given.values()):
                 raise UsageError("a name cannot hold a NUL character")
-            if user and (shape is ListQuery or "user" not in given):
+            if user and (issubclass(shape, ListQuery) or "user" not in given):
                 given["user"] = user
             return _json(read(address, msgspec.convert(given, shape, strict=False)))
 
@@ -49,12 +58,16 @@ def build(address: Address, user: str | None, actions: Actions) -> Starlette:
         return _json(await run_in_threadpool(actions.act, msgspec.json.decode(body, type=Action)))
 
     routes = [
-        page("counts", ListQuery, pages.counts),
-        page("runs", ListQuery, pages.runs),
-        page("inbox", ListQuery, pages.inbox),
+        page("counts", ListQuery, lists.counts),
+        page("runs", ListQuery, lists.runs),
+        page("children", ChildQuery, lists.children),
+        page("inbox", InboxQuery, lists.inbox),
+        page("queues", ListQuery, queues.page),
+        page("schedules", ListQuery, schedules.page),
         page("processes", ListQuery, lambda address, _: processes.tree(address)),
-        page("run", RunQuery, pages.run),
-        page("repeats", RunQuery, pages.repeats),
+        page("run", RunQuery, run.page),
+        page("repeats", RunQuery, repeats.of_fork),
+        page("retry-repeats", RunQuery, repeats.of_retry),
         page("timeline", RunQuery, timeline.page),
         page("conversation", RunQuery, conversation.page),
         Route("/api/act", act, methods=["POST"]),

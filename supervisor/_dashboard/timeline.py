@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from actors._journal.core.details import ApprovalAnswered
-from actors._journal.core.events import Event
+from actors._journal.core.details import (
+    ApprovalAnswered,
+    Awaited,
+    BatchEnded,
+    BatchStarted,
+    Spawned,
+)
+from actors._journal.core.events import BATCH, RESULTS, Event
 from actors._journal.stores.address import Address
 from supervisor._dashboard import text
 from supervisor._dashboard.parameters import Json, RunQuery
@@ -49,4 +55,28 @@ def _item(event: Event) -> Json:
         "cancelled": notes.is_cancelled(event),
         "model": details.get("model") if notes.model_reply(event) else None,
         "usage": details.get("usage"),
-    }
+    } | _of_children(event)
+
+
+def _of_children(event: Event) -> Json:
+    """What to say instead of a step that starts or awaits other runs. It completes if they fail."""
+    if event.kind == BatchStarted.kind:
+        return {"label": "began a batch", "note": _items(BatchStarted.of(event).total)}
+    if event.kind != "step_completed":
+        return {}
+    if event.name == BATCH:
+        ended = BatchEnded.of(event)
+        note = f"{_items(ended.done)} done, {ended.failed:,} failed"
+        return {"label": "ended its batch", "note": note, "has_failure": ended.failed > 0}
+    if event.name == RESULTS:
+        return {"label": "read a page of results", "note": "each with its run, status and error"}
+    if event.name == "ctx.spawn":
+        return {"child": Spawned.of(event).child}
+    if (awaited := Awaited.of(event)).status in ("failed", "cancelled"):
+        note = text.clip(awaited.error or "", text.BRIEF)
+        return {"label": f"child {awaited.status}", "note": note, "has_failure": True}
+    return {}
+
+
+def _items(count: int) -> str:
+    return f"{count:,} item{'s' * (count != 1)}"

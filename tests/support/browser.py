@@ -1,5 +1,6 @@
 """Gives the fixture `page`: a tab of a real Chromium that reaches only loopback."""
 
+import contextlib
 import os
 import shutil
 
@@ -18,12 +19,19 @@ OFFLINE = [
 ]
 
 
-@pytest.fixture
-def page():
+@contextlib.contextmanager
+def open_browser():
+    """For tests that share one. Only one can be open at a time."""
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        yield browser.new_page()
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page():
+    with open_browser() as browser:
+        yield browser.new_page()

@@ -8,7 +8,7 @@ export function conversation(node, run) {
   return ({ items, system, after, cut_at }) => {
     paint(head, [system, after, cut_at, !items.length], () => [
       !items.length && empty("This run holds no conversation."),
-      after && h("p", "Continues ", runLink(after, run.user)),
+      after && h("p", "Continues ", runLink(after, run().user)),
       cut_at && h("p.warning", `Only the first ${count(cut_at)} events of the log were read.`),
       system && h("details", h("summary", "System prompt"), h("pre", system)),
     ]);

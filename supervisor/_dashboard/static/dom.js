@@ -16,7 +16,7 @@ const drawn = new WeakMap();
 /** Redraw only if the data has changed, so that a selection or a half-typed answer stays. */
 export function paint(node, data, draw) {
   const key = JSON.stringify(data);
-  if (drawn.get(node) !== key) node.replaceChildren(...present([draw(data)]));
+  if (drawn.get(node) !== key) keepingFocus(node, () => node.replaceChildren(...present([draw(data)])));
   drawn.set(node, key);
 }
 
@@ -24,6 +24,10 @@ const keys = new WeakMap();
 
 /** The same for each item of a list. */
 export function paintEach(node, items, draw, keyOf = JSON.stringify) {
+  keepingFocus(node, () => replaceChanged(node, items, draw, keyOf));
+}
+
+function replaceChanged(node, items, draw, keyOf) {
   const wanted = new Map(items.map((item) => [keyOf(item), item]));
   for (const child of [...node.children]) if (!wanted.has(keys.get(child))) child.remove();
   let next = node.firstElementChild;
@@ -36,4 +40,17 @@ export function paintEach(node, items, draw, keyOf = JSON.stringify) {
     next = next.nextElementSibling;
     stale.remove();
   }
+}
+
+/** The control in `node` that stands for `old`, which has been drawn anew. */
+export function twinOf(old, node) {
+  const alike = [...node.querySelectorAll(old.localName)];
+  return alike.find((each) => old.href && each.href === old.href) ?? alike.find((each) => each.textContent === old.textContent);
+}
+
+/** If `redraw` removes the focused control, focus goes to its twin, or else to what held it. */
+function keepingFocus(node, redraw) {
+  const old = document.activeElement, isWithin = node.contains(old);
+  redraw();
+  if (isWithin && !old.isConnected) (twinOf(old, node) ?? node.closest("[tabindex]"))?.focus({ preventScroll: true });
 }

@@ -1,7 +1,7 @@
 // The process tree.
 import { get } from "./api.js";
 import { h, paint, paintEach } from "./dom.js";
-import { ago, empty, runLink, table } from "./parts.js";
+import { ago, empty, figure, runLink, table } from "./parts.js";
 
 export function processesPage() {
   const rows = h("tbody"), note = h("div");
@@ -21,6 +21,6 @@ function row(p) {
   role.style.marginLeft = `${Math.max(p.depth * 26 - 14, 0)}px`;
   return h("tr", h("td", role),
     h("td", p.user == null ? p.run || (p.role === "subprocess" && p.name) : runLink(p.run, p.user)),
-    h("td.figure", p.pid), h("td.figure", p.name && `${Math.round(p.memory / 2 ** 20)} MiB`),
-    h("td.figure", p.name && `${p.cpu_s.toFixed(1)} s`), h("td.figure.dim", p.name && ago(p.started)));
+    figure("pid", p.pid), h("td.figure", p.name && `${Math.round(p.memory / 2 ** 20)} MiB`),
+    figure("CPU", p.name && `${p.cpu_s.toFixed(1)} s`), h("td.figure.dim", p.name && ago(p.started)));
 }

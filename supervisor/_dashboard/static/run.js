@@ -1,44 +1,59 @@
 // One run.
-import { cancelButton, forkButton, questions } from "./actions.js";
 import { get } from "./api.js";
 import { conversation } from "./conversation.js";
+import { cancelButton, forkButton, retryButton } from "./dialogs.js";
 import { h, paint } from "./dom.js";
-import { ago, count, dollars, empty, href, meter, pill, runLink, span, turn } from "./parts.js";
+import { call } from "./forms.js";
+import { filterInput, listing } from "./listing.js";
+import { ago, count, dollars, empty, facts, hasEnded, href, meter, pill, runLink, span, turn, utc } from "./parts.js";
+import { questionList } from "./questions.js";
 import { timeline } from "./timeline.js";
 
+const TABS = ["timeline", "conversation", "children", "output"];
 const METERS = [["Cost", "max_cost_usd", dollars], ["Tokens", "max_tokens", count], ["Running time", "max_wall_clock", span]];
 
-export function runPage({ id, user = "", tab, at }) {
-  const name = { id, user };
-  if (tab !== "conversation" && tab !== "output") tab = "timeline";
-  const title = h(".line.grow"), buttons = h(".line"), why = h("div"), asks = h(".stack"), tabs = h(".tabs");
+/** All that can change in height stands below the questions, so that they never move. */
+export function runPage(fields) {
+  const { id, at } = fields, name = { id, user: fields.user ?? "" };
+  const tab = TABS.includes(fields.tab) ? fields.tab : "timeline";
+  const title = h("div"), bar = h(".bar"), asks = h(".panel.card.stack.parked"), why = h(".stack"), tabs = h(".tabs");
   const body = h("div"), foot = h("div"), cost = h("section.panel"), side = h(".stack"), live = h(".stack"), state = h(".stack");
-  const draw = { timeline, conversation }[tab]?.(body, name);
-  const node = h(".stack", { hidden: true }, h(".line", title, buttons),
-    h(".columns", h(".stack", h(".panel.card", why, asks, live), h(".panel", tabs, body, foot)), h(".stack", cost, state, side)));
-  let forkAt, seen;
+  let card, seen;
+  const questions = questionList(asks), draw = { timeline, conversation }[tab]?.(body, () => card);
+  const children = tab === "children" && listing("run", fields, [filterInput(fields, "search", "Search ids")], { isOfChildren: true });
+  if (children) body.append(h(".children", children.tiles, children.body));
+  const node = h(".stack", { hidden: true }, h("div", title, bar),
+    h(".columns", h(".stack", asks, h(".panel.card", why, live), h(".panel", tabs, body, foot)), h(".stack", cost, state, side)));
   return {
     node,
-    async refresh() {
-      const run = await get("run", name), { card } = run;
-      forkAt = card.fork_at;
-      name.user = user = card.user; // The server may have been started with --user.
+    async refresh(counted, isLatest) {
+      const run = await get("run", name);
+      if (!isLatest()) return;
+      questions.update(run.card);
+      questions.showNew(Boolean(card));
+      card = run.card;
+      name.user = card.user; // The server may have been started with --user.
       node.hidden = false;
       why.parentNode.className = `panel card ${card.status}`;
-      paint(title, [card.status, card.reason], () => [h("h1", id), user && h("span.tag", user), pill(card)]);
-      paint(buttons, card.status, () => [forkButton(name, () => forkAt), cancelButton(card)]);
-      paint(why, [run.why, run.stalled], () => [h("p.prose.why", run.why), run.stalled && h("p.warning", run.stalled)]);
-      paint(asks, [card.status, card.reason, card.in_doubt, card.approvals, card.raise], () => questions(card));
+      paint(title, card.user, (user) => h("h1", id, user && h("span.tag", user)));
+      paint(bar, [card.status, card.reason, card.cancelling, card.can_retry], () =>
+        [pill(card), h("span.grow"), retryButton(card), forkButton(() => card), cancelButton(card)]);
+      paint(why, [run.why, run.stalled, run.outage, card.status, card.in_doubt, card.progress, card.retried_as], () => situation(run));
       this.isWriting = run.writing.length > 0;
       paint(live, run.writing, (texts) => texts.map((text) => h(".message.assistant", h("h3", "writing"), h("p.prose", text))));
       paint(state, [run.published, run.emitted], ([published, emitted]) => [
         published.length > 0 && h("section.panel", h("h3", "Published"), h("dl", published.map(([name, value]) => [h("dt", name), h("dd.prose", value)]))),
         emitted.length > 0 && h("section.panel", h("h3", "Lately emitted"), emitted.map((value) => h("pre", value))),
       ]);
-      paint(tabs, run.talks, () => ["timeline", run.talks && "conversation", "output"].map((each) =>
-        each && h("a", { href: href("run", { ...name, tab: each }), ariaCurrent: each === tab }, each)));
+      const offered = { timeline: true, conversation: run.talks, children: run.has_children, output: true };
+      paint(tabs, offered, () => TABS.map((each) =>
+        offered[each] && h("a", { href: href("run", { ...name, tab: each }), ariaCurrent: each === tab }, each)));
       paint(cost, [run.spent, card.budget, card.usage], () => costs(run));
-      paint(side, [run.crashes, run.next, run.children, run.blocked_by, run.wake_at, card.attempt, run.host, run.pid], () => facts(run));
+      paint(side, [run.crashes, run.next, run.blocked_by, run.wake_at, run.unknown_queues, card.attempt, run.host, run.pid], () => about(run));
+      if (children) {
+        const page = await get("children", { ...name, status: fields.status, search: fields.search, before: fields.before });
+        return isLatest() && children.draw(page.counts, page);
+      }
       if (!draw) return paint(body, [run.result, run.traceback, run.output], () => output(run));
       if (seen === run.events) return;
       const page = await get(tab, { ...name, at });
@@ -47,6 +62,27 @@ export function runPage({ id, user = "", tab, at }) {
       paint(foot, [page.items.at(-1)?.seq, page.total], () => page.total > page.size && pages(page, { ...name, tab }));
     },
   };
+}
+
+function situation({ why, stalled, outage, card }) {
+  return [
+    h("p.prose.why", why), stalled && h("p.warning", stalled),
+    outage && !hasEnded(card) && h("p.prose.warning", `The last call to the model failed: ${outage}`),
+    card.retried_as && h("p", "Retried as ", runLink(card.retried_as, card.user)),
+    card.progress && batch(card),
+    hasEnded(card) && card.in_doubt.map((c) => [h("p", "This call may or may not have taken effect:"), call(c)]),
+  ];
+}
+
+function batch({ id, user, progress: { done, failed, total } }) {
+  const share = (tone, n) => {
+    const fill = h(`i.${tone}`);
+    fill.style.width = `${(100 * n) / (total || 1)}%`;
+    return fill;
+  };
+  const failures = h("a.id", { href: href("run", { id, user, tab: "children", status: "failed" }) }, `${count(failed)} failed`);
+  return h(".gauge.batch", h("p", `${count(done)} of ${count(total)} items done`, failed > 0 && [", ", failures]),
+    h("span.meter", share("completed", done), share("failed", failed)));
 }
 
 function pages({ items, total, size }, fields) {
@@ -65,16 +101,18 @@ function costs({ spent, card: { budget, usage } }) {
   ];
 }
 
-function facts(run) {
+function about(run) {
   const { card } = run, link = (id) => id && h("div", runLink(id, card.user));
   const known = {
     Actor: h("span", { title: run.target }, card.actor), Started: ago(card.created), Attempts: String(card.attempt), Host: run.host, Pid: run.pid,
-    Queue: run.queue, Wakes: run.wake_at && new Date(run.wake_at).toLocaleString(), Parent: link(card.parent),
-    "Forked from": link(run.forked_from), "Blocked by": link(run.blocked_by), Children: run.children.length > 0 && run.children.map(link),
+    Queue: run.queue && h("a.id", { href: "#queues" }, run.queue), Priority: run.priority && String(run.priority), Group: run.group,
+    "Unknown queues": run.unknown_queues.length > 0 && h("span.warning", run.unknown_queues.join(", ")),
+    Wakes: run.wake_at && utc(run.wake_at), Parent: link(card.parent),
+    "Forked from": link(run.forked_from), "Blocked by": link(run.blocked_by), "Retry of": link(run.retry_of),
   };
   const section = (name, items) => items.length > 0 && h("section.panel", h("h3", name), items);
   return [
-    h("section.panel", h("dl", Object.entries(known).map(([label, value]) => (value ? [h("dt", label), h("dd", value)] : null)))),
+    h("section.panel", facts(known)),
     section(run.crashes_since || run.crashes.length > 10 ? "Latest crashes" : "Crashes", run.crashes.slice(-10).map(crash)),
     section("From a terminal", run.next.map((next) => h("details", h("summary", next.when), h("pre.command", next.command)))),
   ];

@@ -75,6 +75,11 @@ def test_a_person_resolves_an_email_in_doubt_and_sees_the_run_finish(sandbox, da
         press("Cancel…")
         press("Cancel the run")
         expect(page.locator(".pill")).to_have_text("cancelled")
+        for name in ("Runs", "Inbox", "Queues", "Schedules", "Processes"):
+            page.locator("nav").get_by_role("link", name=name).click()
+            page.reload()
+            expect(page.get_by_role("alert")).to_contain_text("No daemon is up")
+            expect(page.locator("#pulse")).to_have_text("no daemon")
     assert sandbox.ledger() == ["sent", "sent"] and not errors
 
 

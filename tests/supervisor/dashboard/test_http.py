@@ -84,8 +84,13 @@ def test_only_its_own_page_gets_in_and_its_answers_carry_an_agent_to_the_end(
             with pytest.raises(RunParked):
                 client.run(target, id="office")
             (card,) = get("inbox")["parked"]
-            assert card["raise"] == {"id": "clerk", "cap": "max_tokens", "now": 10}
+            assert card["raise"].items() >= {"id": "clerk", "cap": "max_tokens", "now": 10}.items()
             assert "positive" in act("resume", caps={"max_tokens": 0})["error"]
+            stale = {"id": "clerk", "attempt": card["attempt"] - 1}
+            assert "has gone on" in act("resume", parked=stale, caps={"max_tokens": 1e6})["error"]
+            assert "another run now has its id" in act("cancel", number=999)["error"]
+            assert "from 1 to" in act("fork")["error"]
+            assert http.get("/api/repeats?id=clerk&at=").status_code == 400
             assert act("resume", caps={"max_tokens": 1e6}) == {"id": "clerk", "by": "dashboard"}
             arguments, first = question()
             assert str(2**70) in arguments
