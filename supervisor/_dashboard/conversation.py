@@ -95,7 +95,7 @@ def _item(message: Json, tools: dict[str, str]) -> Json:
     if "parts" in message:
         return message
     parts = [_part(block, tools) for block in message["content"]]
-    cost = {key: message[key] for key in ("about", "bill") if key in message}
+    cost: Json = {key: message[key] for key in ("about", "bill") if key in message}
     return {"role": message["role"], "parts": parts, **cost}
 
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 import msgspec
 
 from actors._journal.core import lanes
-from actors._journal.core.events import GATED, Run
+from actors._journal.core.events import GATED, Run, Status
 from actors._journal.handlers import offers
 from actors._journal.handlers.places import paused_until
 from actors._journal.stores import places, queries
@@ -32,7 +32,8 @@ def page(address: Address, query: ListQuery) -> Json:
     with reader.reading() as store:
         limits, (running, waiting) = offers.queues(store), _runs_by_queue(reader, store)
         with_calls = places.queues(store) if store.format > 1 else []
-        found = {*limits, *running, *waiting, *with_calls}
+        idle = _count(store, "waiting") + _count(store, "parked")
+        found = {*limits, *running, *waiting, *idle, *with_calls}
         names = sorted(name for name in found if name and not name.startswith(GATED))
         rows = []
         for name in names[:_QUEUES]:
@@ -47,25 +48,31 @@ def page(address: Address, query: ListQuery) -> Json:
                     "paused_until": shapes.moment(until) if until > reader.clock() else None,
                     "running": _runs(len(running[name]), running[name], query.user),
                     "waiting": _runs(waiting[name], oldest, query.user),
+                    "idle": idle[name],
                     "calls_running": _calls(store, name, held, query.user),
                     "calls_waiting": _calls(store, name, in_line, query.user),
                 }
             )
-    is_cut = waiting.total() >= queries.MOST_SCANNED
+    is_cut = max(waiting.total(), idle.total()) >= queries.MOST_SCANNED
     return {"queues": rows, "more": len(names) - len(rows), "is_cut": is_cut}
 
 
 def _runs_by_queue(reader: Reader, store: Store) -> tuple[dict[str, list[Run]], Counter[str]]:
     """Those that run, oldest first, and how many wait."""
-    running, waiting = defaultdict[str, list[Run]](list), Counter[str]()
-    for lane, count in queries.queued_by_lane(store).items():
-        waiting[lanes.parse(lane).queue] += count
+    running, waiting = defaultdict[str, list[Run]](list), _count(store, "queued")
     for run in reversed(store.runs(None, 0, _RUNNING, Filter(("running",)))):
         if reader.status_of(store, run) == "running":
             running[run.queue].append(run)
         else:
             waiting[run.queue] += 1
     return running, waiting
+
+
+def _count(store: Store, status: Status) -> Counter[str]:
+    counts = Counter[str]()
+    for lane, count in queries.count_by_lane(store, status).items():
+        counts[lanes.parse(lane).queue] += count
+    return counts
 
 
 def _runs(count: int, runs: list[Run], user: str | None) -> Json:

@@ -72,11 +72,11 @@ def last_by_id(store: Store, user: str, prefix: str, length: int, limit: int) ->
     return _runs(store, query, [user, prefix, beyond, length, limit])
 
 
-def queued_by_lane(store: Store) -> dict[str, int]:
-    """How many runs are queued in each lane. It counts at most ``MOST_SCANNED`` in all."""
-    queued = "SELECT lane FROM runs WHERE status = 'queued' LIMIT ?"
-    query = f"SELECT lane, count(*) FROM ({queued}) AS queued GROUP BY lane"
-    return dict(iter(store.execute(query, [MOST_SCANNED])))
+def count_by_lane(store: Store, status: Status) -> dict[str, int]:
+    """How many runs of each lane have a status. It counts at most ``MOST_SCANNED`` in all."""
+    found = "SELECT lane FROM runs WHERE status = ? LIMIT ?"
+    query = f"SELECT lane, count(*) FROM ({found}) AS found GROUP BY lane"
+    return dict(iter(store.execute(query, [status, MOST_SCANNED])))
 
 
 def queued_in(store: Store, queue: str, user: str | None, limit: int) -> list[Run]:

@@ -24,7 +24,6 @@ export function setOpen(set, isOpen) {
   }
   set.classList.toggle("closed", !isOpen);
   for (const button of set.querySelectorAll("button")) button.disabled = !isOpen;
-  for (const input of set.querySelectorAll("input")) input.readOnly = !isOpen;
 }
 
 /** What is typed stays in the tab's storage, under `draft`, until it has been sent. */
@@ -60,6 +59,7 @@ export function doer(spec, label, run, { fields, did, inputs = [], then }) {
       const { id, by } = await post(action);
       for (const input of inputs) sessionStorage.removeItem(input.dataset.draft);
       set.dataset.answered = "yes";
+      for (const input of set.querySelectorAll("input")) input.readOnly = true;
       say(set, did(id), "done");
       setOpen(set, false);
       toast(`${did(id)}${action.verb === "cancel" ? "" : whoRuns(id, by)}`);

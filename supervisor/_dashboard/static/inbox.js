@@ -53,14 +53,15 @@ export function inboxPage(fields) {
 function card(first, isUnbidden) {
   const bar = h(".bar"), asks = h(".stack"), questions = questionList(asks), hasFailed = first.status === "failed";
   const node = h("article.panel.card", { ariaLabel: first.id, tabIndex: -1 },
-    h("div", runLink(first.id, first.user), first.user && h("span.tag", first.user)), bar, hasFailed && h("p.prose", first.detail), asks);
+    h("div", runLink(first.id, first.user), first.user && h("span.tag", first.user),
+      h(".dim.clipped", first.actor, " · ", ago(first.updated), first.usage.tokens > 0 && ` · ${dollars(first.usage.cost_usd)}`)),
+    bar, hasFailed && h("p.prose", first.detail), asks);
   let run;
   function update(now) {
     run = now;
     node.className = `panel card ${run.status}`;
-    paint(bar, [run.status, run.reason, run.cancelling, run.usage, run.retried_as], () => [pill(run),
-      h("span.dim.grow.clipped", run.retried_as ? ["Retried as ", runLink(run.retried_as, run.user)]
-        : [run.actor, " · ", ago(run.updated), run.usage.tokens > 0 && ` · ${dollars(run.usage.cost_usd)}`]),
+    paint(bar, [run.status, run.reason, run.cancelling, run.retried_as], () => [pill(run),
+      h("span.dim.grow.clipped", run.retried_as && ["Retried as ", runLink(run.retried_as, run.user)]),
       hasFailed ? retryButton(run) : [forkButton(() => run), cancelButton(run)]]);
     return questions.update(run);
   }

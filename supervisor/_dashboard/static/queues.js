@@ -3,7 +3,7 @@ import { get } from "./api.js";
 import { h, paint, paintEach } from "./dom.js";
 import { count, empty, runLink, utc } from "./parts.js";
 
-const COLUMNS = { running: "Runs running", waiting: "Runs waiting", calls_running: "Calls in flight", calls_waiting: "Calls waiting" };
+const COLUMNS = { running: "Runs running", waiting: "Runs queued", calls_running: "Calls in flight", calls_waiting: "Calls waiting" };
 
 export function queuesPage() {
   const list = h(".stack"), note = h(".stack");
@@ -15,7 +15,7 @@ export function queuesPage() {
       paint(note, [!queues.length, more, is_cut], ([none]) => [
         none && h(".panel", empty("There are no queues. A daemon's configuration declares them.")),
         more > 0 && h("p.warning", `${count(more)} more queues are not shown.`),
-        is_cut && h("p.warning", "So many runs are queued that not all were counted."),
+        is_cut && h("p.warning", "So many runs are unfinished that not all were counted."),
       ]);
     },
   };
@@ -26,7 +26,8 @@ function queue(q) {
     h(".line", h("h2", q.name), q.limits && h("span.dim", limits(q.limits))),
     !q.limits && h("p.warning", "No daemon has this queue, so it limits nothing."),
     q.paused_until && h("p.warning", "Its calls are paused until ", utc(q.paused_until), ", as a retry-after asked."),
-    h(".quarters", Object.entries(COLUMNS).map(([key, label]) => column(label, q[key]))));
+    h(".quarters", Object.entries(COLUMNS).map(([key, label]) => column(label, q[key]))),
+    q.idle > 0 && h("p.dim", `Runs that are suspended or parked: ${count(q.idle)}`));
 }
 
 function limits({ concurrency, rate, period_s, per_group }) {

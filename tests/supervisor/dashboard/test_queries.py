@@ -36,11 +36,11 @@ def test_failures_counts_children_queues_and_ticks(request, engine):
         client.start(target, id="tickA4", queue="mailing")
 
     failed = lists.inbox(place, InboxQuery())["failed"]
-    assert ids(failed) == ["tick@1", "tick@1/0.1", "tick@1/0.0"]
+    assert ids(failed) == ["tick@1", "tick@1/1.1", "tick@1/1.0"]
     assert lists.inbox(place, InboxQuery(user="ada", shown="1"))["others"] == []
     assert lists.counts(place, ListQuery(search="K@ "))["counts"] == {"failed": 3, "queued": 1}
-    children = lists.children(place, ChildQuery("tick@1", search="0.1"))
-    assert (ids(children["runs"]), children["counts"]) == (["tick@1/0.1"], {"failed": 1})
+    children = lists.children(place, ChildQuery("tick@1", search="1.1"))
+    assert (ids(children["runs"]), children["counts"]) == (["tick@1/1.1"], {"failed": 1})
     waiting = {q["name"]: q["waiting"] for q in queues.page(place, ListQuery())["queues"]}
     assert {name: (x["count"], ids(x["named"])) for name, x in waiting.items()} == {
         "mail": (2, ["tick@2", "Tick-3"]),

@@ -89,7 +89,8 @@ queues = { api = { concurrency = 1 }, model = { rate = 100, period = "1m" } }
 [schedules.new-year]
 cron = "0 0 1 1 *"
 timezone = "Europe/Paris"
-target = "doomed"
+target = "refunds"
+input = { orders = [] }
 """
 
 
@@ -136,19 +137,19 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
     with open_browser() as browser:
-        yield browser
+        yield browser.new_context(timezone_id="Asia/Tokyo")
 
 
 @pytest.fixture
-def page(site, browser):
-    page, errors = browser.new_page(timezone_id="Asia/Tokyo"), []
+def page(site, window):
+    page, errors = window.new_page(), []
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(site.link)
     yield page
     page.close()
-    for run in site.client.list(status=["parked", "waiting"]):
+    for run in reversed(site.client.list(status=["parked", "waiting"])):  # Parents first.
         site.client.cancel(run["id"])
     assert not errors
 
@@ -188,13 +189,20 @@ def test_no_card_moves_under_the_pointer_and_the_notice_names_the_run(site, page
     expect(page.locator("#badge")).to_have_text("3")
     assert places(page) == before
 
+    for control in card(page, read).locator(".pill, button").all():
+        box = control.bounding_box()
+        assert box["x"] + box["width"] < width - 12
     x, y = before[0]["x"] + 5, before[0]["y"] + 5
     page.mouse.dblclick(x, y)
-    expect(page.locator("#toast")).to_have_text(f"Approved refund (step 0.0) of run {read}.")
+    expect(page.locator("#toast")).to_have_text(f"Approved refund (step 1.0) of run {read}.")
     site.reaches(read, "completed")
     poll(page)
     expect(card(page, read).locator(".pill")).to_have_text("completed")
     page.mouse.click(x, y)
+    page.mouse.move(before[1]["x"] + 5, before[1]["y"] + 5)  # Only a double click's second half.
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    expect(card(page, old).locator("fieldset")).not_to_have_attribute("aria-busy", re.compile("."))
     assert places(page) == before
 
     expect(page.locator("main")).to_contain_text("1 new")
@@ -227,7 +235,7 @@ def test_typed_text_outlasts_other_answers_and_tabs_and_the_keyboard_sends_it(si
     page.keyboard.press("Enter")
     expect(first.locator(".outcome")).to_be_focused()
     expect(page.locator(".why")).to_have_text(
-        "It is parked (approval): refund (step 0.1) needs approval."
+        "It is parked (approval): refund (step 1.1) needs approval."
     )
     expect(second.get_by_label("A reason")).to_have_value("too much")
 
@@ -238,7 +246,7 @@ def test_typed_text_outlasts_other_answers_and_tabs_and_the_keyboard_sends_it(si
     expect(card(page, "pair").get_by_label("A reason")).to_have_value("too much")
     page.reload()
     card(page, "pair").get_by_label("A reason").press("Enter")
-    expect(page.locator("#toast")).to_have_text("Denied refund (step 0.1) of run pair.")
+    expect(page.locator("#toast")).to_have_text("Denied refund (step 1.1) of run pair.")
     assert "too much" in site.reaches("pair", "failed")["error"]
     assert site.refunded("p") == ["p1"]
 
@@ -278,7 +286,7 @@ def test_a_result_or_a_fork_point_that_cannot_be_right_is_refused(site, page):
         expect(result).to_be_focused()
     result.fill("5")
     result.press("Enter")
-    expect(outcome).to_have_text("Recorded that charge (step 0) of run bill took effect.")
+    expect(outcome).to_have_text("Recorded that charge (step 1) of run bill took effect.")
     assert site.reaches("bill", "completed")["result"] == 5
 
 
@@ -327,11 +335,11 @@ def test_a_batch_shows_its_children_and_a_retry_first_shows_what_it_may_repeat(s
     page.get_by_role("link", name="children").click()
     expect(page.locator("tbody .pill")).to_have_text(["completed", "failed", "completed"])
     page.locator(".batch a").click()
-    expect(page.locator("tbody a")).to_have_text(["post/0.1"])
+    expect(page.locator("tbody a")).to_have_text(["post/1.1"])
 
     site.sandbox.open("mended")
     button(page, "Retry…").click()
-    expect(page.locator("dialog")).to_contain_text("may repeat 1 at-most-once call:post step 0 of")
+    expect(page.locator("dialog")).to_contain_text("may repeat 1 at-most-once call:post step 1 of")
     assert site.sandbox.ledger().count("post 1") == 1
     button(page, "Retry").click()
     expect(page.locator("#toast")).to_have_text("Retried run post as post-retry.")
@@ -348,15 +356,15 @@ def test_children_are_paged_and_searched_and_a_failed_one_is_not_green(site, pag
     expect(page.locator("tbody tr")).to_have_count(50)
     page.get_by_role("link", name="Older").click()
     expect(page.locator("tbody tr")).to_have_count(10)
-    page.get_by_label("Search ids").fill("0.5")
+    page.get_by_label("Search ids").fill("1.5")
     expect(page.locator("tbody tr")).to_have_count(11)
     expect(page.locator(".tile.waiting b")).to_have_text("11")
 
     site.run("parent", "mother", "failed")
     visit(page, "run?id=mother")
     expect(page.locator(".event.failed").first).to_contain_text("child failed ValueError: doomed")
-    page.get_by_role("link", name="mother/0").click()
-    expect(page.locator("h1")).to_have_text("mother/0")
+    page.get_by_role("link", name="mother/1").click()
+    expect(page.locator("h1")).to_have_text("mother/1")
 
 
 def test_the_latest_failures_are_those_that_ended_last(site, page):
@@ -391,24 +399,20 @@ def test_queues_show_their_limits_and_the_runs_and_calls_in_them(site, page):
     site.client.start("crawl", id="crawl", queue="api")
     site.reaches("crawl", "running")
     site.client.start("crawl", id="next", queue="api", priority=3, group="acme")
-    site.client.start("crawl", id="typo", queue="apl", delay=3600)
+    site.client.start("crawl", id="typo", queue="<apl>", delay=3600)
     visit(page, "queues")
+    expect(page.get_by_label("<apl>")).to_contain_text("No daemon has this queue")
     api = page.get_by_label("api", exact=True)
     expect(api).to_contain_text("1 at once")
     expect(api.get_by_label("Calls waiting").locator("b")).to_have_text("2")
-    expect(api.get_by_label("Calls in flight")).to_contain_text("1crawl step 0.")
+    expect(api.get_by_label("Calls in flight")).to_contain_text("1crawl step 1.")
     expect(api.get_by_label("Runs running")).to_contain_text("1crawl")
-    api.get_by_label("Runs waiting").get_by_role("link", name="next").click()
+    api.get_by_label("Runs queued").get_by_role("link", name="next").click()
     expect(page.locator("dl")).to_contain_text("QueueapiPriority3Groupacme")
     visit(page, "run?id=typo")
-    expect(page.locator("dl")).to_contain_text("Unknown queuesapl")
-
-    site.client.start("crawl", id="lost", queue="<nowhere>")
-    visit(page, "queues")
-    expect(page.get_by_label("<nowhere>")).to_contain_text("No daemon has this queue")
+    expect(page.locator("dl")).to_contain_text("Unknown queues<apl>")
     site.sandbox.open("fetched")
-    for id in ("next", "lost"):
-        site.reaches(id, "completed")
+    site.reaches("next", "completed")
 
 
 def test_schedules_show_their_next_tick_and_their_latest_runs(site, page):
