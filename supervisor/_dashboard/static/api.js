@@ -19,5 +19,8 @@ async function request(path, options, timeoutMs) {
   return body;
 }
 
-export const get = (path, fields = {}) => request(`${path}?${query(fields)}`, {}, 30_000);
-export const post = (action) => request("act", { method: "POST", body: JSON.stringify(action) }, 180_000);
+/** Finding the calls that may be repeated takes long in a run with many children. */
+export const LONG_MS = 600_000;
+
+export const get = (path, fields = {}, timeoutMs = 30_000) => request(`${path}?${query(fields)}`, {}, timeoutMs);
+export const post = (action) => request("act", { method: "POST", body: JSON.stringify(action) }, LONG_MS);

@@ -1,5 +1,5 @@
 // Cancel, fork and retry, each of which first says in a dialog what it will do.
-import { get } from "./api.js";
+import { LONG_MS, get } from "./api.js";
 import { h } from "./dom.js";
 import { call, doer, field, form } from "./forms.js";
 import { count, hasEnded, href, runName } from "./parts.js";
@@ -43,7 +43,7 @@ function fork(run, at) {
     const asked = seq.value;
     confirm.disabled = true;
     const found = /^[0-9]{1,9}$/.test(asked)
-      ? await get("repeats", { id: run.id, user: run.user, at: asked }).catch((error) => ({ error: error.message }))
+      ? await get("repeats", { id: run.id, user: run.user, at: asked }, LONG_MS).catch((error) => ({ error: error.message }))
       : { error: "Give the number of an event in the timeline." };
     if (asked !== seq.value) return;
     if (found.error) return effects.replaceChildren(h("p.refusal", found.error));
@@ -69,7 +69,7 @@ async function retry(run) {
     })));
   confirm.disabled = true;
   try {
-    const found = await get("retry-repeats", { id: run.id, user: run.user });
+    const found = await get("retry-repeats", { id: run.id, user: run.user }, LONG_MS);
     effects.replaceChildren(...repeated("retry", found));
     seen = found.digest;
     confirm.disabled = false;

@@ -425,5 +425,3 @@ def test_schedules_show_their_next_tick_and_their_latest_runs(site, page):
     expect(schedule).to_contain_text("0 0 1 1 * in Europe/Paris")
     expect(schedule).to_contain_text(re.compile(r"Next tick\d{4}-12-31 23:00:00 UTC"))
     expect(schedule.locator(".line a", has_text=re.compile("@202[01]"))).to_have_text(ids)
-
-
