@@ -1,4 +1,4 @@
-"""A person at a real browser. The tests share one daemon, one dashboard and one Chromium."""
+"""A person at a real browser. The tests share one daemon, one dashboard and one tab."""
 
 import contextlib
 import re
@@ -137,18 +137,23 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def window():
+def tab():
     with open_browser() as browser:
-        yield browser.new_context(timezone_id="Asia/Tokyo")
+        yield browser.new_page(timezone_id="Asia/Tokyo")
 
 
 @pytest.fixture
-def page(site, window):
-    page, errors = window.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.goto(site.link)
-    yield page
-    page.close()
+def page(site, tab):
+    errors = []
+
+    def note(error):
+        errors.append(error)
+
+    tab.on("pageerror", note)
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    tab.goto(site.link)
+    yield tab
+    tab.remove_listener("pageerror", note)
     for run in reversed(site.client.list(status=["parked", "waiting"])):  # Parents first.
         site.client.cancel(run["id"])
     assert not errors
