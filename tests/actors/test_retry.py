@@ -209,3 +209,42 @@ def test_prune_keeps_the_children_that_a_retry_would_use(sim):
     sim.advance(10)
     sim.prune(older_than=0)
     assert not sim.list()
+
+
+def test_check_passes_a_batch_in_flight_and_a_successor_that_has_spares_left(sim):
+    @actor
+    async def slow(ctx: Context, name: str) -> str:
+        await ctx.sleep(60)
+        return await ctx.call(fetch, name)
+
+    @actor
+    async def main(ctx: Context) -> list[str]:
+        ends = await ctx.map(slow, "ab", return_exceptions=True)
+        await ctx.sleep(len([end for end in ends if isinstance(end, str)]) * 100)
+        return [await ctx.call(fetch, "z"), *map(str, ends)]
+
+    broken.add("b")
+    sim.run(main, id="r")
+    broken.clear()
+    again = sim.retry("r")
+    assert sim.check() == {"ok": True, "runs": 1, "problems": []}
+    sim.start(main, id="other")
+    assert sim.check() == {"ok": True, "runs": 4, "problems": []}
+    assert sim.wait(again) == ["z1", "a1", "b2"]
+
+
+def test_a_fork_before_a_batch_warns_of_its_childrens_effects_and_one_after_reads_them(sim):
+    @actor
+    async def bill(ctx: Context, name: str) -> str:
+        return await ctx.call(charge, name)
+
+    @actor
+    async def billing(ctx: Context) -> list[str]:
+        return await ctx.map(bill, "ab")
+
+    sim.run(billing, id="r")
+    ended = next(x["seq"] for x in sim.log("r") if x["kind"] == "step_completed")
+    after, before = sim.fork("r", at=ended), sim.fork("r", at=ended - 1)
+    assert (after["repeats"], sim.wait(after["id"])) == ([], ["a1", "b1"])
+    assert [each["run"] for each in before["repeats"]] == ["r/1.0", "r/1.1"]
+    assert sim.wait(before["id"]) == ["a2", "b2"]

@@ -194,3 +194,10 @@ def test_a_daemon_tells_an_older_client_to_upgrade_and_does_nothing_for_it(sandb
             assert "upgrade Perdure for this program" in older.receive(60).error
         assert client.stop()
     sandbox.finish(daemon)
+
+
+def test_the_children_of_an_older_run_are_listed(old):
+    with old.client() as client:
+        children = [run for run in client.list() if run["parent"]]
+        parent = children[0]["parent"]
+        assert client.list(parent=parent) == [run for run in children if run["parent"] == parent]

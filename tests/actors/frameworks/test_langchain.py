@@ -809,3 +809,8 @@ def test_a_killed_agent_repeats_nothing(tmp_path, monkeypatch):
         report = crash_test(f"{app}:shop", sweep=True)
     assert report, str(report)
     assert "repeated" not in [finding.kind for finding in report.findings]
+
+
+def test_model_calls_take_places_in_a_queue(rig):
+    rig.run(create_agent(rig.model(["Hi."]), middleware=[Perdure(queue="model")]))
+    assert rig.sim.show("run")["unknown_queues"] == ["model"]

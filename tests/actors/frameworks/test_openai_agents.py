@@ -966,3 +966,8 @@ def test_a_kill_at_any_point_repeats_no_tool_and_no_recorded_reply(world, sandbo
     again = len(world.mock.requests) - len(script) * len(ledger) // 2  # Each run charges twice.
     cut_off = sum(x.times for x in report.findings if x.kind == "paid_twice")
     assert 0 < again <= cut_off < report.kills
+
+
+def test_model_calls_take_places_in_a_queue(world):
+    assert world.ask(durable(Agent("a"), queue="model"), ["hi"]) == "hi"
+    assert world.sim.show("run")["unknown_queues"] == ["model"]

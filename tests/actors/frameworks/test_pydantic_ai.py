@@ -896,3 +896,8 @@ def test_a_killed_agent_repeats_nothing(tmp_path):
         report = crash_test(f"{app}:shop", sweep=True)
     assert report, str(report)
     assert "repeated" not in [finding.kind for finding in report.findings]
+
+
+def test_model_calls_take_places_in_a_queue(rig):
+    rig.run(Agent(rig.model(["Hi."]), capabilities=[Perdure(queue="model")]))
+    assert rig.sim.show("run")["unknown_queues"] == ["model"]
