@@ -28,6 +28,7 @@ from actors._engine.waits import Waits
 from actors._journal.core import details
 from actors._journal.core.events import ParkReason, Run
 from actors._journal.core.replies import Refusal
+from actors._journal.core.retry_plan import comes_after
 from actors._journal.process.client import JournalClient
 from actors._protocol.messages import Notice, NoticeKind
 
@@ -61,7 +62,7 @@ class AttemptState:
         self.pieces = Pieces(run, self.recorder, nursery)
         self.reports = Reports(run, history, self.recorder, host)
         self.outside = Outside()
-        self.unknown_queues: set[str] = set()  # Those that this attempt has warned of.
+        self._warned: set[str] = set()
         self.raised = False  # Whether a step has raised an exception in the actor.
         self.diverged_at = ""  # The first step found to differ from the log.
 
@@ -106,6 +107,18 @@ class AttemptState:
             line = storable(text)
             self.recorder.note(details.Logged(line).event(mark))
             self.host.tell(Notice("log", line))  # Even if nobody watches: a daemon may log it.
+
+    def warn_once(self, about: str, text: str) -> None:
+        """Once for the run, however many of its steps have cause."""
+        if about not in self._warned:
+            self._warned.add(about)
+            self.log(f"#{about}", f"warning: {text}")
+
+    def mends_before(self, key: str) -> list[int]:
+        """Which of the retries that led to this run took up a failure that this step comes after."""
+        mends = enumerate(self.run.forked.mends if self.run.forked else ())
+        reached = (each for each in mends if self.history.reached >= each[1][0])
+        return [nth for nth, (_, steps) in reached if any(comes_after(key, x) for x in steps)]
 
     def report(self, kind: NoticeKind, text: str = "", step: str = "") -> None:
         """Tell whoever watches the run of its progress."""

@@ -307,7 +307,11 @@ class Line:
 
     def uuid(self) -> uuid.UUID:
         self._uuids += 1
-        return uuid.UUID(bytes=self._entropy(f"uuid{self._uuids}")[:16], version=4)
+        # After a failure that is retried, the same draw may serve another item than it did.
+        purpose = f"uuid{self._uuids}"
+        if self.run.forked:
+            purpose += "".join(f"/{nth}" for nth in self._state.mends_before(self.key_at(1)))
+        return uuid.UUID(bytes=self._entropy(purpose)[:16], version=4)
 
     def _entropy(self, purpose: str) -> bytes:
         return sha256(f"{self.run.seed}/{self.prefix}/{purpose}".encode()).digest()

@@ -57,6 +57,10 @@ _DROPPED = (
     "format 1, and so it cannot clean up with steps."
 )
 _BUSY_S = 0.1  # Before asking again for a budget that other calls have reserved.
+_KEPT = (
+    "{} (step {}) has the arguments that it had before the retry, and so keeps its result; if it "
+    "should see what was mended, give it an argument that changes with that"
+)
 
 
 class Step:
@@ -162,7 +166,13 @@ class Step:
             state.recorder.send(c.Inherit(self.ref), answered)
             await state.branches.wait_until(self._branch, lambda: bool(answers))
         self.events = answers[0]
-        return any(each.kind in OUTCOMES for each in self.events)
+        is_kept = any(each.kind in OUTCOMES for each in self.events)
+        is_call = self.name == "ctx.spawn" or not self.name.startswith(
+            ("ctx.", "child.", "validate.")
+        )
+        if is_kept and is_call and state.mends_before(self.key):
+            state.warn_once(f"kept:{self.name}", _KEPT.format(self.name, self.key))
+        return is_kept
 
     async def _do_stoppably(self, work: Work) -> None:
         try:
@@ -325,10 +335,9 @@ class Step:
         self._queue = queue
         try:
             answer = await self._await_answer(c.Expect(self.ref, "place", queue), math.inf)
-            if not answer.name and queue not in state.unknown_queues:
-                state.unknown_queues.add(queue)
-                text = f"warning: no daemon has a queue named {queue!r}, so it limits nothing"
-                state.log(f"#queue:{queue}", text)
+            if not answer.name:
+                text = f"no daemon has a queue named {queue!r}, so it limits nothing"
+                state.warn_once(f"queue:{queue}", text)
             yield
         finally:
             self.free_place()

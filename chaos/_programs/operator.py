@@ -239,7 +239,8 @@ class Operator:
         made, again = self._client._retry(id), self._client._retry(id)
         if made["id"] != again["id"]:
             raise UsageError(f"run {id!r} has two successors")
-        return {tag for call in made["repeats"] for tag in _TAG.findall(str(call["arguments"]))[:1]}
+        sure = (call for call in made["repeats"] if "if_changed" not in call)
+        return {tag for call in sure for tag in _TAG.findall(str(call["arguments"]))[:1]}
 
     def facts_of_children_in(self, fork: Operator) -> list[Fact]:
         """Of the children that a fork shares though their spawn was not copied.

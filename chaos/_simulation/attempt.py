@@ -14,7 +14,7 @@ from actors._engine.abandon import keep_for_ever
 from actors._engine.ending import Last
 from actors._journal.core.commands import Append, Command
 from actors._journal.core.events import OUTCOMES, Event
-from actors._journal.core.replies import Outcome, Stored
+from actors._journal.core.replies import Outcome, Stored, seq_of
 from actors._journal.process.client import JournalClient
 from actors._protocol import messages as m
 from actors._spawner.supervised import SupervisedAttempt
@@ -137,7 +137,12 @@ class _TellingClient(JournalClient):
         is_outcome = isinstance(command, Append) and command.event.kind in OUTCOMES
 
         def received(reply: object) -> None:
-            if reply.event if isinstance(reply, Outcome) else is_outcome and type(reply) is Stored:
+            # The grant of a place comes as an event too, but is not recorded, and has no seq.
+            if (
+                seq_of(reply)
+                if isinstance(reply, Outcome)
+                else is_outcome and type(reply) is Stored
+            ):
                 self._on_outcome()
             on_reply(reply)
 

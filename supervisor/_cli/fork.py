@@ -8,7 +8,7 @@ from supervisor._cli import io
 from supervisor._cli.operator import say_if_only_recorded
 from supervisor._client.fork import sharing_warning
 from supervisor._client.internal import InternalClient
-from supervisor._client.retry import place_of
+from supervisor._client.retry import if_changed, place_of
 from supervisor._views.repeats import MOST_REPEATS
 from supervisor._views.results import RepeatedEffect
 
@@ -34,7 +34,9 @@ def retry(arguments: Namespace) -> None:
 
 
 def warn(who: str, repeats: list[RepeatedEffect]) -> None:
-    if repeats:
+    if text := if_changed(repeats):
+        io.say(f"warning: {text}")
+    if repeats := [call for call in repeats if "if_changed" not in call]:
         io.say(f"warning: if it takes the same path, {who} will repeat these at-most-once effects:")
     for call in repeats[:_SHOWN]:
         io.say(f"  {call['name']} ({place_of(call)}) with {io.brief(call['arguments'], 200)}")

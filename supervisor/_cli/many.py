@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -44,6 +45,7 @@ def resume(arguments: Namespace) -> int:
         return {}
 
     with _Many(arguments, "resume") as many:
+        many.leave_out_those_capped_by_others(budget)
         many.apply(act)
         if arguments.no_wait:
             many.say_if_only_recorded()
@@ -146,6 +148,24 @@ class _Many(contextlib.ExitStack):
             yield from (run for run, _ in page)
             if (before := older or 0) == 0:
                 return
+
+    def leave_out_those_capped_by_others(self, budget: dict[str, float | None]) -> None:
+        """A new cap of their own would not free them, unless that ancestor is chosen too."""
+        chosen, left = {(run.user, run.id) for run in self.runs}, set[int]()
+        blocked = Counter[tuple[str, str, str]]()
+        for run in self.runs:
+            cap, owner = explain.cap_to_raise(run) or ("", run.id)
+            if budget.get(cap) is not None and (run.user, owner) not in chosen:
+                left.add(run.number)
+                blocked[run.user, owner, cap] += 1
+        for (user, owner, cap), count in blocked.items():
+            flag = "--" + cap.replace("_", "-"), f"{budget[cap]:.15g}"
+            how = explain.command_line(
+                "resume", owner, user, self._client(user).reader.address, *flag
+            )
+            io.say(f"{count:,} wait on the {cap} of run {owner!r}; to raise it: {how}")
+            self._code = _EXIT_CODES["parked"]
+        self.runs = [run for run in self.runs if run.number not in left]
 
     def apply(
         self,

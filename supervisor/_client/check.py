@@ -127,7 +127,8 @@ def _problems(reader: Reader, replayer: Replayer, runs: list[Run]) -> Iterator[C
             step, found = verdict.step, _problem(verdict)
         except Unchecked as error:
             step, found = "", ("blocked", str(error))
-        if found and _is_unfinished(reader, run):  # A daemon may have finished it meanwhile.
+        # A daemon may have finished it meanwhile. Had it diverged, so would the runs that follow it.
+        if found and _is_at_stake(reader, run, diverged=found[0] == "diverged"):
             reason, detail = found
             yield {
                 "id": run.id,
@@ -152,9 +153,11 @@ def _problem(last: Event) -> tuple[str, str] | None:
     return None
 
 
-def _is_unfinished(reader: Reader, run: Run) -> bool:
+def _is_at_stake(reader: Reader, run: Run, *, diverged: bool) -> bool:
     with reader.reading() as store:
-        return (now := store.run(run.number)) is not None and not now.ended
+        return (now := store.run(run.number)) is not None and (
+            not now.ended or (diverged and now.status == "completed")
+        )
 
 
 def _read(reader: Reader, request: c.Request) -> replies.Reply:

@@ -22,12 +22,23 @@ def retry(user: str, id: str, repeats: list[RepeatedEffect]) -> Operation[RetryR
 
 def warned(made: RetryReport) -> str:
     """Warn the caller of a client's ``retry``, and give the successor's id."""
-    if repeats := made["repeats"]:
+    if text := if_changed(made["repeats"]):
+        warnings.warn(text, stacklevel=3)
+    if repeats := [call for call in made["repeats"] if "if_changed" not in call]:
         calls = ", ".join(f"{call['name']} ({place_of(call)})" for call in repeats[:_NAMED])
         more = f" and {len(repeats) - _NAMED:,} more" * (len(repeats) > _NAMED)
         text = f"run {made['id']!r} may repeat these at-most-once effects: {calls}{more}"
         warnings.warn(text, stacklevel=3)
     return made["id"]
+
+
+def if_changed(repeats: list[RepeatedEffect]) -> str:
+    """What to say of those that are made again only if their arguments change, if there are any."""
+    names = ", ".join([*dict.fromkeys(x["name"] for x in repeats if "if_changed" in x)][:_NAMED])
+    return names and (
+        f"at-most-once calls of {names} came after a failure; the retry makes each again if its "
+        "arguments have changed, as those from a model, ctx.uuid, ctx.now or ctx.id will"
+    )
 
 
 def place_of(call: RepeatedEffect) -> str:

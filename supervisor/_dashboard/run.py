@@ -32,8 +32,6 @@ def page(address: Address, query: RunQuery) -> Json:
         card, live = cards.card(store, run, status), _live(store, run)
         source = None if run.is_successor else shapes.source_of(store, run)
         has_children = children_of(store, run)[1] > 0
-    if status == "parked":
-        view["why"] = f"It is parked ({run.reason}): {card['detail']}"
     return {key: view[key] for key in _FROM_SHOW} | {
         "card": card,
         "children": view["children"][:_CHILDREN],

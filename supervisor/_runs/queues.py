@@ -7,8 +7,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
 from actors._journal.core.events import Run
-from actors._journal.core.lanes import queue_key
+from actors._journal.core.lanes import queue_key, turn_key
 from actors._journal.core.served import QueueLimits
+
+_TURNS = 100  # Of the queues and priorities that groups have used, so many are remembered.
 
 
 class Queues:
@@ -21,7 +23,7 @@ class Queues:
     def __init__(self) -> None:
         self.limits: dict[str, QueueLimits] = {}
         self.groups: dict[str, Counter[str]] = {}  # By queue, the live attempts of each group.
-        self.last_groups: dict[str, str] = {}  # By queue, the group that had the last turn.
+        self.last_groups: dict[str, str] = {}  # By `turn_key`, the group that had the last turn.
         self._live: Counter[str] = Counter()
         self._unclaimed: Counter[str] = Counter()
         self._starts: defaultdict[str, deque[float]] = defaultdict(deque)
@@ -68,8 +70,11 @@ class Queues:
 
     def enter(self, run: Run) -> None:
         self._live[run.queue] += 1
-        if run.is_ranked:
-            self.last_groups[run.queue] = run.group
+        self.last_groups.pop(turn := turn_key(run.queue, run.priority), None)
+        if run.group:
+            self.last_groups[turn] = run.group
+            if len(self.last_groups) > _TURNS:
+                del self.last_groups[next(iter(self.last_groups))]
             self.groups.setdefault(run.queue, Counter())[run.group] += 1
         self._unclaimed[run.queue] += not run.attempt
 
@@ -81,5 +86,5 @@ class Queues:
 
     def leave(self, run: Run) -> None:
         self._live[run.queue] -= 1
-        if run.is_ranked:
+        if run.group:
             self.groups[run.queue] -= Counter([run.group])  # This drops a group that has none left.

@@ -13,7 +13,7 @@ from actors._common.text import inert
 from actors._journal.core import details
 from actors._journal.core.events import Event, Run, Status
 from actors._journal.core.rules import error_of
-from actors._journal.handlers import offers
+from actors._journal.handlers import approvals, offers
 from actors._journal.handlers.operator import blocked_steps, blocker
 from actors._journal.stores import places, queries
 from actors._journal.stores.address import DEFAULT, Address
@@ -122,6 +122,7 @@ def explanation(
         awaited=store.watched_by(run.number) if waiting else [],
         blocker=blocker(store, run),
         unserved=bool(name) and not (daemon and offers.hosts_for(offers.live(store), name)),
+        detail=_open_questions(store, run),
         lines=tuple(sorted({x.queue for x in in_line if x.state == places.State.WAITING})),
         unknown_queues=tuple(shapes.unknown_queues(store, run)),
     )
@@ -136,6 +137,20 @@ def explanation(
         "crashes": [_crash(crash) for crash in found],
         "crashes_since": since,
     }
+
+
+def _open_questions(store: Store, run: Run) -> str:
+    """If the call that the run parked on has been answered, those that still hold it."""
+    steps = {**run.unsettled, **approvals.still_open(store, run)}
+    if run.reason not in ("approval", "in_doubt") or any(
+        f"(step {x})" in run.detail for x in steps
+    ):
+        return ""
+    return " ".join(
+        f"{store.event(run.number, seq).name} (step {step}) "
+        + ("needs approval." if step in run.asking else "may or may not have taken effect.")
+        for step, seq in [*steps.items()][:3]
+    )
 
 
 def _ways_out(store: Store, run: Run, address: Address) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from collections.abc import Iterator
 
 from actors._common.errors import UsageError
@@ -21,6 +22,7 @@ from supervisor._views.reader import Reader, children_of
 from supervisor._views.results import RepeatedEffect
 
 MOST_REPEATS = 1000
+_RUNS_A_READ = 200
 _ALL = 1 << 31
 
 
@@ -67,17 +69,35 @@ def effects_of_retry(reader: Reader, id: str) -> list[RepeatedEffect]:
 
 
 def _retried_effects(reader: Reader, source: Run) -> Iterator[RepeatedEffect]:
-    todo = [source]
-    for run in todo:
+    """Those that are made again only if they change come last."""
+    todo, dependent = deque([source]), list[RepeatedEffect]()
+    while todo:
         with reader.reading() as store:
-            plan, tally = retry.prepare(store, run)[2], _Tally(run.id, 0)
-            for event in itertools.chain(*plan.redone):
-                tally.note(event)
-            todo += _unsuccessful_children(store, run, plan.batches)
-            anew = [child for id in tally.children if (child := store.find(run.user, id))]
-        for effect in tally.effects.values():
-            yield effect if run is source else {**effect, "run": run.id}
-        for child in (each for each in anew if each.status == "completed"):
+            runs = [todo.popleft() for _ in range(min(len(todo), _RUNS_A_READ))]
+            plans = [(run, retry.prepare(store, run)[2]) for run in runs]
+            for run, plan in plans:
+                todo += _unsuccessful_children(store, run, plan.batches)
+        for run, plan in plans:
+            yield from _effects_in(reader, source, run, plan.redone)
+            found = _effects_in(reader, source, run, plan.dependent)
+            for effect in itertools.islice(found, MOST_REPEATS - len(dependent)):
+                dependent.append({**effect, "if_changed": True})
+    yield from dependent
+
+
+def _effects_in(
+    reader: Reader, source: Run, run: Run, steps: list[list[Event]]
+) -> Iterator[RepeatedEffect]:
+    """Of these steps of a run, and of the children that they started and that completed."""
+    tally = _Tally(run.id, 0)
+    for event in itertools.chain(*steps):
+        tally.note(event)
+    for effect in tally.effects.values():
+        yield effect if run is source else {**effect, "run": run.id}
+    for id in tally.children:
+        with reader.reading() as store:
+            child = store.find(run.user, id)
+        if child and child.status == "completed":
             for effect in _unsettled_effects(reader, child, 0):
                 yield {**effect, "run": effect.get("run", child.id)}
 

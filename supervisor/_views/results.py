@@ -212,6 +212,7 @@ class RepeatedEffect(TypedDict):
     name: str
     arguments: Any
     run: NotRequired[str]  # The descendant that made it, if the source itself did not.
+    if_changed: NotRequired[bool]  # A retry makes it again only if its arguments have changed.
 
 
 class ForkReport(TypedDict):

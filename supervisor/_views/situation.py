@@ -21,6 +21,7 @@ class Situation(NamedTuple):
     awaited: list[Run]  # The runs whose end or reply it waits for.
     blocker: Run | None  # A parked run that it cannot go on without.
     unserved: bool = False  # It needs a daemon that serves its actor, and none is up.
+    detail: str = ""  # Why it is parked, if that is no longer what was recorded.
     lines: tuple[str, ...] = ()  # The queues in which its calls wait for a place.
     unknown_queues: tuple[str, ...] = ()
 
@@ -42,7 +43,7 @@ def _by_status(now: Situation) -> str:
         case "waiting":
             return _waiting(now)
         case "parked":
-            return f"It is parked ({run.reason}): {run.detail}"
+            return f"It is parked ({run.reason}): {now.detail or run.detail}"
         case "failed":
             return f"It failed with {one_line(error_of(now.last) or '', 300).rstrip('.')}.{doubt}"
         case "cancelled":

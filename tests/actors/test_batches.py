@@ -168,3 +168,18 @@ def test_a_declared_exception_is_not_retried_and_keeps_its_class_and_state_in_re
     with Simulation(replay_every_step=True) as sim:
         assert sim.run(pay) == [kind.__name__, 51, "visa was declined"]
     assert tries == [1]
+
+
+def test_show_names_only_the_item_that_still_needs_approval():
+    @tool(approval=True)
+    def refund(cents: int) -> None: ...
+
+    @actor
+    async def main(ctx: Context) -> None:
+        await ctx.map(refund, [1, 2])
+
+    with Simulation() as sim:
+        sim.start(main, id="m")
+        first, second = (each["step"] for each in sim.show("m")["approvals"])
+        sim.approve("m", step=first)
+        assert sim.show("m")["why"].endswith(f"): refund (step {second}) needs approval.")

@@ -170,3 +170,11 @@ def test_a_delay_puts_off_the_start_and_not_the_deadline(rank):
 def test_a_bad_option_is_named(options):
     with Simulation() as sim, pytest.raises(UsageError, match=next(iter(options))):
         sim.start(Jobs().job, {"name": "x"}, **options)
+
+
+@pytest.mark.parametrize("backlog", [{"group": "a"}, {}])
+def test_neither_urgent_runs_nor_those_of_no_group_spoil_the_turns(backlog):
+    jobs = [("a", backlog)] * 6 + [("b", {"group": "b"})] * 2
+    jobs += [("!", {"priority": 9, "delay": 5 + 20 * n}) for n in range(3)]
+    with Simulation(queues={"q": Queue(concurrency=1)}) as sim:
+        assert "".join(Jobs().order(sim, *jobs, queue="q")) == "a!b!a!baaaa"

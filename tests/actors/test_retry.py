@@ -248,3 +248,97 @@ def test_a_fork_before_a_batch_warns_of_its_childrens_effects_and_one_after_read
     assert (after["repeats"], sim.wait(after["id"])) == ([], ["a1", "b1"])
     assert [each["run"] for each in before["repeats"]] == ["r/1.0", "r/1.1"]
     assert sim.wait(before["id"]) == ["a2", "b2"]
+
+
+@pytest.mark.filterwarnings("ignore:at-most-once calls of charge")
+def test_no_uuid_passes_to_another_item_and_later_effects_are_warned_of(sim):
+    @actor
+    async def bill(ctx: Context) -> list[str]:
+        first = ctx.uuid()
+        ends = await ctx.map(fetch, "abc", return_exceptions=True)
+        orders = [str(ctx.uuid()) for end in ends if isinstance(end, str)]
+        return [str(first), *[await ctx.call(charge, order) for order in orders]]
+
+    broken.update("ab")
+    first = sim.run(bill, id="r")
+    broken.remove("a")
+    with pytest.warns(UserWarning, match="calls of charge came after a failure"):
+        second = sim.wait(sim.retry("r"))
+    broken.clear()
+    third = sim.wait(sim.retry("r-retry"))
+    assert first[0] == second[0] == third[0]
+    assert len({each[:36] for each in first + second + third}) == 1 + 1 + 2 + 3
+    assert sim.wait(sim.fork("r-retry-2", at=sim.show("r-retry-2")["events"])["id"]) == third
+
+
+def test_a_later_read_is_made_again_if_it_has_no_arguments_and_is_otherwise_warned_of(sim):
+    @tool(idempotent=True)
+    def count() -> int:
+        return 3 - len(broken)
+
+    @actor
+    async def load(ctx: Context) -> list:
+        await ctx.map(fetch, "abc", return_exceptions=True)
+        return [await ctx.call(count), await ctx.call(fetch, "table")]
+
+    broken.add("b")
+    assert sim.run(load, id="r") == [2, "table1"]
+    broken.clear()
+    assert sim.wait(sim.retry("r")) == [3, "table1"]
+    (line,) = (x["info"]["text"] for x in sim.log("r-retry") if x["kind"] == "log")
+    assert line.startswith("warning: fetch (step 3) has the arguments that it had")
+
+
+@tool(idempotent=True)
+async def crawl() -> str:
+    await asyncio.sleep(0.3 if broken else 0)
+    return "ok"
+
+
+@actor(asyncio=True)
+async def limited(ctx: Context) -> str:
+    return await asyncio.wait_for(ctx.call(crawl), 0.1)
+
+
+@actor(asyncio=True)
+async def limited_once(ctx: Context) -> str:
+    async with asyncio.timeout(0.1):
+        return await ctx.call(crawl.options(idempotent=False))
+
+
+@actor(asyncio=True)
+async def raced(ctx: Context) -> str:
+    async def give_up(ctx):
+        await ctx.sleep(0.1)
+        raise TimeoutError
+
+    return await ctx.race(give_up, lambda ctx: ctx.call(crawl))
+
+
+@pytest.mark.parametrize("main", [limited, limited_once, raced])
+def test_the_time_limit_that_failed_a_run_starts_anew(sim, main):
+    assert fail_then_retry(sim, main, "slow") == "ok"
+
+
+@pytest.mark.parametrize("over", [fetch, item])
+def test_an_item_that_the_code_ran_again_itself_is_not_run_a_third_time(sim, over):
+    @tool(idempotent=True)
+    def mend(name: str) -> None:
+        broken.discard(name)
+
+    @actor
+    async def twice(ctx: Context) -> None:
+        ends = await ctx.map(over, "abc", return_exceptions=True)
+        await ctx.call(mend, "b")
+        await ctx.map(
+            over, [x for x, end in zip("abc", ends, strict=True) if not isinstance(end, str)]
+        )
+
+    fail_then_retry(sim, twice, "b", "c")
+    assert (tries["a"], tries["b"]) == (1, 2)
+
+
+def test_a_fork_before_the_first_event_is_refused(sim):
+    sim.run(in_turn, id="r")
+    with pytest.raises(UsageError, match="has no event 0"):
+        sim.fork("r", at=0)

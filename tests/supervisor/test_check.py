@@ -7,6 +7,7 @@ import pytest
 from actors import RunParked
 from chaos.mock import MockAnthropic, tool_use
 from supervisor._client import dry_spawner
+from tests.support.project import in_background
 from tests.support.sandbox import until
 
 APP = """
@@ -128,3 +129,26 @@ def test_forked_agent_checks_without_a_call_and_pays_only_for_new_turns(sandbox,
         assert client.wait("d")["output"] == "three"
         assert (len(mock.requests), sandbox.ledger()) == (4, ["add"])
         assert client.verify()["problems"] == []
+
+
+def test_a_run_that_diverges_counts_though_it_completes_during_the_check(sandbox):
+    source = """
+    @tool
+    def greet(name: str) -> None: ...
+
+    @actor
+    async def main(ctx: Context) -> None:
+        await ctx.call(greet, "{}")
+        await ctx.receive()
+    """
+    old = sandbox.app(source.format("Ada"))
+    new = sandbox.app(source.format("Bo") + '\n    note("importing"); hold("gate")', "new.py")
+    with sandbox.client() as client:
+        result = in_background(client.run, f"{old}:main", id="r")
+        until(lambda: sandbox.show("r") and "step_completed" in str(client.log("r")))
+        report = in_background(client.check, target=f"{new}:main")
+        until(sandbox.ledger)
+        client.send("r", "end")
+        result.result(timeout=60)
+        sandbox.open("gate")
+        assert [each["reason"] for each in report.result(timeout=60)["problems"]] == ["diverged"]

@@ -163,6 +163,8 @@ def test_resume_and_cancel_touch_only_the_runs_that_are_chosen(user):
         user.begin(actor, id)
     assert user.cli("cancel", "--actor", "asking", "--dry-run").stdout.split() == ["a", "b"]
     assert user.cli("cancel", "--actor", "asking", "--limit", "1").stdout.split() == ["b"]
+    refusal = user.cli("resume", "--parent", "c", "--max-tokens", "9000", code=3).stderr
+    assert "to raise it: perdure resume c --max-tokens 9000" in refusal
     assert not user.cli("resume", "c", "--max-tokens", "9000", "--no-wait").stdout
     statuses = {run["id"]: run["status"] for run in user.list()}
     assert [statuses[id] for id in ("a", "b", "c/1")] == ["parked", "cancelled", "queued"]

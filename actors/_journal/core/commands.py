@@ -297,7 +297,7 @@ class Due(Command[replies.DueRuns], frozen=True):
     versions: dict[str, str] = {}  # Of the code that this host serves, by name.
     live: int = 0  # How many of this host's slots are taken.
     groups: dict[str, dict[str, int]] = {}  # By queue, how many live runs each group has.
-    last_groups: dict[str, str] = {}  # By queue, the group that had the last turn.
+    last_groups: dict[str, str] = {}  # By `lanes.turn_key`, the group that had the last turn.
 
 
 class Claim(Command[replies.RunState], frozen=True):

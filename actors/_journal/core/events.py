@@ -115,6 +115,8 @@ class Lineage(msgspec.Struct, frozen=True, omit_defaults=True):
     ids: tuple[tuple[int, str], ...]
     retry: bool = False  # It is the source's successor.
     ran_s: float = 0.0  # Then, how long the source ran.
+    # For each retry that led to it: the seq at which replay reaches that, and the steps tried again.
+    mends: tuple[tuple[int, tuple[str, ...]], ...] = ()
 
 
 class Origin(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):

@@ -15,6 +15,9 @@ from actors._journal.core.events import OUTCOMES, Event, Run
 
 T = TypeVar("T")
 
+_END = 1 << 32  # Beyond any seq.
+_MENDED = 100
+
 # These stand on their own. Any other event of a step is kept only along with the step's outcome.
 _LASTING = frozenset({"log", "emitted", "published", "patched", "step_blocked", "outcome_unseen"})
 
@@ -127,15 +130,28 @@ def is_within(step: str, loops: set[str]) -> bool:
 
 
 def former_ids(source: Run, copied: list[Event]) -> tuple[tuple[int, str], ...]:
-    """For ``Lineage.ids``. The copies will follow ``run_started``, and so be numbered from 2."""
-    seqs = {e.seq: seq for seq, e in enumerate(copied, 2) if e.kind in OUTCOMES}
-    last = max(seqs.values(), default=0)
-    earlier = [
-        (next((new for old, new in seqs.items() if old >= until), last), id)
-        for until, id in (source.forked.ids if source.forked else ())
-        if until
-    ]
-    return (*earlier, (last, source.id))
+    """For ``Lineage.ids``."""
+    earlier = [each for each in (source.forked.ids if source.forked else ()) if each[0]]
+    return _in_copy([*earlier, (_END, source.id)], copied)
+
+
+def mends(
+    source: Run, copied: list[Event], retried: Iterable[Event]
+) -> tuple[tuple[int, tuple[str, ...]], ...]:
+    """For ``Lineage.mends``. A map stands for its items."""
+    steps = tuple(dict.fromkeys(map_of(each.step) or each.step for each in retried))[:_MENDED]
+    earlier = source.forked.mends if source.forked else ()
+    return _in_copy([*earlier, *[(_END, steps)] * bool(steps)], copied)
+
+
+def _in_copy(entries: list[tuple[int, T]], copied: list[Event]) -> tuple[tuple[int, T], ...]:
+    """Each names an outcome. The copies will follow ``run_started``, and so be numbered from 2."""
+    seqs = {0: 0} | {e.seq: seq for seq, e in enumerate(copied, 2) if e.kind in OUTCOMES}
+    last = max(seqs.values())
+    return tuple(
+        (next((new for old, new in seqs.items() if old >= until), last), what)
+        for until, what in entries
+    )
 
 
 def children(copied: Iterable[Event]) -> Iterator[str]:

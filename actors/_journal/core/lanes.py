@@ -26,6 +26,7 @@ class Lane(NamedTuple):
     # What the ranked lanes of this queue and name start with, and those of this priority.
     stem: str
     level: str
+    priority: int
 
     @property
     def queue(self) -> str:
@@ -48,7 +49,14 @@ def parse(lane: str) -> Lane:
     key, served, rank, _ = (*lane.split("\n"), "", "", "")[:4]
     name, *unfit = served.split("\t")
     stem = f"{key}\n{served}\n" * bool(rank)
-    return Lane(key, name, tuple(unfit), stem, stem and f"{stem}{rank}\n")
+    return Lane(
+        key, name, tuple(unfit), stem, stem and f"{stem}{rank}\n", PRIORITY - int(rank or PRIORITY)
+    )
+
+
+def turn_key(queue: str, priority: int) -> str:
+    """Of the runs among which groups take turns."""
+    return f"{queue}\n{priority}"
 
 
 def group_of(lane: str) -> str:

@@ -14,6 +14,7 @@ declined, the first must not be tried again. The items of a map are the exceptio
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -30,13 +31,15 @@ NEVER_SPARE = frozenset(
 _REPLIES = ("agent.turn", "ctx.model_call")
 # The errors with which our agent and the frameworks give up on a model's answer.
 _BAD_ANSWERS = frozenset({
-    "AgentError", "UnexpectedModelBehavior", "ModelBehaviorError", "StructuredOutputValidationError",
+    "AgentError", "UnexpectedModelBehavior", "OutputRetriesExceeded", "ModelBehaviorError",
+    "StructuredOutputValidationError",
 })  # fmt: skip
 _OF_TRIES = frozenset({
     "step_started", "step_keyed", "step_retrying", "step_timed_out", "step_in_doubt",
     "step_released", "step_resolved", "step_abandoned",
 })  # fmt: skip
 _NO_ARGUMENTS = codec.digest([()])
+UNSUCCESSFUL = "\tagain"  # Ends the match of a child that had not completed.
 BY_KEY = "@"  # Starts the match of a spare that is for one key alone.
 
 
@@ -49,19 +52,51 @@ class Plan(NamedTuple):
     spares: list[Spare]
     batches: list[str]  # The keys of the batches whose children are spares.
     redone: list[list[Event]]  # The events of each step that ended, and will be taken again.
+    dependent: list[list[Event]]  # Likewise, but only if its arguments change with what failed.
     unfinished: list[str]  # The keys of the steps that had begun and not ended.
 
 
 def failures(source: Run, end: Event, newest_first: Iterable[Event]) -> list[Event]:
     """The outcomes to try again, oldest first. It is given what a replay would read."""
     outcomes = list(_open_outcomes(newest_first))
-    found = [each for each in outcomes if _is_failed_item(each)]
+    found = list(_failed_items(outcomes))
     if source.status == "failed":
         own = [each for each in outcomes if not _is_cancelled(each)]
-        found += _fatal(details.Failed.of(end), own)
+        # A sleep in a parallel branch, with nothing after it, was most likely a race's time limit.
+        limit = [x for x in own[:1] if x.name == "ctx.sleep" and re.search(r"\.\d+\.\d+$", x.step)]
+        found += _fatal(details.Failed.of(end), own) or limit
         # The tasks that an asyncio body leaves behind are cancelled after it has failed.
         found += [each for each in outcomes if not own or each.seq > own[0].seq]
     return sorted({each.seq: each for each in found}.values(), key=lambda each: each.seq)
+
+
+def cut(source: Run, retried: Sequence[Event], newest_first: Iterable[Event]) -> int:
+    """The seq of the last event to replay.
+
+    In an asyncio body, a timer that fired at the very end may be the timeout that failed the run.
+    """
+    first, unseen = retried[0].seq if retried else source.ended + 1, set[str]()
+    for event in newest_first if source.status == "failed" else ():
+        if event.kind == "timers_fired":
+            first = min(first, event.seq)
+        elif event.kind == "outcome_unseen":
+            unseen.add(event.step.partition("#")[0])
+        elif event.kind in OUTCOMES and not (_is_cancelled(event) or event.step in unseen):
+            break
+    return first - 1
+
+
+def _failed_items(newest_first: list[Event]) -> Iterator[Event]:
+    """Without those for which the code has since made the same call, and succeeded."""
+    done = defaultdict[tuple[str, int], list[str]](list)
+    for event in newest_first:
+        later = done[event.name, event.digest]
+        if not _is_failed_item(event):
+            later += [event.step] * (event.kind == "step_completed")
+        elif event.name != BATCH and later and follows(later[0], event.step):
+            later.pop(0)
+        else:
+            yield event
 
 
 def _open_outcomes(newest_first: Iterable[Event]) -> Iterator[Event]:
@@ -129,13 +164,15 @@ def follows(later: str, earlier: str) -> bool:
 
 def plan(source: Run, retried: Sequence[Event], events: Iterable[Event]) -> Plan:
     """``events`` are those after the cut, and those of the steps that were unfinished at it."""
-    made, steps = Plan([], [], [], []), defaultdict[str, list[Event]](list)
+    made, steps = Plan([], [], [], [], []), defaultdict[str, list[Event]](list)
     for event in events:
         key, is_mark, _ = event.step.partition("#")
         if key and (not is_mark or event.kind == "call_begun"):
             steps[key].append(event)
     seqs = {each.seq for each in retried}
     cleanup = _fatal_ones(retried)
+    # The first failure of a map stands for its others, of which there may be thousands.
+    retried = [*{map_of(each.step) or each.step: each for each in retried[::-1]}.values()]
     for key, own in steps.items():
         last = own[-1]
         if last.name == BATCH:
@@ -144,10 +181,11 @@ def plan(source: Run, retried: Sequence[Event], events: Iterable[Event]) -> Plan
             continue
         if last.kind not in OUTCOMES:
             made.unfinished.append(key)
-        by_key = not _is_digested(key, last)
+        by_key = not _is_digested(key, own)
         is_stale = _follows_any(key, last.seq, retried if by_key else cleanup)
         if last.kind in OUTCOMES and not (last.seq in seqs or is_stale or _must_be_new(last)):
             made.spares.append(Spare(_match(key, last, by_key), [last]))
+            made.dependent.extend([own] * _follows_any(key, last.seq, retried))
             continue
         if last.kind in OUTCOMES:
             made.redone.append(own)
@@ -166,11 +204,16 @@ def _follows_any(key: str, seq: int, failed: Sequence[Event]) -> bool:
     return any(each.seq < seq and follows(key, each.step) for each in failed)
 
 
-def _is_digested(key: str, event: Event) -> bool:
-    """Whether its digest stands for all that it was given. A closure has more than its ``args``."""
+def _is_digested(key: str, own: list[Event]) -> bool:
+    """Whether its digest stands for all that it was given.
+
+    A closure has more than its ``args``. A tool with no arguments that is safe to repeat most likely
+    reads what earlier steps wrote.
+    """
+    event, is_once = own[-1], any(each.kind == "step_started" for each in own)
     is_named = "." in key and not map_of(key) and key.split(".")[-2][:1] not in "0123456789+"
-    is_closure = is_named and event.digest == _NO_ARGUMENTS
-    return bool(event.digest) and event.name != "ctx.ask" and not is_closure
+    is_blind = event.digest == _NO_ARGUMENTS and (is_named or not is_once)
+    return bool(event.digest) and event.name != "ctx.ask" and not is_blind
 
 
 def _must_be_new(outcome: Event) -> bool:
@@ -207,3 +250,15 @@ def still_fits(match: str, retried: Sequence[Event]) -> bool:
 def child_match(actor: str) -> str:
     """With the digest of its input after it, what a child that is a spare is filed under."""
     return f"\tchild\t{actor}\t"
+
+
+def comes_after(key: str, other: str) -> bool:
+    """As ``follows``, by the keys alone: at a later position, or in a later iteration."""
+    for depth, parts in enumerate(zip(key.split("."), other.split("."), strict=False)):
+        if parts[0] != parts[1]:
+            ours, theirs = (each.removeprefix("i") for each in parts)
+            is_ordered = depth % 2 == 0 or all(each.startswith("i") for each in parts)
+            return (
+                is_ordered and ours.isdecimal() and theirs.isdecimal() and int(ours) > int(theirs)
+            )
+    return False

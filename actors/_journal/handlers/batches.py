@@ -68,7 +68,7 @@ def _as_new(txn: Transaction, run: Run, batch: Batch, item: Item) -> Item:
     if not run.has_spares:
         return item
     match = f"{retry_plan.child_match(batch.origin.actor)}{item.digest}"
-    earlier = pruning.run(txn.store, spares.take(txn.store, run.number, match)[0])
+    earlier = pruning.run(txn.store, spares.take_child(txn.store, run.number, match))
     child = earlier and txn.latest(earlier)
     if child and child.status == "completed":
         return item._replace(input=None, child=child.number, state=int(State.ENDED))

@@ -83,7 +83,8 @@ class _Search:
         """From the next groups to have a turn. However many groups wait, it reads only those."""
         query, runs, groups = self._query, list[Run](), 0
         limits, live = query.queues.get(lane.queue), query.groups.get(lane.queue, {})
-        for text, first_at in self._round(lane.level, query.last_groups.get(lane.queue, "")):
+        last = query.last_groups.get(lanes.turn_key(lane.queue, lane.priority), "")
+        for text, first_at in self._round(lane.level, last):
             group = lanes.group_of(text)
             left = ((group and limits and limits.per_group) or math.inf) - live.get(group, 0)
             more = self._from(text, first_at, int(max(min(left, room), 0)))
@@ -147,7 +148,7 @@ def _in_turn(runs: list[Run], last_groups: dict[str, str]) -> list[Run]:
     seen = defaultdict[object, Iterator[int]](itertools.count)
     for run in sorted(runs, key=_rank):
         round = next(seen[run.queue, run.priority, run.group])
-        has_just_gone = run.group <= last_groups.get(run.queue, "")
+        has_just_gone = run.group <= last_groups.get(lanes.turn_key(run.queue, run.priority), "")
         queues[run.queue].append(((-run.priority, round, has_just_gone, run.group), run))
     lines = ([run for _, run in sorted(line, key=lambda x: x[0])] for line in queues.values())
     return list(heapq.merge(*lines, key=_rank))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -43,18 +43,26 @@ def fork(txn: Transaction, command: c.Fork, request: Request) -> RunState:
 
 
 def copy(
-    txn: Transaction, source: Run, last: int, *, at: int, retry: bool = False, **own: Any
+    txn: Transaction,
+    source: Run,
+    last: int,
+    *,
+    at: int,
+    retried: Sequence[Event] | None = None,
+    **own: Any,
 ) -> Run:
     """A new run with the source's log up to ``last``. ``own`` has fields of its ``Origin``.
 
-    A successor also gets the messages that came later, since it takes the source's place.
+    With the failures that are ``retried``, it is a successor. That also gets the messages that came
+    later, since it takes the source's place.
     """
-    store = txn.store
+    store, retry = txn.store, retried is not None
     copied, replies = fork_prefix.select(backwards(store, source, last, leaping=True))
     unread = _unread(store, source, last, source.ended if retry else last)
     txn.ancestors(source)  # Locks them: the fork will need their budgets, so they must stay.
     ids = fork_prefix.former_ids(source, copied)
-    lineage = Lineage(source.id, at, 1 + len(copied), ids, retry, source.running_s * retry)
+    mends = fork_prefix.mends(source, copied, retried or ())
+    lineage = Lineage(source.id, at, 1 + len(copied), ids, retry, source.running_s * retry, mends)
     origin = replace(_origin(store, source, copied, lineage), **own)
     start = replace(store.event(source.number, 1), info=msgspec.json.encode(origin).decode())
     run, added = txn.begin(start), [details.Forked(source.id, at).event()]
@@ -75,7 +83,8 @@ def _published(store: Store, source: Run, last: int) -> list[Event]:
 
 def last_kept(store: Store, source: Run, at: int) -> int:
     """``at``, unless it names a failure: replaying the step that failed would only fail again."""
-    if not 1 <= at <= (end := store.last_seq(source.number)):
+    end = store.last_seq(source.number)
+    if not 1 <= at <= end:
         raise Refused("state", f"run {source.id!r} has no event {at}: its log goes from 1 to {end}")
     event: Event | None = store.event(source.number, at)
     if event and event.kind == "run_failed":

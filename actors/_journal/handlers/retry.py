@@ -59,7 +59,7 @@ def inherit_child(txn: Transaction, run: Run, key: str, child: c.Submit) -> bool
     """For an agent's call of an actor. Returns whether a child of the source stands for this one."""
     if not (number := _heir(txn.store, run, key)):
         match = f"{retry_plan.child_match(child.origin.actor)}{child.digest}"
-        if number := spares.take(txn.store, run.number, match)[0]:
+        if number := spares.take_child(txn.store, run.number, match):
             txn.store.set_mark(f"heir:{run.number}:{key}", str(number), run.number)
     return bool(number)
 
@@ -84,7 +84,7 @@ def prepare(store: Store, source: Run) -> tuple[int, list[Event], Plan]:
     )
     if source.status == "completed" and not retried:
         raise Refused("state", f"run {source.id!r} completed, and has no failed item of a ctx.map")
-    cut = retried[0].seq - 1 if retried else source.ended
+    cut = retry_plan.cut(source, retried, fork.backwards(store, source, source.ended))
     if source.ended - cut > _MOST_EVENTS:
         raise Refused(
             "state", f"run {source.id!r} has over {_MOST_EVENTS:,} events since it failed"
@@ -114,7 +114,7 @@ def _successor(txn: Transaction, source: Run, parent: Run | None) -> Run:
         return run
     cut, retried, plan = prepare(store, source)
     run = fork.copy(
-        txn, source, cut, id=_new_id(store, source), at=cut, retry=True,
+        txn, source, cut, id=_new_id(store, source), at=cut, retried=retried,
         nonce=sha256(f"{source.nonce}/retry".encode()).hexdigest()[:32],
         parent=parent.id if parent else source.parent,
         ancestors=(*parent.ancestors, parent.number) if parent else source.ancestors,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from actors._journal.core.events import Event
-from actors._journal.core.retry_plan import BY_KEY, Spare
+from actors._journal.core.retry_plan import BY_KEY, UNSUCCESSFUL, Spare
 from actors._journal.stores.store import Store
 
 _COLUMNS = "run, match, at, child, events"
@@ -26,10 +26,11 @@ def add_child(store: Store, number: int, match: str, child: int) -> None:
 
 def add_children(store: Store, number: int, source: int, step: str, match: str) -> None:
     """Those of one of the source's batches. ``match`` lacks the digest of each one's input."""
+    ending = "CASE status WHEN 'completed' THEN '' ELSE ? END"
     store.execute(
-        f"INSERT INTO spares ({_COLUMNS}) SELECT ?, ? || digest, ? + at, child, NULL FROM items"
-        " WHERE run = ? AND step = ? AND child > 0",
-        (number, match, _next(store, number), source, step),
+        f"INSERT INTO spares ({_COLUMNS}) SELECT ?, ? || digest || {ending}, ? + at, child, NULL"
+        " FROM items JOIN runs ON number = child WHERE run = ? AND step = ?",
+        (number, match, UNSUCCESSFUL, _next(store, number), source, step),
     )
 
 
@@ -59,6 +60,11 @@ def take(store: Store, number: int, match: str) -> tuple[int, list[Event]]:
     for child, data in list(store.execute(query, (number, match) * 2)):
         return child, _decode(data) if data else []
     return 0, []
+
+
+def take_child(store: Store, number: int, match: str) -> int:
+    """One that completed comes first, since the code may itself have run a failed item again."""
+    return take(store, number, match)[0] or take(store, number, match + UNSUCCESSFUL)[0]
 
 
 def _next(store: Store, number: int) -> int:

@@ -81,4 +81,4 @@ function whoRuns(id, by) {
   return ` It is only recorded: the dashboard waits for too many runs. 'perdure serve' would run ${id}.`;
 }
 
-export const call = (c) => h(".call", h("b", c.name), h("span.dim", ` step ${c.step}`, c.run && ` of ${c.run}`), h("pre", c.arguments));
+export const call = (c) => h(".call", h("b", c.name), h("span.dim", ` step ${c.step}`, c.run && ` of ${c.run}`, c.if_changed && ", only if its arguments change"), h("pre", c.arguments));

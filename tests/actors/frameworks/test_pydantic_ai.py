@@ -901,3 +901,12 @@ def test_a_killed_agent_repeats_nothing(tmp_path):
 def test_model_calls_take_places_in_a_queue(rig):
     rig.run(Agent(rig.model(["Hi."]), capabilities=[Perdure(queue="model")]))
     assert rig.sim.show("run")["unknown_queues"] == ["model"]
+
+
+def test_a_retry_asks_again_for_the_output_that_was_invalid(rig):
+    answers = ["many"]
+    model = rig.model(lambda request: tool_use("final_result", response=answers[0]), "openai")
+    with pytest.raises(RunFailed, match="OutputRetriesExceeded"):
+        rig.run(Agent(model, output_type=int, capabilities=[Perdure()]))
+    answers[0], calls = 3, len(rig.mock.requests)
+    assert rig.sim.wait(rig.sim.retry("run")) == 3 and len(rig.mock.requests) == calls + 1
