@@ -85,12 +85,12 @@ async def tricky(ctx: Context, fail: bool = False) -> str:
     return await ctx.iterate(step, None)
 
 @actor
-async def gated(ctx: Context, gate: str) -> None:
+async def at_gate(ctx: Context, gate: str) -> None:
     await ctx.call(pause, gate)
 
 @actor
 async def gates(ctx: Context) -> None:
-    await ctx.map(gated, [".", ".", "gate"])
+    await ctx.map(at_gate, [".", ".", "gate"])
 """
 FIELDS = {"id", "actor", "status", "reason", "attempt", "pid", "result", "error", "usage"}
 

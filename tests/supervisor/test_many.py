@@ -81,8 +81,9 @@ def user(project):
 
 def stopped(client, target, id):
     client.start(target, id=id)
-    with contextlib.suppress(RunFailed, RunParked, TimeoutError):
-        client.wait(id, timeout=0.1 if "listening" in target else 60)
+    if not target.endswith("listening"):  # With no daemon, that one stays queued.
+        with contextlib.suppress(RunFailed, RunParked):
+            client.wait(id, timeout=60)
 
 
 def suggested(project, shown, when):

@@ -59,7 +59,7 @@ def test_an_id_is_any_text_and_names_one_run(client, id):
 @pytest.mark.parametrize(
     ("actor", "input", "said"),
     [
-        ("bye", {}, "did you mean 'buy'.*the names are broken, buy"),
+        ("bye", {}, "did you mean 'buy'.*the names are batch, broken, buy"),
         ("buy", {}, "lacks the key 'order'"),
         ("buy", {"order": {"item": "tea"}, "nite": ""}, "did you mean 'note'"),
         ("buy", {"order": {"item": "tea", "count": 0}}, r"order\.count"),
