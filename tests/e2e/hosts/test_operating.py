@@ -157,7 +157,7 @@ def test_a_shared_store_is_forked_checked_shown_and_pruned(
             shown = [web.get(page, timeout=60).raise_for_status().json() for page in pages]
             assert web.get("runs?actor=%00").status_code == 400
             web.post("act", json={"verb": "cancel", "id": "fork"}, timeout=60).raise_for_status()
-        assert shown[0] == {"counts": {"completed": 2, "queued": 1}}
+        assert shown[0] == {"counts": {"completed": 2, "queued": 1}, "daemon": False}
         assert shown[4]["forked_from"] == "spare"
         assert postgres.password not in json.dumps(shown)
 
