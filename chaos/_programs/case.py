@@ -88,6 +88,7 @@ class _Case:
             if "edit" in self._kinds and self._chance.random() < 0.6:
                 self._nemesis.on_actor_killed = self._may_deploy
             self._run_all()
+            self.findings += [("no_error", each) for each in self._sim.journal_faults[:1]]
             self.findings += [("contiguous_log", each) for each in self._sim.verify()["problems"]]
         self.features |= self.faults.keys()
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import trio
 
 from actors._journal.core.commands import Request
+from actors._journal.core.replies import FromJournal, Refusal
 from actors._journal.stores.store import Store
 from chaos._common import follower
 from chaos._simulation.journal import Journal, Pipe
@@ -36,13 +37,25 @@ class _MoodyJournal(Journal):
 
     chance: random.Random
 
+    def __init__(self, store: Store, faults: list[str]) -> None:
+        super().__init__(store)
+        self._faults = faults
+
     def is_prompt(self) -> bool:
         return super().is_prompt() and self.chance.random() < 0.4
+
+    def commit(self) -> list[tuple[Pipe, FromJournal]]:
+        """A handler that raises only costs its actor an attempt, which a kill would hide."""
+        outgoing = super().commit()
+        refusals = (each for _, each in outgoing if isinstance(each, Refusal))
+        self._faults += (repr(each) for each in refusals if each.code == "malformed")
+        return outgoing
 
 
 class FaultySimulation(Simulation):
     def _make_journal(self, store: Store) -> Journal:
-        return _MoodyJournal(store)
+        self.journal_faults: list[str] = []
+        return _MoodyJournal(store, self.journal_faults)
 
     def _forbids_requests(self) -> bool:
         return False  # A generated ``ctx.model_call`` makes none.
