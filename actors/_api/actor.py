@@ -30,6 +30,7 @@ class Actor(Generic[R_co]):
         name: str | None,
         asyncio: bool = False,
         budget: Budget | None = None,
+        reuse: int = 1,
     ) -> None:
         label = getattr(function, "__name__", None) or repr(function)
         if not inspect.iscoroutinefunction(function):
@@ -43,9 +44,14 @@ class Actor(Generic[R_co]):
             raise UsageError(
                 f"actor {label}: budget must be an actors.agent.Budget, not {budget!r}"
             )
+        if type(reuse) is not int or reuse < 1:
+            raise UsageError(
+                f"actor {label}: reuse is how many attempts one process may serve, so it must be "
+                f"a whole number from 1, not {reuse!r}"
+            )
         functools.update_wrapper(self, function, updated=())
         self._needs_asyncio, self._caps = asyncio, budget._caps() if budget else None
-        self._function = function
+        self._function, self._reuse = function, reuse
         self._name = None if name is None else check_name("an actor's name", name)
         self._parameters = parameters[1:]
 
@@ -132,10 +138,11 @@ def actor(
     name: str | None = None,
     asyncio: bool = False,
     budget: Budget | None = None,
+    reuse: int = 1,
 ) -> Actor[R]: ...
 @overload
 def actor(
-    *, name: str | None = None, asyncio: bool = False, budget: Budget | None = None
+    *, name: str | None = None, asyncio: bool = False, budget: Budget | None = None, reuse: int = 1
 ) -> Callable[[Callable[..., Awaitable[R]]], Actor[R]]: ...
 def actor(
     function: Any = None,
@@ -144,6 +151,7 @@ def actor(
     name: str | None = None,
     asyncio: bool = False,
     budget: Budget | None = None,
+    reuse: int = 1,
 ) -> Any:
     """Declare an actor: an ``async def`` whose first parameter is a ``Context``.
 
@@ -151,8 +159,9 @@ def actor(
     imports it in a process of its own. After a crash it runs again from the top, so it must take
     time, chance and I/O from the context and from tools. ``name`` is its identity in the store, by
     default its name in its module. With ``asyncio``, the actor and its async tools run on asyncio, and
-    otherwise on trio. ``budget`` caps the run and its descendants.
+    otherwise on trio. ``budget`` caps the run and its descendants. With ``reuse``, one process may
+    serve so many attempts, one after another, and its module state carries over.
     """
     if function is None:
-        return lambda function: Actor(function, name, asyncio, budget)
-    return Actor(function, name, asyncio, budget)
+        return lambda function: Actor(function, name, asyncio, budget, reuse)
+    return Actor(function, name, asyncio, budget, reuse)

@@ -141,6 +141,10 @@ class GuestLoop(asyncio.SelectorEventLoop):
         """Whether a file or a thread has ever woken the loop."""
         return self._guest_selector.has_heard
 
+    def forget_outside(self) -> None:
+        """For the next attempt that uses this loop."""
+        self._guest_selector.has_heard = False
+
     def call_soon_threadsafe(  # type: ignore[override]
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:

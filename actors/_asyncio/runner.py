@@ -33,7 +33,8 @@ class Runner(Outside):
 
     def __init__(self, state: AttemptState) -> None:
         self.state = state
-        self.loop = GuestLoop(virtual=state.host.steady_clock)
+        self.loop: GuestLoop = state.host.asyncio_loop or GuestLoop(virtual=state.host.steady_clock)
+        self.loop.forget_outside()
         self.steps: dict[str, Errand] = {}  # Those that tasks wait for, by key.
         self.open_steps = OpenSteps(state, self.loop, self.steps)
         self.timers = Timers(state, self.loop, self.open_steps, self._note_activity)
@@ -146,6 +147,10 @@ class Runner(Outside):
                 explained.add(task)
                 task = self.body_tasks.get(task)
         return not self.body_tasks.keys() <= explained
+
+    def has_unfinished(self) -> bool:
+        tasks = asyncio.all_tasks(self.loop)
+        return bool(tasks) or self.timers.any_pending() or self.loop.has_jobs()
 
     def on_standstill(self) -> None:
         self.timers.release()

@@ -19,6 +19,7 @@ from actors._common.process_id import ProcessId
 
 LINUX = sys.platform == "linux"
 RECEIVE_FLAGS = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def die_with(lifeline: int) -> None:
@@ -65,6 +66,15 @@ def wear_tag(tag: str) -> None:
         # over the placeholder marks this process, and children that fork without exec, too.
         ctypes.memmove(address, tag.encode(), TAG_CHARS)
     os.environ[TAG] = tag
+
+
+def adopt_orphans() -> bool:
+    """Keep every descendant in this process's tree, even if its parent ends. False if it cannot."""
+    if not LINUX:
+        return False
+    import ctypes
+
+    return not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def _read(path: str) -> bytes:

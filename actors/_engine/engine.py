@@ -76,6 +76,12 @@ class Engine:
         return self._state.ending.in_flight
 
     @property
+    def returned(self) -> bool:
+        """Whether the actor's function has returned, so that none of its code is left suspended."""
+        root = self._state.branches.root
+        return root.ended and root.error is None and self._state.ending.why == Why.FINISH
+
+    @property
     def outside(self) -> Outside:
         return self._state.outside
 
@@ -104,10 +110,14 @@ class Engine:
         if self.busy and (topics is None or INTERRUPT in topics):
             self._state.interrupts.look()
 
-    def close(self) -> None:
-        """Stop scheduling, before the attempt's tasks are abandoned in a process that goes on."""
+    def stop_scheduling(self) -> None:
+        """In a process that goes on, before the attempt's tasks are cancelled or abandoned."""
         self._state.recorder.sealed = True
         self._state.branches.close()
+
+    def close(self) -> None:
+        """Before the attempt's tasks are abandoned."""
+        self.stop_scheduling()
         self._state.outside.close()
 
     def _on_end(self, root: Branch) -> None:

@@ -16,6 +16,8 @@ class Host:
     crowded = False  # Other runs wait for its place.
     steady_clock = False  # Its clock never jumps, so a wait need not keep looking at it.
     model_transport: Any = None  # An httpx transport that answers in place of the model's API.
+    asyncio_loop: Any = None  # That of an earlier attempt's body, to which pools may be bound.
+    timed_out = False  # Whether a function has been cut off at its timeout.
 
     def tell(self, message: Notice | Deadline) -> None:
         """Pass a message to the supervisor."""

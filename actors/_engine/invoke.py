@@ -53,6 +53,7 @@ async def invoke(
         return await result
     with trio.move_on_at(deadline):
         return await result
+    host.timed_out = True
     return late
 
 

@@ -22,20 +22,21 @@ _IDLE = {("concurrent.futures.thread", "_worker"), ("trio._core._thread_cache", 
 
 def any_running() -> bool:
     """Call this from the event loop."""
-    return _has_busy_thread() or invoke.has_stray_tasks() or _has_descendants()
+    return bool(busy_threads()) or invoke.has_stray_tasks() or has_descendants()
 
 
-def _has_busy_thread() -> bool:
+def busy_threads() -> list[FrameType]:
+    """Where each is, apart from those that Perdure runs tools on."""
     ours = {threading.get_ident(), *threads.idents, *invoke.loop_idents}
     frames = sys._current_frames()
-    return any(ident not in ours and not _is_idle(frame) for ident, frame in frames.items())
+    return [frame for ident, frame in frames.items() if ident not in ours and not _is_idle(frame)]
 
 
 def _is_idle(frame: FrameType) -> bool:
     return (frame.f_globals.get("__name__"), frame.f_code.co_name) in _IDLE
 
 
-def _has_descendants() -> bool:
+def has_descendants() -> bool:
     """As the sweep finds them: by this attempt's session, or by its tag."""
     me, tag = os.getpid(), os.environ.get(limits.TAG)
     for pid in linux.pids() if tag else ():

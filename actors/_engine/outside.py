@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import trio
 
@@ -12,6 +13,7 @@ from actors._common import limits
 class Outside:
     """As it stands, for a body on trio, whose branches say for themselves when they are busy."""
 
+    loop: Any = None  # The asyncio loop that the body runs on, if any.
     watched_files = 0  # How many files it keeps trio watching, even when nothing is expected.
     # What to say of code that leaves recorded steps out and waits, and the traceback, if any.
     stuck_how = ("began to wait for something outside ctx", "")
@@ -22,6 +24,10 @@ class Outside:
 
     def has_real_work(self) -> bool:
         """Whether it waits for something that no virtual clock can hurry."""
+        return False
+
+    def has_unfinished(self) -> bool:
+        """Whether a task or a timer has outlived the body."""
         return False
 
     def on_standstill(self) -> None:

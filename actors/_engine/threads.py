@@ -61,6 +61,10 @@ class _Worker:
                 job.wake()
 
 
+def any_busy() -> bool:
+    return len(_idle) < len(idents)
+
+
 @contextlib.asynccontextmanager
 async def place(places: trio.CapacityLimiter) -> AsyncIterator[None]:
     """A branch that has siblings holds one of these while it uses a thread."""

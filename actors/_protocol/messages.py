@@ -102,6 +102,14 @@ class Replay(Message, frozen=True):
     run: Run
 
 
+class Idle(Message, frozen=True):
+    """In place of an exit: the attempt has left nothing running, and the process can serve another."""
+
+
+class Recall(Message, frozen=True):
+    """To an idle process. It answers ``Forked`` and awaits ``Start``, or exits if it is out of date."""
+
+
 class Pipe(Message, frozen=True):
     """Comes with a new pipe to the journal."""
 
@@ -157,7 +165,16 @@ class Notice(Message, frozen=True):
     step: str = ""
 
 
-ToActor = Start | Replay | Pipe | Stop | Watch | Crowd | Notify
+ToActor = Start | Replay | Recall | Pipe | Stop | Watch | Crowd | Notify
 FromActor = (
-    Forked | Described | Listed | Outdated | NeedPipe | Stopping | Draining | Deadline | Notice
+    Forked
+    | Described
+    | Listed
+    | Outdated
+    | Idle
+    | NeedPipe
+    | Stopping
+    | Draining
+    | Deadline
+    | Notice
 )

@@ -1,4 +1,4 @@
-"""The life of an actor's process, from the fork to its last event."""
+"""The life of an actor's process, from the fork to the last event of its last attempt."""
 
 from __future__ import annotations
 
@@ -17,15 +17,22 @@ from actors._journal.core.replies import FromJournal
 from actors._journal.core.rules import parking
 from actors._protocol import messages as m
 from actors._spawner import dry_run, exit_hooks, import_plan, sigterm
+from actors._spawner.reuse import Reuse
+from actors._spawner.sources import Sources
 from actors._spawner.supervised import SupervisedAttempt
 from actors._wire.channel import Channel
 from actors._wire.link import Link
 
 _UNSENT_NOTICES = 100
+_UNWIND_S = 1.0  # For the engine's own tasks, after an attempt whose process stays.
 
 
 def main(
-    app: ModuleType | import_plan.Plan, control_fd: int, lifeline: int, output: int
+    app: ModuleType | import_plan.Plan,
+    sources: Sources,
+    control_fd: int,
+    lifeline: int,
+    output: int,
 ) -> NoReturn:
     """``app`` is the imported module, or the plan by which this process imports it."""
     try:
@@ -37,7 +44,9 @@ def main(
         start = control.receive()
         if isinstance(start, m.Start):
             linux.wear_tag(start.tag)
-            trio.run(_ActorProcess(_import(app), control, start).main)
+            module = _import(app)
+            process = _ActorProcess(module, Link(control), Reuse(module, start.run, sources))
+            trio.run(process.main, start)
         elif isinstance(start, m.Replay):
             tag = exit_hooks.wear_new_tag()
             wind_up = (
@@ -79,19 +88,109 @@ def _exit(code: int) -> NoReturn:
     os._exit(code)
 
 
-class _ActorProcess(SupervisedAttempt):
-    """An attempt in a process of its own: it has real pipes, and ends by exiting."""
+def _retire() -> NoReturn:
+    exit_hooks.wind_up()
+    _exit(0)
 
-    def __init__(
-        self, module: ModuleType | Event, control: Channel[m.ToActor], start: m.Start
-    ) -> None:
+
+class _ActorProcess:
+    """It serves one attempt, or with ``reuse`` several in turn, and ends by exiting."""
+
+    def __init__(self, module: ModuleType | Event, control: Link[m.ToActor], reuse: Reuse) -> None:
+        self._module, self._control, self._reuse = module, control, reuse
+        self._attempt: _Attempt | None = None
+        self._terminated = False
+
+    async def main(self, start: m.Start) -> NoReturn:
+        token, asyncio_loop = trio.lowlevel.current_trio_token(), None
+        sigterm.react(lambda: token.run_sync_soon(self._on_sigterm, idempotent=True))
+        while True:
+            tasks = self._count_tasks()
+            self._attempt = attempt = _Attempt(self._control, start)
+            attempt.asyncio_loop = asyncio_loop
+            if self._terminated:
+                attempt.drain()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(attempt.vital, attempt.keep_journal)
+                nursery.start_soon(attempt.vital, attempt.listen)
+                await attempt.vital(self._play, attempt, nursery)
+                unwinding = trio.CancelScope(deadline=trio.current_time() + _UNWIND_S)
+                trio.lowlevel.spawn_system_task(_retire_at_deadline, unwinding)
+                attempt.over, self._attempt = True, None
+                nursery.cancel_scope.cancel()
+            unwinding.cancel()
+            asyncio_loop = attempt.engine and attempt.engine.outside.loop
+            if self._count_tasks() > tasks + 1:  # One is that which watched the unwinding.
+                _explain_retirement("a trio task has not ended")
+                _retire()
+            start = await self._rest()
+            linux.wear_tag(start.tag)
+
+    def _count_tasks(self) -> int:
+        return (
+            trio.lowlevel.current_statistics().tasks_living if self._reuse.attempts_left > 1 else 0
+        )
+
+    def _on_sigterm(self) -> None:
+        self._terminated = True
+        if self._attempt:
+            self._attempt.drain()
+
+    async def _play(self, attempt: _Attempt, nursery: trio.Nursery) -> None:
+        """It returns only if the process may serve another attempt."""
+        await attempt.play(self._module, nursery)
+        engine = attempt.engine
+        if self._reuse.attempts_left == 1 or self._terminated or not (engine and engine.returned):
+            _retire()
+        if obstacle := self._reuse.obstacle(engine, attempt.timed_out):
+            _explain_retirement(obstacle)
+            _retire()
+        engine.stop_scheduling()
+
+    async def _rest(self) -> m.Start:
+        self._reuse.attempts_left -= 1
+        exit_hooks.flush_output()
+        self._control.post(m.Idle())
+        async for message in self._control:
+            match message:
+                case m.Start():
+                    return message
+                case m.Recall() if not (self._terminated or self._reuse.is_outdated()):
+                    self._control.post(m.Forked(os.getpid()))
+                case m.Recall() | m.Stop():
+                    _retire()
+                case m.Pipe():  # The last attempt asked for it, and ended first.
+                    os.close(self._control.channel.fds.popleft())
+        _exit(1)
+
+
+async def _retire_at_deadline(scope: trio.CancelScope) -> None:
+    with scope:
+        await trio.sleep_forever()
+    if trio.current_time() >= scope.deadline:
+        _retire()
+
+
+def _explain_retirement(why: str) -> None:
+    print(f"perdure: this process is not reused, because {why}", file=sys.stderr)
+
+
+class _Attempt(SupervisedAttempt):
+    """An attempt with real pipes."""
+
+    def __init__(self, control: Link[m.ToActor], start: m.Start) -> None:
         super().__init__(start, self._send)
-        self._module = module
-        self._control = Link(control)
-        self._first_pipe = control.fds.popleft()
-        self._pipes, self._new_pipes = trio.open_memory_channel[int](1)
+        self.over = False  # Its process goes on without it.
+        self._control = control
+        self._pipes, self._new_pipes = trio.open_memory_channel[Channel[FromJournal]](1)
+        self._take_pipe()
+
+    def _take_pipe(self) -> None:
+        self._pipes.send_nowait(Channel(self._control.channel.fds.popleft(), FromJournal))
 
     def _send(self, message: m.FromActor) -> None:
+        if self.over:  # The supervisor would take it for the next attempt's.
+            return
         if not isinstance(message, m.Notice) or len(self._control.channel.unsent) < _UNSENT_NOTICES:
             self._control.post(message)
 
@@ -99,40 +198,28 @@ class _ActorProcess(SupervisedAttempt):
         print(f"perdure: {why}", file=sys.stderr)
         _exit(1)
 
-    async def main(self) -> None:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(_vital, self._keep_journal)
-            nursery.start_soon(_vital, self._listen)
-            token = trio.lowlevel.current_trio_token()
-            sigterm.react(lambda: token.run_sync_soon(self.drain, idempotent=True))
-            await _vital(self._play_and_exit, nursery)
-
-    async def _play_and_exit(self, nursery: trio.Nursery) -> None:
-        await self.play(self._module, nursery)
-        exit_hooks.wind_up()
-        _exit(0)
-
-    async def _keep_journal(self) -> None:
-        pipe = self._first_pipe
+    async def keep_journal(self) -> None:
+        pipe = self._new_pipes.receive_nowait()
         while True:
-            await self.journal.serve(Link(Channel(pipe, FromJournal)))
-            self._control.post(m.NeedPipe())
+            await self.journal.serve(Link(pipe))
+            self._send(m.NeedPipe())
             pipe = await self._new_pipes.receive()
             self.notify(None)  # Notifications may have died with the journal.
 
-    async def _listen(self) -> None:
+    async def listen(self) -> None:
         async for message in self._control:
             if isinstance(message, m.Pipe):
-                self._pipes.send_nowait(self._control.channel.fds.popleft())
+                self._take_pipe()
             else:
                 self.obey(message)
         _exit(1)
 
-
-async def _vital(task: Any, *args: Any) -> None:
-    """An error here must end the process, not cancel the user's code, which would carry on."""
-    try:
-        await task(*args)
-    except BaseException:
-        traceback.print_exc()
-        _exit(1)
+    async def vital(self, task: Any, *args: Any) -> None:
+        """An error here must end the process, not cancel the user's code, which would carry on."""
+        try:
+            await task(*args)
+        except BaseException as error:
+            if self.over and isinstance(error, trio.Cancelled):
+                raise
+            traceback.print_exc()
+            _exit(1)

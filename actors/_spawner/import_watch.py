@@ -15,6 +15,7 @@ import atexit
 import contextlib
 import functools
 import gc
+import operator
 import os
 import random
 import signal
@@ -134,13 +135,15 @@ class Watch:
                 setattr(owner, name, wrapper if isinstance(owner, type) else _plain(wrapper))
             stack.callback(setattr, random, "getrandbits", draw := random.getrandbits)
             random.getrandbits = _plain(lambda bits: self._draw(draw, bits))
-            sys.addaudithook(self._audit)  # It cannot be removed, but does nothing afterwards.
+            # It cannot be removed, and hears of every `id()`. So it ends up as a quick built-in.
+            sys.addaudithook(audit := functools.partial(self._audit))
+            stack.callback(audit.__setstate__, (operator.is_, (), None, None))  # type: ignore[attr-defined]
             self._active = True
             stack.callback(setattr, self, "_active", False)
             yield
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if not self._active or event not in _AUDITED:
+        if event not in _AUDITED:
             return
         module, file = _running_module(sys._getframe(1))
         own = self.is_own(module, file)

@@ -142,7 +142,7 @@ class _Spawner:
             reply = self._list_actors(message, fds[0])
         else:
             self._forks += 1
-            self._fork(lambda: actor_process.main(self._app, *fds))
+            self._fork(lambda: actor_process.main(self._app, self._sources, *fds))
         if reply is not None:
             with contextlib.closing(Channel[m.ToActor](fds.pop(0), m.ToActor)) as asker:
                 asker.post(reply)

@@ -11,10 +11,12 @@ import json
 import re
 import traceback
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import anthropic
 import httpx2
+import msgspec
 import trio
 
 from actors._common.failure import sole
@@ -41,9 +43,38 @@ _EVENT_STATUS = {
 }  # fmt: skip
 
 
+_MESSAGES = "the messages, which are put in later"
+_SPOT = msgspec.json.encode({"messages": _MESSAGES})[1:-1]
+_messages: ContextVar[list[Any]] = ContextVar("messages")
+
+
+class _SplicingClient(httpx2.AsyncClient):
+    """It puts the messages into the body that the SDK has built, before that is signed.
+
+    The SDK would copy and then encode each of their values in Python, which for a long
+    conversation costs ten times what the rest of a turn does.
+    """
+
+    def build_request(self, *args: Any, content: Any = None, **options: Any) -> httpx2.Request:
+        before, spot, after = (content or b"").partition(_SPOT)
+        if spot:
+            body = bytearray(before + b'"messages":')
+            msgspec.json.Encoder().encode_into(_messages.get(), body, -1)
+            body += after
+            content = bytes(body)
+        return super().build_request(*args, content=content, **options)
+
+
+class _HttpClient(_SplicingClient, anthropic.DefaultAsyncHttpxClient):
+    """With the SDK's own limits, proxies and keep-alive."""
+
+
 def connect(kind: Any, **settings: Any) -> Any:
     """It never retries by itself: a wait must be durable, and each call must be counted."""
-    return kind(**settings, max_retries=0, timeout=httpx2.Timeout(600, connect=10))
+    http = _HttpClient()
+    return kind(
+        **settings, http_client=http, max_retries=0, timeout=httpx2.Timeout(600, connect=10)
+    )
 
 
 @functools.cache
@@ -54,7 +85,7 @@ def anthropic_client() -> Any:
 @functools.lru_cache(maxsize=8)
 def _simulated_client(stand_in: Callable[..., Any], transport: httpx2.AsyncBaseTransport) -> Any:
     """It takes no address, key or proxy from the environment."""
-    http = httpx2.AsyncClient(transport=transport, trust_env=False)
+    http = _SplicingClient(transport=transport, trust_env=False)
     client = stand_in(base_url="http://127.0.0.1", http_client=http, max_retries=0)
     client._custom_headers = {}  # It has read ANTHROPIC_CUSTOM_HEADERS, which may hold a key.
     client._platform = "Linux"  # Or it asks in a thread, whose timing no seed repeats.
@@ -96,6 +127,8 @@ def _open_stream(client: Any, request: dict[str, Any]) -> Any:
     body = dict(request)
     options = {name: value for name in _OPTIONS if (value := body.pop(name, None))}
     body |= body.pop("extra_body", None) or {}
+    _messages.set(body["messages"])
+    body["messages"] = _MESSAGES
     if isinstance(options.get("betas"), str):
         options["betas"] = [options["betas"]]
     headers = map(str.lower, [*client._custom_headers, *options.get("extra_headers", ())])

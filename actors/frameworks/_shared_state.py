@@ -12,6 +12,7 @@ import contextlib
 import dataclasses
 import datetime as dt
 import enum
+import functools
 import io
 import queue
 import sys
@@ -36,7 +37,7 @@ _Parts = list[tuple[str, object]]
 
 def data_in(value: object) -> dict[str, str]:
     """Each plain value within ``value``, by its path."""
-    return _walk(value, lambda each: _parts(each) + _hidden_parts(each))
+    return _walk(value, _all_parts)
 
 
 def _walk(value: object, parts: Callable[[Any], _Parts]) -> dict[str, str]:
@@ -47,11 +48,11 @@ def _walk(value: object, parts: Callable[[Any], _Parts]) -> dict[str, str]:
         path, each = todo.popleft()
         if isinstance(each, _PLAIN):
             found[path] = repr(each)
-        elif isinstance(each, set | frozenset):
+        elif isinstance(each, (set, frozenset)):
             found[path] = repr(sorted(repr(item) for item in each if isinstance(item, _PLAIN)))
         elif id(each) not in seen:
             seen[id(each)] = each
-            todo.extend((path + part, item) for part, item in parts(each))
+            todo += [(path + part, item) for part, item in parts(each) if item is not None]
     return found
 
 
@@ -115,6 +116,25 @@ def excused(code: Awaitable[Any]) -> Generator[Any, Any, Any]:
             resume, given = slices.send, (yield awaited)
         except BaseException as error:
             resume, given = slices.throw, error
+
+
+def _all_parts(value: Any) -> _Parts:
+    """A conversation is walked around every tool call, so its kinds of object take a short way."""
+    kind: type = type(value)
+    if kind in (list, dict):
+        return _parts(value)
+    if _is_simple_record(kind):
+        return [(f".{name}", item) for name, item in vars(value).items()]
+    return _parts(value) + _hidden_parts(value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_simple_record(kind: type) -> bool:
+    """Whether it is a dataclass that extends only others, and has all its data in its dict."""
+    bases = [each for each in kind.__mro__[:-1] if each.__module__ not in ("abc", "typing")]
+    return bool(bases) and all(
+        "__dataclass_fields__" in vars(each) and "__slots__" not in vars(each) for each in bases
+    )
 
 
 def _hidden_parts(value: Any) -> _Parts:

@@ -25,10 +25,12 @@ from scripts.benchmarks import (
     streams,
     waiting,
 )
+from scripts.benchmarks.agents import compare as agents
 from scripts.benchmarks.figure import Figure, medians, number
 from scripts.benchmarks.peers import chart, compare
 
 BENCHMARKS: dict[str, Callable[[Path], list[Figure]]] = {
+    "agents": agents.measure,
     "peers": compare.measure,
     "costs": costs.measure,
     "scale": scale.measure,

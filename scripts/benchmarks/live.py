@@ -1,4 +1,4 @@
-"""The memory of many actors, and of many Claude agents, that are all in the middle of a step."""
+"""The memory of many actors, and of many agents, that are all in the middle of a step."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from chaos._workloads.model import pointed_at
 from chaos.mock import MockAnthropic, tool_use
 from scripts.benchmarks.daemon import Daemon, expect, serve
 from scripts.benchmarks.figure import Figure
-from scripts.benchmarks.live_agent import holder
 from scripts.benchmarks.steps import resident
 from supervisor.api import Client
 
@@ -24,7 +23,11 @@ _PATIENCE_S = 300.0
 
 
 def measure(folder: Path, actors: int = ACTORS, agents: int = AGENTS) -> list[Figure]:
-    return [*plain(folder / "actors", actors), *claude(folder / "agents", agents)]
+    return [
+        *plain(folder / "actors", actors),
+        *_agents(folder / "ours", "live_agent", agents, "agent"),
+        *_agents(folder / "theirs", "live_framework", agents, "Pydantic AI agent"),
+    ]
 
 
 def plain(folder: Path, count: int = ACTORS) -> list[Figure]:
@@ -34,13 +37,13 @@ def plain(folder: Path, count: int = ACTORS) -> list[Figure]:
     return _crowd(folder, start, count, "actor")
 
 
-def claude(folder: Path, count: int = AGENTS) -> list[Figure]:
+def _agents(folder: Path, module: str, count: int, noun: str) -> list[Figure]:
     def start(client: Client) -> str:
-        return client.start(holder, {"prompt": "Hold on."})
+        return client.start(f"scripts.benchmarks.{module}:holder", {"prompt": "Hold on."})
 
     mock = MockAnthropic([["I will.", tool_use("hold", folder=str(folder))], "Done."])
     with mock, pointed_at(mock):
-        return _crowd(folder, start, count, "agent")
+        return _crowd(folder, start, count, noun)
 
 
 def _crowd(folder: Path, start: Callable[[Client], str], count: int, noun: str) -> list[Figure]:

@@ -71,7 +71,13 @@ def latency(folder: Path, runs: int, words: int) -> list[Figure]:
 
 def waking(folder: Path, turns: int) -> list[Figure]:
     folder.mkdir()
-    mock = MockAnthropic(lambda request: "Yes.")
+    asked: list[float] = []
+
+    def answer(_: object) -> str:
+        asked.append(now())
+        return "Yes."
+
+    mock = MockAnthropic(answer)
     with mock, pointed_at(mock), serve(folder) as daemon:
 
         def wake_ms(id: str, _: int) -> float:
@@ -83,11 +89,18 @@ def waking(folder: Path, turns: int) -> list[Figure]:
                 times = {e.kind: e.time for e in [*store.events_before(run.number, 0, 12)][::-1]}
             return 1000 * (times["model_started"] - times["message"])
 
+        def request_ms(id: str, turn: int) -> float:
+            sent = now()
+            wake_ms(id, turn)
+            return 1000 * (asked[-1] - sent)
+
         for id, count in (("young", min(10, turns)), ("old", turns)):
             for turn in range(count):
                 wake_ms(id, turn)
         young, old = in_turns(["young", "old"], wake_ms, WAKES)
+        (whole,) = in_turns(["new"], request_ms, WAKES)
     return [
         Figure("waking a chat at turn 10", young, "ms"),
         Figure(f"waking a chat at turn {turns:,}", old, "ms"),
+        Figure("from send to the model's request", whole, "ms"),
     ]

@@ -11,7 +11,7 @@ from scripts.benchmarks.figure import Figure
 from scripts.benchmarks.probes import idle_percent, in_turns, wake_ms
 from scripts.benchmarks.steps import listener
 
-RUNS = 20_000
+RUNS = 1_000_000
 AGE = 10_000
 IDLE_S = 20.0
 WAKES = 21

@@ -495,7 +495,7 @@ class Client:
         """The store's processes on this host, or an empty list if no supervisor is up.
 
         Each has a "pid", the id of its "run" or None, and a "role": "supervisor", "journal",
-        "spawner", "actor", "child" or "http".
+        "spawner", "actor", "idle", "child" or "http".
         """
         return self._reader.ps()
 

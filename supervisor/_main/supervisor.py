@@ -75,7 +75,8 @@ class Supervisor:
             self.journal = JournalProcess(options.store, self._on_change, self._on_health)
             self._probe = WriteProbe(self.journal, os.path.basename(options.store))
             self.spawners = Spawners(nursery, early)
-            launcher = ForkingLauncher(options.store, self.journal, self.spawners, shared)
+            launcher = ForkingLauncher(options.store, self.journal, self.spawners, nursery, shared)
+            self._idle = launcher.idle
             self.services = Services(options.store, self.journal, launcher, shared)
             self.scheduler = Scheduler(self.services, nursery, options.max_actors)
             nursery.start_soon(self.journal.keep, journal)
@@ -86,6 +87,7 @@ class Supervisor:
             )
             for task in (
                 launcher.sweeper.run,
+                launcher.idle.expire,
                 lease.keep if lease else self.scheduler.run,
                 self._obey_signals,
             ):
@@ -105,6 +107,7 @@ class Supervisor:
                     await self._daemon.stop()
                 with trio.move_on_after(self._patience_s()):
                     await self.scheduler.drain()
+                await launcher.idle.close()
             if lease and not self._fatal:
                 await lease.resign()
             if self._telemetry and not self._fatal:
@@ -182,6 +185,7 @@ class Supervisor:
         rows += [("spawner", spawner.pid, None) for spawner in self.spawners.all]
         attempts = self.scheduler.attempts.values()
         rows += [("actor", each.process.id.pid, each.run.id) for each in attempts if each.process]
+        rows += [("idle", pid, None) for pid in self._idle.pids()]
         rows += self._daemon.processes() if self._daemon else []
         return [(role, pid, run) for role, pid, run in rows if pid is not None]
 

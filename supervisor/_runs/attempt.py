@@ -6,7 +6,7 @@ The order is what keeps a run to one live process (P5 in docs/guarantees.md):
 2. **Claim.** The journal records the attempt with that process's identity. So whoever finds the run
    claimed, after any crash, knows what to kill. A claim is refused while an earlier one is held.
 3. **Watch.** The process is told to begin, and runs until it exits or ``ExitLadder`` says to kill it.
-4. **Sweep.** Whatever it started is killed too.
+4. **Sweep.** Whatever it started is killed too. A process that stays for ``reuse`` has left nothing.
 5. **Release.** The journal records how it ended, and only now may the run be claimed again.
 
 A supervisor that finds a run claimed by a predecessor does steps 4 and 5 for it. That is all the

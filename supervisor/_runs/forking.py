@@ -1,4 +1,4 @@
-"""The real launcher: each attempt is a process that a spawner forks."""
+"""The real launcher: each attempt is a process that a spawner forks, or one that is reused."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ from actors._wire.channel import Closed
 from supervisor._control.exits import describe_exit, wait_exit
 from supervisor._control.protocol import Environment
 from supervisor._runs import memory
+from supervisor._runs.idle import ActorProcess, IdleProcesses
 from supervisor._runs.journal_process import JournalProcess
 from supervisor._runs.output import Capture, OnLine
-from supervisor._runs.spawners import ForkedChild, Spawners
+from supervisor._runs.spawners import Spawners
 from supervisor._runs.sweeper import Sweeper
 
 
@@ -25,21 +26,45 @@ class ForkingLauncher:
     """A ``Launcher``. ``shared`` means that another host may have code that this one lacks."""
 
     def __init__(
-        self, store: str, journal: JournalProcess, spawners: Spawners, shared: bool
+        self,
+        store: str,
+        journal: JournalProcess,
+        spawners: Spawners,
+        nursery: trio.Nursery,
+        shared: bool,
     ) -> None:
         self.sweeper = Sweeper(store)
+        self.idle = IdleProcesses(nursery, self.sweeper)
+        self._outlived: set[int] = set()  # The runs whose process stays, until they are released.
         self._store, self._journal, self._spawners = store, journal, spawners
         self._shared = shared
 
     async def launch(
         self, run: Run, environment: Environment, held: contextlib.ExitStack
     ) -> _ForkedProcess:
-        code, spawners = run.code, self._spawners
+        process = await self.idle.take(run, environment) or await self._fork(run.code, environment)
+        launched = _ForkedProcess(process, self._journal)
+        held.callback(self._let_go, process, launched)
+        return launched
+
+    async def _fork(self, code: Code, environment: Environment) -> ActorProcess:
+        spawners = self._spawners
         if self._shared and not code.name:
             await spawners.check_present(code, environment)
-        child = await spawners.fork(code.app, environment, held)
-        version = await spawners.version_of(child.spawner, environment) if code.name else ""
-        return _ForkedProcess(child, version, self._store, self._journal)
+        with contextlib.ExitStack() as resources:
+            child = await spawners.fork(code.app, environment, resources)
+            version = await spawners.version_of(child.spawner, environment) if code.name else ""
+            id = replace(linux.identify(child.pid), store=self._store)
+            return ActorProcess(child, id, version, resources.pop_all())
+
+    def _let_go(self, process: ActorProcess, launched: _ForkedProcess) -> None:
+        if not launched.is_idle:
+            process.resources.close()
+            return
+        if launched.run:
+            process.last = launched.run
+            self._outlived.add(launched.run.number)
+        self.idle.put(process)
 
     async def list_actors(self, app: App, environment: Environment) -> m.Listed:
         return await self._spawners.list_actors(app, environment)
@@ -53,24 +78,29 @@ class ForkingLauncher:
         return await self._spawners.describe(code, input, environment)
 
     async def sweep(self, run: Run, *, urgent: bool) -> None:
-        await self.sweeper.sweep(run, urgent=urgent)
+        if run.number in self._outlived:  # Its process has made sure that nothing is left.
+            self._outlived.remove(run.number)
+        else:
+            await self.sweeper.sweep(run, urgent=urgent)
 
     def hurry_sweeps(self) -> None:
         self.sweeper.hurry()
 
     async def retire_outdated(self, environment: Environment) -> None:
+        self.idle.retire_all()
         await self._spawners.retire_outdated(environment)
 
 
 class _ForkedProcess:
     """A ``LaunchedProcess``. It also gives the actor pipes to the journal, and saves its output."""
 
-    def __init__(
-        self, child: ForkedChild, version: str, store: str, journal: JournalProcess
-    ) -> None:
-        self.version = version
-        self.id = replace(linux.identify(child.pid), store=store)
-        self._child = child
+    def __init__(self, process: ActorProcess, journal: JournalProcess) -> None:
+        self.id, self.version = process.id, process.version
+        self.is_idle = process.last is not None  # It has been reused, and has no attempt.
+        self.run: Run | None = None  # Once it is started.
+        self._child = process.child
+        self._killed = False
+        self._waiting = trio.CancelScope()
         self._journal = journal
         self._before_start: list[m.ToActor] | None = []
 
@@ -81,6 +111,7 @@ class _ForkedProcess:
     async def serve(
         self, start: m.Start, hear: Callable[[m.FromActor], None], on_line: OnLine | None
     ) -> None:
+        self.is_idle, self.run = False, start.run
         capture = Capture(self._child.output, start.run.number, self._journal, on_line)
         try:
             async with trio.open_nursery() as nursery:
@@ -88,7 +119,8 @@ class _ForkedProcess:
                 # Out of descriptors, this attempt ends and the rest go on.
                 with contextlib.suppress(OSError):
                     await self._converse(start, hear)
-                self.kill()
+                if not self.is_idle:
+                    self.kill()
                 await trio.sleep_forever()
         finally:
             capture.finish()
@@ -102,6 +134,10 @@ class _ForkedProcess:
         async for message in control:
             if isinstance(message, m.NeedPipe):
                 control.post(m.Pipe(), [await self._journal.open_pipe()])
+            elif isinstance(message, m.Idle) and not self._killed:
+                self.is_idle = True
+                self._waiting.cancel()
+                return
             else:
                 hear(message)
 
@@ -119,10 +155,15 @@ class _ForkedProcess:
         return await memory.wait_over_limit(run, self.id.pid)
 
     def kill(self) -> None:
+        self._killed, self.is_idle = True, False
         linux.kill(self.id.pid, self.id.started)
 
     async def wait_exit(self) -> None:
-        await wait_exit(self.id.pid, self.id.started)
+        if not (self.run and self.is_idle):
+            with trio.CancelScope() as self._waiting:
+                await wait_exit(self.id.pid, self.id.started)
 
     async def exit_cause(self) -> str:
+        if self.is_idle:
+            return "stopped"
         return describe_exit(await self._child.spawner.exit_code(self.id.pid))

@@ -63,7 +63,8 @@ class LaunchedProcess(Protocol):
 
     def kill(self) -> None: ...
 
-    async def wait_exit(self) -> None: ...
+    async def wait_exit(self) -> None:
+        """A process that is reused only ends its attempt."""
 
     async def exit_cause(self) -> str:
         """How it ended, in words."""

@@ -13,7 +13,6 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
-    CallToolResult,
     DurabilityEngineSpec,
     conversation_id_from_run_id,
     replay_scope,
@@ -27,10 +26,9 @@ from actors._api import targets
 from actors._api.current import current_context
 from actors._api.submission import check_queue
 from actors._billing.amounts import Price
-from actors._billing.prices import Prices
 from actors._common.errors import UsageError
 from actors.frameworks._shared_state import excused
-from actors.frameworks.pydantic_ai import _model, _places, _tools, _watch
+from actors.frameworks.pydantic_ai import _model, _places, _tools, _warm_up, _watch
 from actors.frameworks.pydantic_ai._backend import METADATA_KEY, Backend
 
 
@@ -95,6 +93,8 @@ class Perdure(BaseDurabilityCapability[Any]):
     # process. Here a step is a closure, so each run wraps whatever it has been given.
 
     def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
+        if targets.loading:
+            _warm_up.import_provider(agent.model)
         named = copy.copy(self)
         named.name = self.name or agent.name or "agent"
         return super(Perdure, named).for_agent(agent)
@@ -244,12 +244,6 @@ def _as_dynamic(leaf: AbstractToolset[Any], id: str) -> DynamicToolset[Any]:
     return DynamicToolset(lambda _: leaf, per_run_step=False, id=id)
 
 
-def _warm_up() -> object:
-    JSON_CODEC.dump(ModelResponse, ModelResponse([]))
-    JSON_CODEC.load(CallToolResult, {"kind": "tool_return", "result": None})
-    return Prices("claude-opus-4-7", None, "anthropic").are_known
-
-
 _watch.install()
 if targets.loading:
-    targets.warm_ups.append(_warm_up)
+    targets.warm_ups.append(_warm_up.warm_up)

@@ -61,7 +61,7 @@ def draw(saved: dict[str, Any]) -> str:
 
 
 def _bars(rows: _Rows, workload: str, top: int) -> list[str]:
-    ours = [*compare.KILL_CASES] if workload == compare.RECOVERY else [compare.PERDURE]
+    ours = compare.ours_in(workload)
     names = [*ours, *compare.BASELINES, compare.LOOMFLOW, compare.FLOOR]
     values = {name: rows[compare.figure_name(workload, name)]["value"] for name in names}
     bars = []

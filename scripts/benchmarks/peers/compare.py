@@ -12,6 +12,7 @@ from scripts.benchmarks.peers.job import Job
 from scripts.benchmarks.peers.trial import Trial, open_trial
 
 PERDURE, FLOOR, LOOMFLOW = "Perdure", "bare SQLite", "LoomFlow"
+REUSE = "Perdure, with reuse"
 BASELINES = ("DBOS", "LangGraph")  # LoomFlow is none, since it does not sync each step.
 ACTOR, TREE, AGENT = "Perdure, actor killed", "Perdure, all killed", "Agent app, all killed"
 SERIAL, CONCURRENT, SHORT, RECOVERY, STORAGE = "serial", "concurrent", "short", "kill", "storage"
@@ -28,6 +29,7 @@ KILL_CASES = (ACTOR, TREE, AGENT)
 _OTHERS = {"DBOS": "dbos", "LangGraph": "langgraph", LOOMFLOW: "loomflow", FLOOR: "floor"}
 _DRIVERS = {
     PERDURE: "perdure",
+    REUSE: "perdure_reuse",
     ACTOR: "perdure",
     TREE: "perdure",
     AGENT: "perdure_agent",
@@ -35,6 +37,10 @@ _DRIVERS = {
 }
 
 _Reading = Callable[[Trial, str], float]
+
+
+def ours_in(workload: str) -> list[str]:
+    return {RECOVERY: [*KILL_CASES], SHORT: [PERDURE, REUSE]}.get(workload, [PERDURE])
 
 
 def figure_name(workload: str, system: str) -> str:
@@ -56,10 +62,11 @@ def measure(folder: Path, jobs: dict[str, Job] = JOBS) -> list[Figure]:
 
 def _rate(workload: str, job: Job, folder: Path) -> list[Figure]:
     count, unit = (job.runs, "runs/s") if workload == SHORT else (job.runs * job.steps, "steps/s")
-    rates = _each([PERDURE], job, folder, lambda trial, _: count / trial.seconds())
-    ratio = rates[PERDURE] / max(rates[name] for name in BASELINES)
-    relative = Figure(ratio_name(workload, PERDURE), ratio, "x faster")
-    return [*_figures(workload, rates, unit), relative]
+    rates = _each(ours_in(workload), job, folder, lambda trial, _: count / trial.seconds())
+    best = max(rates[name] for name in BASELINES)
+    return _figures(workload, rates, unit) + [
+        Figure(ratio_name(workload, x), rates[x] / best, "x faster") for x in ours_in(workload)
+    ]
 
 
 def _recovery(workload: str, job: Job, folder: Path) -> list[Figure]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -14,7 +15,9 @@ VERSIONS = {
     "langgraph": "1.3.6",
     "langgraph-checkpoint-sqlite": "3.1.2",
     "loomflow": "0.20.0",
+    "temporalio": "1.38.0",
 }
+_AS_OURS = ("anthropic", "pydantic", "pydantic-ai-slim")  # Every system gets the same agent.
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "LANGCHAIN_TRACING_V2": "false",
@@ -25,6 +28,7 @@ NO_TELEMETRY = {
 
 _OVERRIDE = "BENCH_PEERS_PYTHON"
 _PINS = [f"{name}=={version}" for name, version in VERSIONS.items()]
+_PINS += [f"{name}=={importlib.metadata.version(name)}" for name in _AS_OURS]
 _INSTALL_TIMEOUT_S = 1200.0
 _CHECK = """
 import importlib.metadata as m, sys

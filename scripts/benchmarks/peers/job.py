@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -72,6 +72,17 @@ def time_runs(job: Job, run: Callable[[str, int], object]) -> float:
     started = time.perf_counter()
     with ThreadPoolExecutor(job.width) as pool:
         list(pool.map(lambda n: run(f"run-{n}", job.steps), range(job.runs)))
+    return time.perf_counter() - started
+
+
+async def time_async_runs(job: Job, run: Callable[[str, int], Awaitable[object]]) -> float:
+    """The same for coroutines, which must keep to the job's width themselves."""
+    import asyncio  # Here, so that it costs the restart of the other systems nothing.
+
+    if job.warm_up:
+        await run("warm-up", WARM_UP_STEPS)
+    started = time.perf_counter()
+    await asyncio.gather(*(run(f"run-{n}", job.steps) for n in range(job.runs)))
     return time.perf_counter() - started
 
 

@@ -12,7 +12,7 @@ from scripts.benchmarks.peers.job import Job, require_sync, time_runs, work
 _SPARE_CONNECTIONS = 20
 
 
-def drive(job: Job) -> float:
+def configure(job: Job) -> None:
     DBOS(
         config={
             "name": "bench",
@@ -23,6 +23,10 @@ def drive(job: Job) -> float:
             "log_level": "ERROR",
         }
     )
+
+
+def drive(job: Job) -> float:
+    configure(job)
 
     @DBOS.step()
     def step(index: int, transcript: list[str]) -> str:

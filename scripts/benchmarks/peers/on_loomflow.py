@@ -1,12 +1,11 @@
 """LoomFlow, whose steps are coroutines. It fixes synchronous=NORMAL, so a step is not synced."""
 
 import asyncio
-import time
 
 from loomflow.runtime import SqliteRuntime
 from loomflow.runtime.journaled import resuming_last_run
 
-from scripts.benchmarks.peers.job import WARM_UP_STEPS, Job, work
+from scripts.benchmarks.peers.job import Job, time_async_runs, work
 
 
 async def step(index: int, transcript: list[str]) -> str:
@@ -29,8 +28,4 @@ async def _time_runs(job: Job) -> float:
                     if job.transcript:
                         transcript.append(result)
 
-    if job.warm_up:
-        await run("warm-up", WARM_UP_STEPS)
-    started = time.perf_counter()
-    await asyncio.gather(*(run(f"run-{n}", job.steps) for n in range(job.runs)))
-    return time.perf_counter() - started
+    return await time_async_runs(job, run)

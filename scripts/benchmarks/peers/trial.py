@@ -9,7 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,14 +19,12 @@ from scripts.benchmarks.peers.environment import NO_TELEMETRY, ROOT, peers_pytho
 from scripts.benchmarks.peers.job import PATIENCE_S, VARIABLE, Job
 from supervisor.api import connect
 
-# The floor needs no package, and runs beside the peers so that it shares their SQLite.
-_OURS = ("perdure", "perdure_agent")
 _POLL_S = 0.02
 
 
 @dataclass
 class Trial:
-    driver: str
+    driver: str  # A module with a function `drive`.
     job: Job
     python: str
     tree: OwnedProcesses
@@ -45,8 +43,13 @@ class Trial:
 
     def recovery_ms(self, *, actor_only: bool = False) -> float:
         """From SIGKILL inside the last step until that step is entered again."""
+        killed = self.kill_when(lambda: bool(self._tries()), actor_only=actor_only)
+        return (self._tries()[1] - killed) * 1000
+
+    def kill_when(self, is_due: Callable[[], bool], *, actor_only: bool) -> float:
+        """Start the job, kill it and see it finish. Returns the time of the kill."""
         self._start()
-        self._wait_for_tries(1)
+        self._wait_until(is_due)
         # Oldest first, so that no parent lives to replace a child.
         everyone = sorted(self.tree.members(), key=lambda member: (member.started, member.pid))
         victims = self._actors(everyone) if actor_only else everyone
@@ -55,7 +58,7 @@ class Trial:
         if not actor_only:
             self._start()
         self._finish()
-        return (self._tries()[1] - killed) * 1000
+        return killed
 
     def _actors(self, members: list[OwnedProcess]) -> list[OwnedProcess]:
         with connect(store=self.job.store) as client:
@@ -75,12 +78,12 @@ class Trial:
             raise RuntimeError(f"{self.driver} failed:\n{self._file('err').read_text()}")
         return float(self._file("out").read_text().split()[-1])
 
-    def _wait_for_tries(self, count: int) -> None:
+    def _wait_until(self, is_due: Callable[[], bool]) -> None:
         def arrived() -> bool:
             if self.workers[-1].poll() is not None:
                 self._finish()
                 raise RuntimeError(f"{self.driver} ended before it could be killed")
-            return len(self._tries()) >= count
+            return is_due()
 
         expect(arrived, f"the last step on {self.driver}", PATIENCE_S, _POLL_S)
 
@@ -93,10 +96,12 @@ class Trial:
 
 
 @contextlib.contextmanager
-def open_trial(driver: str, job: Job, parent: Path) -> Iterator[Trial]:
-    python = sys.executable if driver in _OURS else peers_python()
+def open_trial(driver: str, job: Job, parent: Path, package: str = "peers") -> Iterator[Trial]:
+    # The floor runs beside the peers, so that it shares their SQLite.
+    python = sys.executable if driver.startswith("perdure") else peers_python()
+    module = f"scripts.benchmarks.{package}.on_{driver}"
     with tempfile.TemporaryDirectory(dir=parent) as folder, open_tree() as tree:
-        trial = Trial(driver, job._replace(folder=folder), python, tree)
+        trial = Trial(module, job._replace(folder=folder), python, tree)
         try:
             yield trial
         finally:

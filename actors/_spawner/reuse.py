@@ -1,0 +1,89 @@
+"""Whether the process of an ``@actor(reuse=N)`` may serve another attempt.
+
+It may only if the actor's function returned. Any other end leaves the user's code suspended, or cut
+off in the middle, with whatever locks and connections it held. The supervisor does not sweep after
+an attempt whose process stays, so this is also what makes sure that it left nothing running.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from types import FrameType, ModuleType
+
+from actors._api import targets
+from actors._common import limits, linux
+from actors._common.errors import UsageError
+from actors._engine import invoke, leftovers, threads
+from actors._engine.engine import Engine
+from actors._journal.core.events import Event, Run
+from actors._spawner.sources import Sources, is_library
+
+
+class Reuse:
+    """``imported`` has the files of the app's import."""
+
+    def __init__(self, module: ModuleType | Event, run: Run, imported: Sources) -> None:
+        self.attempts_left = 1
+        self._imported, self._imported_later = imported, Sources()
+        self._adopts_orphans = False
+        with contextlib.ExitStack() as stack, contextlib.suppress(UsageError):
+            stack.enter_context(self._imported_later.watching())
+            if isinstance(module, ModuleType):
+                self.attempts_left = targets.find(module, run.code.attribute)[1]._reuse
+            if self.attempts_left > 1:
+                self._watching = stack.pop_all()  # For good, since a tool may import more.
+                self._surroundings = _surroundings()
+
+    def is_outdated(self) -> bool:
+        return self._imported.changed() or self._imported_later.changed()
+
+    def obstacle(self, engine: Engine, timed_out: bool) -> str:
+        """What keeps the process from going on after an actor has returned, or else ""."""
+        if timed_out:
+            return "a call timed out"
+        if engine.busy or threads.any_busy():
+            return "a tool is still running"
+        if engine.outside.has_unfinished() or invoke.has_stray_tasks():
+            return "an asyncio task or timer has not ended"
+        for frame in leftovers.busy_threads():
+            if not _awaits_work(frame):
+                return f"a thread is still running, in {frame.f_code.co_filename}:{frame.f_lineno}"
+        if self._has_descendants():
+            return "a process that it started has not ended"
+        if _surroundings() != self._surroundings:
+            return "its environment variables or working directory were changed"
+        return ""
+
+    def _has_descendants(self) -> bool:
+        """Once it adopts orphans, one system call does the work of a pass over all processes."""
+        if not self._adopts_orphans:
+            self._adopts_orphans = linux.adopt_orphans()
+            if leftovers.has_descendants():
+                return True
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            return False
+        return True
+
+
+def _surroundings() -> tuple[int, dict[bytes, bytes]]:
+    variables = os.environ._data.copy()  # type: ignore[attr-defined]  # Reading them all is slow.
+    variables.pop(limits.TAG.encode(), None)
+    return os.stat(".").st_ino, variables
+
+
+def _awaits_work(frame: FrameType) -> bool:
+    """Whether a thread waits on a queue, or is a library's pool that waits for its next chore."""
+    if (_module_of(frame), frame.f_code.co_name) != ("threading", "wait"):
+        return False
+    while _module_of(frame) == "threading" and frame.f_back:
+        frame = frame.f_back
+    if (_module_of(frame), frame.f_code.co_name) == ("queue", "get"):
+        return True
+    return "pool" in _module_of(frame) and is_library(frame.f_code.co_filename)
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
