@@ -19,7 +19,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from multiprocessing.pool import AsyncResult, Pool
 
-from chaos._programs import generate, nemesis, operator
+from chaos._programs import case, generate, nemesis, operator
 from chaos._programs.case import Played, play
 from chaos._programs.oracle import Finding
 from chaos._programs.shrink import as_script, shrink
@@ -28,7 +28,7 @@ _BATCH = 16
 _BATCH_S = 300.0
 _CASES_A_SEED = 10**9
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
-FEATURES = sorted(generate.FEATURES | nemesis.FEATURES | operator.FEATURES)
+FEATURES = sorted(generate.FEATURES | nemesis.FEATURES | operator.FEATURES | case.FEATURES)
 PAIRS = {
     pair
     for pair in itertools.combinations(FEATURES, 2)

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import linecache
 import random
 import sys
 import traceback
 from collections import Counter
+from collections.abc import Iterator
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chaos._checkers import streams
-from chaos._programs import kit, oracle, retry_oracle
+from chaos._programs import agents, alerts, kit, oracle, retry_oracle
+from chaos._programs.chat import Chatter
 from chaos._programs.ledger import Fact, Ledger
 from chaos._programs.nemesis import LONGEST_OUTAGE_S, FaultySimulation
 from chaos._programs.nodes import Node, number_of
 from chaos._programs.operator import NEVER_FORKED, NEVER_RETRIED, Operator, deploy
 from chaos._programs.oracle import Finding, FinishedRun
 from chaos._programs.render import render
+from chaos.mock import Reply, Request
 from supervisor._views.results import StreamItem
 from supervisor.tree import Queue
 
+FEATURES = {"stream", "chat", "interrupt", "alerts"}  # These go on beside the program.
+
+_SETTLE_S = LONGEST_OUTAGE_S + 10
 _MODULE = "generated_program"
 _ID = "main"
 _ROUGH_ROUNDS = 60  # Of the operator, with faults.
@@ -69,11 +76,14 @@ class _Case:
         self._kinds = {node.kind for node in program.walk()}
         self._chance = random.Random(f"operator {seed}")
         self._ledgers = 0
+        beside = random.Random(f"beside {seed}")
+        self._chat = Chatter(beside) if beside.random() < 0.15 else None
+        self._alerts = beside.random() < 0.2
 
     def run(self) -> None:
-        model: Any = None
-        if "agent" in self._kinds:
-            from chaos._programs.agents import answer as model
+        def model(request: Request) -> Reply:
+            return (self._chat and self._chat.answer(request)) or agents.answer(request)
+
         slots = self._chance.choice((None, None, None, 1, 2))
         rate = self._chance.choice((None, 2))
         queues = {
@@ -83,6 +93,9 @@ class _Case:
         with FaultySimulation(
             model=model, seed=self._seed, max_actors=slots, queues=queues
         ) as self._sim:
+            if self._alerts:
+                self.features.add("alerts")
+                self._sim.alert_with(alerts.alert)
             self._nemesis = self._sim.unleash(self._seed)
             self.faults = self._nemesis.dealt
             if "edit" in self._kinds and self._chance.random() < 0.6:
@@ -104,6 +117,8 @@ class _Case:
         sim.start(self._main, id=_ID)  # As a client that missed the answer would.
         prunes = chance.random() < 0.2
         first = self._finish(_ID, prunes)
+        if self._alerts and not (prunes or self.findings):
+            self.findings += alerts.judge(sim)
         if self.findings or self._nemesis.calm:
             return
         if prunes:
@@ -130,11 +145,16 @@ class _Case:
         """A run is kept until a supervisor has seen that its process is dead, and none may be up."""
         sim = self._sim
         if sim.prune(older_than=0)["kept"]:
-            self._nemesis.calm = True
-            sim.advance(LONGEST_OUTAGE_S + 10)
-            sim.prune(older_than=0)
-            self._nemesis.calm = False
+            with self._calm():
+                sim.advance(_SETTLE_S)
+                sim.prune(older_than=0)
         self.findings += [("no_error", f"{run['id']} was not pruned") for run in sim.list()]
+
+    @contextlib.contextmanager
+    def _calm(self) -> Iterator[None]:
+        was_calm, self._nemesis.calm = self._nemesis.calm, True
+        yield
+        self._nemesis.calm = was_calm
 
     def _new_ledger(self) -> Ledger:
         self._ledgers += 1
@@ -167,6 +187,8 @@ class _Case:
         for count in range(_ROUGH_ROUNDS + _CALM_ROUNDS):
             if count == _ROUGH_ROUNDS:
                 self._nemesis.calm, operator.meddles = True, False
+            if self._chat:
+                self._chat.tend(sim)
             if self._nemesis.spinning or not operator.tend(id):
                 break
             if operator.meddles and chance.random() < 0.1:
@@ -174,14 +196,20 @@ class _Case:
                 sim.reload()
             elif operator.meddles and prunes and chance.random() < 0.3:
                 operator.prune(id)
+        with self._calm():
+            if self._chat:
+                self.findings += self._chat.finish(sim, _SETTLE_S)
+                self.features |= self._chat.acts
+                self._chat = None
+            if self._alerts:
+                alerts.finish(sim, _SETTLE_S)
         for run in sim.list(status=("queued", "running", "waiting", "parked")):
             self.findings.append(("every_run_ends", f"{run['id']}: {sim.show(run['id'])['why']}"))
 
     def _judge_stream(self, id: str, items: list[StreamItem]) -> None:
         """Its reader is given time to catch up, with no more faults, since those wake it too."""
-        was_calm, self._nemesis.calm = self._nemesis.calm, True
-        self._sim.advance(LONGEST_OUTAGE_S + 10)
-        self._nemesis.calm = was_calm
+        with self._calm():
+            self._sim.advance(_SETTLE_S)
         self.findings += [
             ("faithful_stream", x) for x in streams.problems(items, self._sim.log(id))
         ]

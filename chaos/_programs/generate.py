@@ -125,6 +125,7 @@ class _Generator:
             "seconds": self._span_s() * self._is(0.25),
             "priority": self._chance.choice((0, 0, 1, -1)),
             "group": self._chance.choice(("", "", "a", "b")),
+            "reused": self._real and self._is(0.5),
         }
 
     def _call(self) -> dict[str, Any]:

@@ -5,21 +5,26 @@ from __future__ import annotations
 import random
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import trio
 
+from actors import Actor
+from actors._api import targets
 from actors._journal.core.commands import Request
 from actors._journal.core.replies import FromJournal, Refusal
+from actors._journal.core.served import Handler
 from actors._journal.stores.store import Store
 from chaos._common import follower
 from chaos._simulation.journal import Journal, Pipe
 from chaos._simulation.simulation import Simulation
 from chaos._simulation.world import World
+from supervisor._config.settings import ALERTS
 from supervisor._views.results import StreamItem
 
 FEATURES = {
     "actor killed", "journal killed", "supervisor killed", "lost requests", "late requests",
-    "lost replies", "slow journal", "stream",
+    "lost replies", "slow journal",
 }  # fmt: skip
 
 _MOST_KILLS = 150
@@ -65,6 +70,15 @@ class FaultySimulation(Simulation):
             return Nemesis(self._world, random.Random(f"faults {seed}"))
 
         return self._call(begin)
+
+    def alert_with(self, handler: Actor[Any]) -> None:
+        """Restart the daemon with this as its ``on_parked`` and ``on_failed``."""
+
+        async def restart() -> None:
+            self._world.alerts = dict.fromkeys(ALERTS, Handler(*targets.locate(handler)))
+            self._world.kill_supervisor(down_s=0)
+
+        self._call(restart)
 
     def read_stream(self, id: str, chance: random.Random) -> list[StreamItem]:
         """The list grows as time passes."""

@@ -60,6 +60,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     declared: bool = False  # Its tool declares what it raises.
     priority: int = 0  # Of its children.
     group: str = ""
+    reused: bool = False  # Its children's processes are. Only real ones can be.
 
     @property
     def name(self) -> str:

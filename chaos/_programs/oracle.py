@@ -39,6 +39,8 @@ CHECKS = {
     "retry_keeps_work": "",
     "logged_once": "",
     "faithful_stream": "",
+    "faithful_chat": "",
+    "alerted_once": "",
     "cancel_wins": "",
     "every_run_ends": "",
     "no_error": "",

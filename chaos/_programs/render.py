@@ -14,12 +14,16 @@ from chaos._programs.kit import *
 
 def render(program: Node) -> str:
     nodes = list(program.walk())
-    mark = "@actor(asyncio=True)" if program.needs_asyncio else "@actor"
-    actors = [_actor(mark, f"child{n.number}", n.parts[0]) for n in nodes if n.kind in PARENTS]
+
+    def mark(node: Node) -> str:
+        options = ["asyncio=True"] * program.needs_asyncio + ["reuse=3"] * node.reused
+        return f"@actor({', '.join(options)})" if options else "@actor"
+
+    actors = [_actor(mark(n), f"child{n.number}", n.parts[0]) for n in nodes if n.kind in PARENTS]
     header = "import asyncio\n\n" * program.needs_asyncio + _HEADER
     if any(node.kind == "agent" for node in nodes):
         header += "from chaos._programs.agents import frugal, lavish\n"
-    return "\n\n".join([header, *actors, _actor(mark, "main", program)])
+    return "\n\n".join([header, *actors, _actor(mark(program), "main", program)])
 
 
 def _actor(mark: str, name: str, block: Node) -> str:

@@ -19,7 +19,7 @@ import trio
 import trio.testing
 
 from actors._journal.core.replies import Changed, Health
-from actors._journal.core.served import Offer
+from actors._journal.core.served import Handler, Offer
 from actors._journal.process.client import JournalClient
 from chaos._simulation.apps import Apps
 from chaos._simulation.attempt import Setup
@@ -65,6 +65,7 @@ class World:
         self.launcher = TaskLauncher(nursery, journal, apps, setup)
         self.on_change: Callable[[Changed], None] = lambda change: None
         self.interrupted = False  # Set from another thread, to end `pass_time`.
+        self.alerts: dict[str, Handler] = {}
         self._clock, self._config = clock, config
         self._supervisor: tuple[trio.Nursery, Services, Scheduler] | None = None
         self._down_s = 0.0
@@ -99,7 +100,8 @@ class World:
         nursery.start_soon(self._keep_journal, nursery, client, scheduler)
         await scheduler.configure(self._config.max_actors, self._config.queues)
         if (apps := self._config.apps) or self._config.queues:
-            served, offer = scheduler.served, Offer({}, scheduler.slots, self._config.queues)
+            offer = Offer({}, scheduler.slots, self._config.queues, self.alerts)
+            served = scheduler.served
             await served.adopt(apps, await served.inspect(apps, {}), {}, offer)
         scheduler.environment = {}
         self._put_question()

@@ -77,6 +77,11 @@ def _expect_contest(n: int) -> Expected:
     return Expected([after(6, n), after(6, n + 1)], keys(3, "prize"))
 
 
+@actor(reuse=20)
+async def reused(ctx: Context, witness: str, n: int) -> int:
+    return await contest(ctx, witness, n)
+
+
 @actor
 async def rounds(ctx: Context, witness: str, n: int) -> int:
     probe = Probe(witness, ctx.id)
@@ -120,6 +125,7 @@ WORKLOADS: dict[str, Callable[[int], Expected]] = {
     "fan_out": _expect_fan_out,
     "branches": _expect_branches,
     "contest": _expect_contest,
+    "reused": _expect_contest,
     "rounds": _expect_rounds,
     "sleeper": _expect_sleeper,
     "agent": _expect_agent,

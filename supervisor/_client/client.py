@@ -112,6 +112,7 @@ class Client:
             self._closed = True
         if self._session:
             self._session.close()
+        self._address.close_borrowed()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 

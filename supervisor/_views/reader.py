@@ -155,7 +155,7 @@ class Reader:
             raise _Outage(f"cannot read the store {self.address.name}: {error}") from None
 
     def _opened(self) -> contextlib.AbstractContextManager[Store]:
-        return contextlib.closing(self.address.open(write=False))
+        return self.address.borrow()
 
     @contextlib.contextmanager
     def reading_run(self, id: str) -> Iterator[tuple[Store, Run]]:

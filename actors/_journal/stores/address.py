@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import re
+import sys
 from hashlib import sha256
 from types import ModuleType
 from typing import NamedTuple
@@ -56,6 +58,19 @@ class Address(NamedTuple):
             store: Store = _postgres().PostgresStore(self.url, self.path, write=write)
             return store
         return SqliteStore(self.path, write=write)
+
+    def borrow(self) -> contextlib.AbstractContextManager[Store]:
+        """The store, for one short read."""
+        if not self.url:
+            return contextlib.closing(self.open(write=False))
+        _postgres()
+        from actors._journal.stores import postgres_pool
+
+        return postgres_pool.reading(self.url, self.path)
+
+    def close_borrowed(self) -> None:
+        if pool := sys.modules.get("actors._journal.stores.postgres_pool"):
+            pool.close_all()
 
     def try_lock(self, role: str) -> int | None:
         """The descriptor that holds the role's lock, or None if another process has it."""

@@ -109,6 +109,13 @@ class PostgresStore(SharedStore):
 
     # The connection.
 
+    def is_as_opened(self) -> bool:
+        """Whether the connection still works, and the store has not been upgraded since."""
+        with contextlib.suppress(psycopg.Error):
+            if self._db and self._db.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                return postgres_upgrade.format_of(self._db) == self.format
+        return False
+
     def _connection(self) -> session.Connection:
         if self._db is None:
             db = session.connect(self._url)

@@ -131,6 +131,12 @@ IN_REPLAY = {
     "a batch is over one child early": Bug(
         "actors._journal.core.events", "self.failed == self.total", "self.failed >= self.total - 1"
     ),
+    "a chat's interrupted turn forgets its message": Bug(
+        "actors.agent._conversation", "self._leave(_WAS_STOPPED)", "self._give_up()"
+    ),
+    "a child that fails raises no alert": Bug(
+        "actors._journal.handlers.sequels", "if event.kind in _ALERTS", "elif event.kind in _ALERTS"
+    ),
     "a step in a loser's finally is dropped": Bug(
         "actors._engine.step", "if branch.may_clean_up and not branch.stopped:", "if False:"
     ),
