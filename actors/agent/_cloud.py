@@ -63,7 +63,7 @@ class _Cloud(Provider):
         """It makes no client, since that may read credentials, which expire."""
         from actors.agent import _model
 
-        _model.warm_up()
+        _model.warm_up(Provider)
         for library in self._libraries:
             importlib.import_module(library)
 

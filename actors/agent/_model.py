@@ -11,16 +11,15 @@ import json
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import anthropic
 import httpx2
-import msgspec
 import trio
 
 from actors._common.failure import sole
 from actors._common.redaction import redact
+from actors.agent._splice import SplicingClient, set_aside
 from actors.agent._trouble import Trouble, refusal
 
 if TYPE_CHECKING:
@@ -43,29 +42,7 @@ _EVENT_STATUS = {
 }  # fmt: skip
 
 
-_MESSAGES = "the messages, which are put in later"
-_SPOT = msgspec.json.encode({"messages": _MESSAGES})[1:-1]
-_messages: ContextVar[list[Any]] = ContextVar("messages")
-
-
-class _SplicingClient(httpx2.AsyncClient):
-    """It puts the messages into the body that the SDK has built, before that is signed.
-
-    The SDK would copy and then encode each of their values in Python, which for a long
-    conversation costs ten times what the rest of a turn does.
-    """
-
-    def build_request(self, *args: Any, content: Any = None, **options: Any) -> httpx2.Request:
-        before, spot, after = (content or b"").partition(_SPOT)
-        if spot:
-            body = bytearray(before + b'"messages":')
-            msgspec.json.Encoder().encode_into(_messages.get(), body, -1)
-            body += after
-            content = bytes(body)
-        return super().build_request(*args, content=content, **options)
-
-
-class _HttpClient(_SplicingClient, anthropic.DefaultAsyncHttpxClient):
+class _HttpClient(SplicingClient, anthropic.DefaultAsyncHttpxClient):
     """With the SDK's own limits, proxies and keep-alive."""
 
 
@@ -85,7 +62,7 @@ def anthropic_client() -> Any:
 @functools.lru_cache(maxsize=8)
 def _simulated_client(stand_in: Callable[..., Any], transport: httpx2.AsyncBaseTransport) -> Any:
     """It takes no address, key or proxy from the environment."""
-    http = _SplicingClient(transport=transport, trust_env=False)
+    http = SplicingClient(transport=transport, trust_env=False)
     client = stand_in(base_url="http://127.0.0.1", http_client=http, max_retries=0)
     client._custom_headers = {}  # It has read ANTHROPIC_CUSTOM_HEADERS, which may hold a key.
     client._platform = "Linux"  # Or it asks in a thread, whose timing no seed repeats.
@@ -127,8 +104,7 @@ def _open_stream(client: Any, request: dict[str, Any]) -> Any:
     body = dict(request)
     options = {name: value for name in _OPTIONS if (value := body.pop(name, None))}
     body |= body.pop("extra_body", None) or {}
-    _messages.set(body["messages"])
-    body["messages"] = _MESSAGES
+    body = set_aside(body)
     if isinstance(options.get("betas"), str):
         options["betas"] = [options["betas"]]
     headers = map(str.lower, [*client._custom_headers, *options.get("extra_headers", ())])
@@ -203,9 +179,9 @@ def _secrets_of(request: httpx2.Request) -> Iterator[str]:
 
 
 @functools.cache
-def warm_up() -> None:
-    """Build in the spawner what each child would otherwise build for itself. This makes one call
-    with the sync client, which starts no thread, to a transport that never leaves the process."""
+def warm_up(plain: type[Provider]) -> None:
+    """Build in the spawner what each child would otherwise build for itself. This makes one call,
+    which starts no thread, to a transport that never leaves the process."""
     text = {"type": "text", "text": ""}
     message = {"id": "", "type": "message", "role": "assistant", "model": "", "content": []}
     usage = {"input_tokens": 0, "output_tokens": 0}
@@ -226,12 +202,7 @@ def warm_up() -> None:
     headers = {"content-type": "text/event-stream"}
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, text=stream, headers=headers))
     with contextlib.suppress(Exception):  # Whatever is wrong, the first real call will report it.
-        http = httpx2.Client(transport=transport, trust_env=False)
-        with (
-            anthropic.Anthropic(
-                api_key="none", base_url="http://127.0.0.1", http_client=http
-            ) as sync,
-            sync.messages.stream(model="none", max_tokens=1, messages=[]) as reply,
-        ):
-            reply.get_final_message().to_dict(mode="python", warnings=False)
-        importlib.import_module("anyio._backends._trio")
+        request = {"model": "none", "max_tokens": 1, "messages": []}
+        trio.run(call, plain(), request, lambda _: None, transport)
+        for module in ("anyio._backends._trio", "encodings.idna"):
+            importlib.import_module(module)

@@ -61,7 +61,7 @@ class Provider:
         """Do in the spawner what each attempt would otherwise do for itself."""
         from actors.agent import _model
 
-        _model.warm_up()
+        _model.warm_up(Provider)
         with contextlib.suppress(Exception):  # The first real call will report it.
             _model.anthropic_client().messages  # noqa: B018
 

@@ -230,16 +230,13 @@ class AsyncClient:
 
     async def follow(self, id: str) -> AsyncIterator[LogEntry]:
         tail = self._client._tail(id)
-        try:
-            while True:
-                page, pause_s = await event_loops.in_pool(tail.advance)
-                for event in page:
-                    yield event
-                if pause_s is None:
-                    return
-                await event_loops.sleep(pause_s)
-        finally:
-            tail.close()
+        while True:
+            page, pause_s = await event_loops.in_pool(tail.advance)
+            for event in page:
+                yield event
+            if pause_s is None:
+                return
+            await event_loops.sleep(pause_s)
 
     async def stream(
         self, id: str, after: str | None = None, *, also: Iterable[str] = ()

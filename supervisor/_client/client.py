@@ -427,12 +427,12 @@ class Client:
 
         They are as in ``log``. This only watches: with no daemon, it does not make the run move.
         """
-        with contextlib.closing(self._tail(id)) as tail:
-            pause_s: float | None = 0
-            while pause_s is not None:
-                self._pause(pause_s)
-                events, pause_s = tail.advance()
-                yield from events
+        tail = self._tail(id)
+        pause_s: float | None = 0
+        while pause_s is not None:
+            self._pause(pause_s)
+            events, pause_s = tail.advance()
+            yield from events
 
     def _tail(self, id: str) -> Following:
         return Following(self._reader, id)

@@ -62,7 +62,6 @@ class Reading:
 class Following:
     def __init__(self, reader: Reader, id: str) -> None:
         self._tail = Tail(reader, id, follow=True)
-        self.close = self._tail.close
 
     def advance(self) -> tuple[list[LogEntry], float | None]:
         """The next events, and the seconds to wait before asking for more; None at the end."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -149,13 +148,10 @@ class Reader:
     @contextlib.contextmanager
     def reading(self) -> Iterator[Store]:
         try:
-            with self._opened() as store, store.transaction(write=False):
+            with self.address.borrow() as store, store.transaction(write=False):
                 yield store
         except Unavailable as error:
             raise _Outage(f"cannot read the store {self.address.name}: {error}") from None
-
-    def _opened(self) -> contextlib.AbstractContextManager[Store]:
-        return self.address.borrow()
 
     @contextlib.contextmanager
     def reading_run(self, id: str) -> Iterator[tuple[Store, Run]]:
@@ -225,14 +221,14 @@ class Reader:
             return run, _bounded(store.events_after(run.number, seq, limit, kind or ""))
 
     def events(self, id: str, *, kind: Kind | None = None, follow: bool = False) -> Iterator[Event]:
-        with contextlib.closing(Tail(self, id, kind=kind, follow=follow)) as tail:
-            while True:
-                page, pause_s = tail.advance()
-                yield from page
-                if pause_s is None:
-                    return
-                if pause_s:
-                    self.sleep(pause_s)
+        tail = Tail(self, id, kind=kind, follow=follow)
+        while True:
+            page, pause_s = tail.advance()
+            yield from page
+            if pause_s is None:
+                return
+            if pause_s:
+                self.sleep(pause_s)
 
     def ps(self) -> list[ProcessEntry]:
         self.address.exists()  # It raises if the path holds something other than a store.
@@ -276,58 +272,25 @@ class Reader:
 
 
 class Tail(Reader):
-    """A run's log, a page at a time. It never sleeps, so that sync and async callers can share it.
-
-    It keeps its connection to PostgreSQL, where a new one costs the server a process.
-    """
+    """A run's log, a page at a time. It never sleeps, so that sync and async callers can share it."""
 
     def __init__(self, reader: Reader, id: str, *, kind: Kind | None = None, follow: bool) -> None:
         super().__init__(reader.address, reader.user)
         self._id, self._kind, self._follow = id, kind, follow
         self._seq = 0
         self._retries = _Retries(_FOLLOWED_OUTAGE_S if follow else _OUTAGE_S)
-        self._kept: Store | None = None
-        self._reading = threading.Lock()
-        self._closed = False
 
     def advance(self) -> tuple[list[Event], float | None]:
         """The next events, and the seconds to wait before asking for more; None at the end."""
         try:
-            with self._reading:
-                return self._advance()
-        finally:
-            if self._closed:
-                self.close()
-
-    def _advance(self) -> tuple[list[Event], float | None]:
-        try:
             run, page = self.page(self._id, self._seq, self._kind)
         except _Outage as outage:
-            self._disconnect()
             return [], self._retries.pause_after(outage)
         self._retries.succeeded()
         if page:
             self._seq = page[-1].seq
             return page, 0
         return [], None if not self._follow or run.ended or run.status == "parked" else _FOLLOW_S
-
-    def _opened(self) -> contextlib.AbstractContextManager[Store]:
-        if not self.address.url:
-            return super()._opened()
-        self._kept = self._kept or self.address.open(write=False)
-        return contextlib.nullcontext(self._kept)
-
-    def close(self) -> None:
-        """If a cancelled async caller left a read running in a thread, that read disconnects."""
-        self._closed = True
-        if self._reading.acquire(blocking=False):
-            self._disconnect()
-            self._reading.release()
-
-    def _disconnect(self) -> None:
-        if self._kept:
-            self._kept.close()
-            self._kept = None
 
 
 def children_of(store: Store, parent: Run) -> tuple[Run, int]:

@@ -140,9 +140,6 @@ class _Tail:
             return events, 0
         return [], None if status in (*FINISHED, "parked") else _FOLLOW_S
 
-    def close(self) -> None:
-        """It holds nothing."""
-
 
 class _Reading:
     """As ``Reading``. If its connection breaks, it comes back with its cursor."""

@@ -8,11 +8,12 @@ import psycopg
 import pytest
 from msgspec.structs import replace
 
-from actors import StoreError
+from actors import StoreError, UsageError
 from actors._common import passwords
 from actors._journal.core import commands as c
 from actors._journal.core.events import Event
 from actors._journal.core.rules import Refused
+from actors._journal.stores import postgres_pool
 from actors._journal.stores.address import parse
 from actors._journal.stores.errors import Contended, Unavailable
 from chaos._common import postgres
@@ -138,12 +139,41 @@ def test_a_password_is_split_from_its_url(url, shown, password, monkeypatch):
     assert passwords.secrets.get(f"postgresql://{shown}", {}).get("password") == password
 
 
+def test_reads_share_a_connection_until_it_breaks_idles_or_the_client_closes(
+    database, postgres, monkeypatch
+):
+    parse(database).open(write=True).close()
+    sessions = f"FROM pg_stat_activity WHERE datname = '{database.rpartition('/')[2]}'"
+    with psycopg.connect(postgres.url(), autocommit=True) as admin:
+
+        def pids():
+            return admin.execute(f"SELECT pid {sessions}").fetchall()
+
+        with connect(database) as client:
+            assert client.list() == []
+            until(lambda: len(pids()) == 1)
+            kept = pids()
+            with pytest.raises(UsageError, match="no run"):
+                client.show("r")
+            assert (client.list(), pids()) == ([], kept)
+
+            admin.execute(f"SELECT pg_terminate_backend(pid, 60000) {sessions}")
+            assert client.list() == []
+        until(lambda: not pids(), timeout_s=postgres_pool.KEPT_S / 2)
+
+        monkeypatch.setattr(postgres_pool, "KEPT_S", 0.01)
+        with connect(database) as client:
+            assert client.list() == []
+            until(lambda: not pids())
+
+
 def test_a_follower_keeps_one_connection_and_rides_out_an_outage(journal_of, database, postgres):
+    postgres_pool.close_all()  # So that an earlier test's timer does not close this one's.
     journal = journal_of("a")
     run = journal.claim(journal.submit("r").number)
     name = database.rpartition("/")[2]
     tail = reader.Tail(reader.Reader(parse(database), run.user), "r", follow=True)
-    with contextlib.closing(tail), psycopg.connect(postgres.url(), autocommit=True) as admin:
+    with psycopg.connect(postgres.url(), autocommit=True) as admin:
         sessions = f"FROM pg_stat_activity WHERE datname = '{name}'"
         assert [event.seq for event in tail.advance()[0]] == [1, 2]
         before = set(admin.execute(f"SELECT pid {sessions}"))
