@@ -24,6 +24,8 @@ UNKNOWN_RERUNS = 3  # Reruns of a call whose reconcile hook keeps finding no eff
 DEATHS = 10
 
 IDLE_S = 2.0
+IDLE_PROCESSES = 32  # Of actors with `reuse`, between two attempts.
+IDLE_PROCESS_S = 60.0
 IMPORT_S = 120.0
 EXIT_S = 5.0  # For an attempt's threads to end, and as much again for its exit hooks.
 RECONCILE_S = 60.0  # For a tool with no timeout of its own.

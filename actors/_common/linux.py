@@ -13,6 +13,7 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from actors._common.limits import TAG, TAG_CHARS
 from actors._common.process_id import ProcessId
@@ -70,11 +71,19 @@ def wear_tag(tag: str) -> None:
 
 def adopt_orphans() -> bool:
     """Keep every descendant in this process's tree, even if its parent ends. False if it cannot."""
-    if not LINUX:
-        return False
+    return LINUX and not _c_library().prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+@functools.cache
+def _c_library() -> Any:
     import ctypes
 
-    return not ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    return ctypes.CDLL(None)
+
+
+def flush_c_streams() -> None:
+    """What native code has printed may still be in the C library's buffers."""
+    _c_library().fflush(None)
 
 
 def _read(path: str) -> bytes:

@@ -75,13 +75,18 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+def tool_loop() -> asyncio.AbstractEventLoop | None:
+    """That of asyncio tools, if any has run."""
+    return _loop() if loop_idents else None
+
+
 def has_stray_tasks() -> bool:
     """Whether the asyncio loop has a task that is not itself a tool."""
-    if not loop_idents:
+    if (loop := tool_loop()) is None:
         return False
     import asyncio
 
-    return not asyncio.all_tasks(_loop()) <= _tool_tasks
+    return not asyncio.all_tasks(loop) <= _tool_tasks
 
 
 async def on_asyncio_loop(coroutine: Awaitable[Any]) -> Any:

@@ -150,6 +150,7 @@ class _ActorProcess:
     async def _rest(self) -> m.Start:
         self._reuse.attempts_left -= 1
         exit_hooks.flush_output()
+        linux.flush_c_streams()
         self._control.post(m.Idle())
         async for message in self._control:
             match message:

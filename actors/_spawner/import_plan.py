@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import logging
 import os
 import signal
 import sys
@@ -68,11 +69,16 @@ def unimportable(app: App, error: BaseException) -> Unimportable:
 
 
 def warm_up(app: App) -> None:
+    """Some warm-ups rehearse a request, which the app's logs must not show."""
+    disabled = logging.root.manager.disable
+    logging.disable()
     try:
         for each in targets.warm_ups:
             each()
     except BaseException as error:
         raise unimportable(app, error) from None
+    finally:
+        logging.disable(disabled)
 
 
 def make_plan(app: App, module: ModuleType, watch: Watch, stamps: Stamps) -> Plan:
@@ -155,7 +161,7 @@ class Origin:
 
     def restart(self, plan: Plan) -> NoReturn:
         """An exec ends every thread, closes every descriptor and keeps the process id."""
-        for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF):
+        for timer in import_watch.TIMERS:
             signal.setitimer(timer, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         os.umask(self._umask)

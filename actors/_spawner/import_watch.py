@@ -42,7 +42,7 @@ _SAFE = (
 )
 _AUDITED = {"sqlite3.connect", "open", "import", "subprocess.Popen", "os.system"}
 _NATIVE_RANDOM = {"cryptography", "nacl", "Crypto", "Cryptodome"}  # They draw where nothing sees.
-_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _SETTLE_S = 0.05  # A thread that has been joined is still listed for a moment.
 
 
@@ -203,7 +203,7 @@ class Watch:
             return self._calls[0]
         if random.getstate() != self._random or _numpy_was_used():
             return "a global random generator that was seeded or used"
-        if any(signal.getitimer(timer)[0] for timer in _TIMERS):
+        if any(signal.getitimer(timer)[0] for timer in TIMERS):
             return "a timer"
         if self._has_threads():
             return "a thread"

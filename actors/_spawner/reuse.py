@@ -8,8 +8,12 @@ an attempt whose process stays, so this is also what makes sure that it left not
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
+import signal
+import sys
 from types import FrameType, ModuleType
+from typing import Any
 
 from actors._api import targets
 from actors._common import limits, linux
@@ -17,7 +21,8 @@ from actors._common.errors import UsageError
 from actors._engine import invoke, leftovers, threads
 from actors._engine.engine import Engine
 from actors._journal.core.events import Event, Run
-from actors._spawner.sources import Sources, is_library
+from actors._spawner.import_watch import TIMERS
+from actors._spawner.sources import Sources, is_library, is_standard
 
 
 class Reuse:
@@ -44,15 +49,24 @@ class Reuse:
             return "a call timed out"
         if engine.busy or threads.any_busy():
             return "a tool is still running"
-        if engine.outside.has_unfinished() or invoke.has_stray_tasks():
+        gc.collect(1)  # So that what finalizers print, or start, is this attempt's.
+        loops = filter(None, (engine.outside.loop, invoke.tool_loop()))
+        if (
+            engine.outside.has_unfinished()
+            or invoke.has_stray_tasks()
+            or any(map(_has_timer, loops))
+        ):
             return "an asyncio task or timer has not ended"
         for frame in leftovers.busy_threads():
             if not _awaits_work(frame):
                 return f"a thread is still running, in {frame.f_code.co_filename}:{frame.f_lineno}"
         if self._has_descendants():
             return "a process that it started has not ended"
-        if _surroundings() != self._surroundings:
-            return "its environment variables or working directory were changed"
+        if any(signal.getitimer(timer)[0] for timer in TIMERS):
+            return "an alarm is still set"
+        for what, value in _surroundings().items():
+            if value != self._surroundings[what]:
+                return f"the attempt changed its {what}"
         return ""
 
     def _has_descendants(self) -> bool:
@@ -68,20 +82,37 @@ class Reuse:
         return True
 
 
-def _surroundings() -> tuple[int, dict[bytes, bytes]]:
+def _surroundings() -> dict[str, object]:
     variables = os.environ._data.copy()  # type: ignore[attr-defined]  # Reading them all is slow.
     variables.pop(limits.TAG.encode(), None)
-    return os.stat(".").st_ino, variables
+    os.umask(umask := os.umask(0o077))
+    return {
+        "environment variables": variables,
+        "working directory": os.stat(".").st_ino,
+        "umask": umask,
+        "sys.stdout or sys.stderr": (sys.stdout, sys.stderr),
+    }
+
+
+def _has_timer(loop: Any) -> bool:
+    """One that calls an installed library is taken for a pool's chore, such as closing a connection."""
+    for handle in list(loop._scheduled):
+        module = sys.modules.get(getattr(handle._callback, "__module__", ""))
+        file = getattr(module, "__file__", None) or ""
+        if not handle.cancelled() and (is_standard(file) or not is_library(file)):
+            return True
+    return False
 
 
 def _awaits_work(frame: FrameType) -> bool:
-    """Whether a thread waits on a queue, or is a library's pool that waits for its next chore."""
-    if (_module_of(frame), frame.f_code.co_name) != ("threading", "wait"):
-        return False
-    while _module_of(frame) == "threading" and frame.f_back:
+    """Whether a thread waits on a queue for good, or is a pool's and waits for its next chore."""
+    place = (_module_of(frame), frame.f_code.co_name)
+    if place != ("threading", "wait"):
+        return place == ("logging.handlers", "dequeue")  # A SimpleQueue has no frame of its own.
+    while _module_of(frame) in ("threading", "queue") and frame.f_back:
+        if _module_of(frame) == "queue" and frame.f_locals.get("timeout") is None:
+            return frame.f_code.co_name == "get"
         frame = frame.f_back
-    if (_module_of(frame), frame.f_code.co_name) == ("queue", "get"):
-        return True
     return "pool" in _module_of(frame) and is_library(frame.f_code.co_filename)
 
 

@@ -32,7 +32,10 @@ class SplicingClient(httpx2.AsyncClient):
     That is sound because a message is never changed in place: a repair makes a new one.
     """
 
-    _sent: tuple[tuple[Any, ...], bytes] = ((), b"")  # The messages, and their JSON.
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._sent: list[Any] = []
+        self._json = bytearray()  # Of those messages, with commas between them.
 
     def build_request(self, *args: Any, content: Any = None, **options: Any) -> httpx2.Request:
         before, spot, after = (content or b"").partition(_SPOT)
@@ -42,10 +45,10 @@ class SplicingClient(httpx2.AsyncClient):
             )
         return super().build_request(*args, content=content, **options)
 
-    def _encode(self, messages: list[Any]) -> bytes:
-        known, data = self._sent
-        if len(known) > len(messages) or not all(map(operator.is_, known, messages)):
-            known, data = (), b""
-        data = b",".join([*[data] * bool(known), *map(msgspec.json.encode, messages[len(known) :])])
-        self._sent = tuple(messages), data
-        return data
+    def _encode(self, messages: list[Any]) -> bytearray:
+        if len(self._sent) > len(messages) or not all(map(operator.is_, self._sent, messages)):
+            self._sent, self._json = [], bytearray()
+        for message in messages[len(self._sent) :]:
+            self._json += b"," * bool(self._sent) + msgspec.json.encode(message)
+            self._sent.append(message)
+        return self._json

@@ -244,7 +244,9 @@ def _maintenance_commands(commands: Subparsers) -> None:
     backup.add_argument("file", metavar="FILE")
 
     migrate = add(commands, "migrate", "store:migrate_store", "move a stopped store into a new one")
-    migrate.add_argument("source", metavar="SOURCE", help="a path or a URL; it is only read")
+    migrate.add_argument(
+        "source", metavar="SOURCE", help="a path or a URL; it takes no new work afterwards"
+    )
     migrate.add_argument("destination", metavar="DESTINATION", help="it must hold no runs")
 
     option = add(commands, "prune", "store:prune", "delete finished runs").add_argument

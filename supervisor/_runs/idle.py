@@ -23,8 +23,6 @@ from supervisor._runs.exit_ladder import DRAIN
 from supervisor._runs.spawners import ForkedChild
 from supervisor._runs.sweeper import Sweeper
 
-MOST_IDLE = 32
-IDLE_S = 60.0
 _RECALL_S = 1.0
 _WIND_UP_S = 2 * limits.EXIT_S + 3  # By then, the process has given up on its own exit hooks.
 
@@ -55,8 +53,8 @@ class IdleProcesses:
         return [each.id.pid for each in self._idle if linux.is_alive(each.id)]
 
     def put(self, process: ActorProcess) -> None:
-        self._idle[process] = trio.current_time() + IDLE_S
-        if len(self._idle) > MOST_IDLE:
+        self._idle[process] = trio.current_time() + limits.IDLE_PROCESS_S
+        if len(self._idle) > limits.IDLE_PROCESSES:
             self._retire(next(iter(self._idle)))
         self._nap.deadline = min(self._nap.deadline, self._idle[process])
 

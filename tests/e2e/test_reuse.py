@@ -7,7 +7,7 @@ from tests.support.project import kill, open_project
 from tests.support.sandbox import alive, until
 
 APP = """
-import asyncio, atexit, queue, subprocess, threading
+import asyncio, atexit, logging.handlers, queue, subprocess, threading
 from concurrent.futures import ThreadPoolExecutor
 
 VERSION = "one"
@@ -38,10 +38,24 @@ def a_variable():
 def a_folder():
     os.chdir("/")
 
+def a_batcher():
+    threading.Thread(target=queue.Queue().get, args=[True, 60], daemon=True).start()
+    time.sleep(0.05)
+
+def an_alarm():
+    signal.alarm(60)
+
+def a_umask():
+    os.umask(0o177)
+
+def a_stdout():
+    sys.stdout = open(os.devnull, "w")
+
 def idle_pools():
     kept["pool"] = ThreadPoolExecutor()
     kept["pool"].submit(int).result()
     threading.Thread(target=queue.Queue().get, daemon=True).start()
+    logging.handlers.QueueListener(queue.SimpleQueue()).start()
     subprocess.run(["true"])
     time.sleep(0.05)
 
@@ -70,6 +84,10 @@ async def stray_trio():
 async def stray_asyncio():
     kept["task"] = asyncio.create_task(asyncio.sleep(60))
 
+@tool(idempotent=True, asyncio=True)
+async def stray_timer():
+    asyncio.get_running_loop().call_later(60, note, "late")
+
 @tool(idempotent=True)
 def blocked():
     note("blocked")
@@ -85,7 +103,7 @@ def once_blocked():
 async def job(ctx, what: str = ""):
     pid = await ctx.call(leave, what if what.startswith(("a_", "an_", "idle")) else "")
     match what:
-        case "too_slow" | "stray_trio" | "stray_asyncio":
+        case "too_slow" | "stray_trio" | "stray_asyncio" | "stray_timer":
             try:
                 await ctx.call(globals()[what])
             except ToolError:
@@ -175,6 +193,11 @@ def test_idle_pools_do_not_retire_it(project):
         ("an_orphan", "a process that it started"),
         ("a_variable", "environment variables"),
         ("a_folder", "working directory"),
+        ("a_batcher", "a thread is still running"),
+        ("an_alarm", "an alarm"),
+        ("a_umask", "umask"),
+        ("a_stdout", "sys.stdout"),
+        ("stray_timer", "an asyncio task or timer"),
         ("too_slow", "timed out"),
         ("lost_race", "a tool is still running"),
         ("stray_trio", "a trio task"),
@@ -274,6 +297,16 @@ def test_edited_code_retires_it_and_closing_runs_its_exit_hooks(tmp_path):
         child, said = project.ledger()
         assert said == "wound up"
         assert not alive(int(child))
+
+
+def test_few_processes_wait_and_not_for_long(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from actors._common import limits\nlimits.IDLE_PROCESSES, limits.IDLE_PROCESS_S = 1, 1.0\n"
+    )
+    with open_project(tmp_path, APP, {"PYTHONPATH": str(tmp_path)}) as project:
+        first, second = run(project, "job"), run(project, "thrice")
+        assert first not in project.pids("idle")
+        until(lambda: not (alive(first) or alive(second)), timeout_s=30)
 
 
 @pytest.mark.parametrize("reuse", [0, True, 1.5, "9", None])

@@ -123,8 +123,10 @@ async def _call(
         sent = _chat.limited(model, options, granted) if needs_limit else options
         watched = merge_configs(config, {"callbacks": [_TextReporter()]})
         reply = await model.ainvoke(messages, watched, **sent)
-        is_starved = is_shrunk and _chat.was_cut_short(reply)
-        return {"message": reply.model_dump(mode="json", exclude={"type"}), "starved": is_starved}
+        is_cut = needs_limit and _chat.was_cut_short(reply)
+        message = reply.model_dump(mode="json", exclude={"type"})
+        record = {"message": message, "starved": is_cut and is_shrunk}
+        return record | {"over_assumed_limit": True} if is_cut and not is_shrunk else record
 
     call = ModelCall(
         ask, name, _chat.most_input_tokens(messages, options), wanted,
@@ -140,6 +142,11 @@ async def _call(
         # A reply that the budget cut short is no answer. Each try spends, so the run soon parks.
         while (result := await call.run(line, f"{key}:model"))["starved"]:
             is_live = False
+    if result.get("over_assumed_limit"):
+        raise _errors.NotDurable(
+            f"the reply was cut off at {_ASSUMED_LIMIT} tokens, the limit under a budget when none "
+            "is known; give the model max_tokens"
+        )
     if not is_live:
         shared = ("callbacks", "tags", "metadata", "disable_streaming")
         echo = _Echo(reply=_reply_in(result), cache=False, **{x: getattr(model, x) for x in shared})

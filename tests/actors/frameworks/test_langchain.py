@@ -166,6 +166,12 @@ def test_a_reply_that_the_budget_cut_short_parks_the_run(rig, provider):
     assert rig.sim.resume("run", max_tokens=10_000)[-1] == answer
 
 
+def test_a_reply_that_a_limit_of_ours_cut_short_fails_the_run(rig):
+    model = rig.model(["word " * 20_000], "openai", model="own")
+    with pytest.raises(RunFailed, match="cut off at 16384 tokens"):
+        rig.run(create_agent(model, middleware=[Perdure()]), Budget(max_tokens=10**6))
+
+
 def test_a_model_that_the_list_lacks_takes_a_price(rig):
     model = rig.model(
         [Reply("Hi.", usage={"input_tokens": 7, "output_tokens": 3})], "openai", model="own"

@@ -910,3 +910,22 @@ def test_a_retry_asks_again_for_the_output_that_was_invalid(rig):
         rig.run(Agent(model, output_type=int, capabilities=[Perdure()]))
     answers[0], calls = 3, len(rig.mock.requests)
     assert rig.sim.wait(rig.sim.retry("run")) == 3 and len(rig.mock.requests) == calls + 1
+
+
+def test_the_spawner_imports_the_sdk_of_a_named_model_and_logs_no_rehearsal(sandbox):
+    app = sandbox.app("""
+        import logging.handlers
+        from pydantic_ai import Agent
+        from actors.frameworks.pydantic_ai import Perdure
+
+        logs = logging.handlers.BufferingHandler(100)
+        logging.basicConfig(level="INFO", handlers=[logs])
+        agent = Agent("anthropic:claude-opus-4-7", capabilities=[Perdure()])
+
+        @actor
+        async def look(ctx):
+            logging.info("mine")
+            return ["anthropic" in sys.modules, [each.getMessage() for each in logs.buffer]]
+    """)
+    with sandbox.client() as client:
+        assert client.run(f"{app}:look") == [True, ["mine"]]

@@ -85,6 +85,7 @@ def test_an_approval_is_late_only_if_the_rivals_timer_is_known_to_have_begun(aft
 
 def test_each_check_has_a_wrong_execution():
     made_by_the_case = {"every_run_ends", "no_error", "faithful_stream", "retry_keeps_work"}
+    made_by_the_case |= {"faithful_chat", "alerted_once"}  # Each has a planted bug.
     assert WRONG.keys() == oracle.CHECKS.keys() - made_by_the_case
 
 
