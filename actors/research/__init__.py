@@ -8,7 +8,7 @@ can also be given to an agent of your own, or awaited directly under trio:
     for quote in (await synthesize_findings("exception handling", pages)).quotes:
         print(quote.text, quote.url)
 
-A tool raises `UsageError` for a bad argument, and an error that names the cause if it cannot read the source.
+A tool raises `UsageError` for a bad argument, and another error if it cannot read the source.
 """
 
 from actors.research._agent import research

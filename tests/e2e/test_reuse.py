@@ -216,8 +216,9 @@ def test_anything_unclean_retires_it(project, what, why):
 
 def test_an_orphan_of_the_first_attempt_is_noticed_too(project):
     with project.client(user="first") as client:
-        pid = client.run(f"{project.folder}/app.py:job", {"what": "an_orphan"})
-    until(lambda: not (alive(pid) or alive(int(project.ledger()[0]))))
+        pid = client.run(f"{project.folder}/app.py:job", {"what": "an_orphan"}, id="orphan")
+        until(lambda: "a process that it started" in client.show("orphan")["output"])
+        until(lambda: not (alive(pid) or alive(int(project.ledger()[0]))))
 
 
 def test_a_run_that_fails_or_waits_retires_it(project):
