@@ -134,8 +134,8 @@ IN_REPLAY = {
     "a chat's interrupted turn forgets its message": Bug(
         "actors.agent._conversation", "self._leave(_WAS_STOPPED)", "self._give_up()"
     ),
-    "a child that fails raises no alert": Bug(
-        "actors._journal.handlers.sequels", "if event.kind in _ALERTS", "elif event.kind in _ALERTS"
+    "a run that fails raises no alert": Bug(
+        "actors._journal.handlers.sequels", ', "run_failed": "on_failed"}', "}"
     ),
     "a step in a loser's finally is dropped": Bug(
         "actors._engine.step", "if branch.may_clean_up and not branch.stopped:", "if False:"
