@@ -57,7 +57,10 @@ class Trial:
         victims = {member: row for row in rows if (member := self.tree.member(row["pid"]))}
         when = self.now()
         dead = self.tree.kill_together(victims)
-        self.kills += [Kill(when, victims[x]["role"], x.pid, victims[x]["run"]) for x in dead]
+        for member in dead:  # A reused process counts as an actor, even between two attempts.
+            row = victims[member]
+            role = "actor" if row["role"] == "idle" else row["role"]
+            self.kills.append(Kill(when, role, member.pid, row["run"]))
         return len(dead)
 
     def kill_tree(self) -> None:
