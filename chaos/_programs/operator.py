@@ -239,8 +239,16 @@ class Operator:
         made, again = self._client._retry(id), self._client._retry(id)
         if made["id"] != again["id"]:
             raise UsageError(f"run {id!r} has two successors")
-        sure = (call for call in made["repeats"] if "if_changed" not in call)
-        return {tag for call in sure for tag in _TAG.findall(str(call["arguments"]))[:1]}
+        return {
+            tag
+            for call in made["repeats"]
+            for tag in _TAG.findall(str(call["arguments"]))[:1]
+            if "if_changed" not in call or self._is_in_named_child(tag)
+        }
+
+    def _is_in_named_child(self, tag: str) -> bool:
+        """The id of such a child holds ``ctx.id``, so its spawn does change in a successor."""
+        return any(self._nodes[number_of(each)].variant == "named" for each in tag.split("/")[:-1])
 
     def facts_of_children_in(self, fork: Operator) -> list[Fact]:
         """Of the children that a fork shares though their spawn was not copied.

@@ -88,7 +88,11 @@ def _retried_effects(reader: Reader, source: Run) -> Iterator[RepeatedEffect]:
 def _effects_in(
     reader: Reader, source: Run, run: Run, steps: list[list[Event]]
 ) -> Iterator[RepeatedEffect]:
-    """Of these steps of a run, and of the children that they started and that completed."""
+    """Of these steps of a run, and of the children that they started.
+
+    A spawn that is taken again makes a new child, however the old one ended. An agent's call of an
+    actor does so only if that completed, and otherwise retries it.
+    """
     tally = _Tally(run.id, 0)
     for event in itertools.chain(*steps):
         tally.note(event)
@@ -97,7 +101,7 @@ def _effects_in(
     for id in tally.children:
         with reader.reading() as store:
             child = store.find(run.user, id)
-        if child and child.status == "completed":
+        if child and (id in tally.spawned or child.status == "completed"):
             for effect in _unsettled_effects(reader, child, 0):
                 yield {**effect, "run": effect.get("run", child.id)}
 
@@ -145,6 +149,7 @@ class _Tally:
         self._id, self._last = id, last
         self.effects: dict[str, RepeatedEffect] = {}  # By the step whose outcome settles each.
         self.children: list[str] = []
+        self.spawned: set[str] = set()  # Those of the children that came from `ctx.spawn`.
         self.kept_children: set[str] = set()
         self.batches: set[str] = set()
 
@@ -173,7 +178,8 @@ class _Tally:
         elif event.name == "ctx.spawn" and kept:
             self.kept_children.add(details.Spawned.of(event).child)
         elif event.name == "ctx.spawn":
-            self.children.append(details.Spawned.of(event).child)
+            self.children.append(child := details.Spawned.of(event).child)
+            self.spawned.add(child)
         elif awaited and not kept and event.name not in ("child.result", "ctx.monitor"):
             self.children.append(f"{self._id}/{event.step}")  # An agent that was called as a tool.
         elif event.name == "ctx.race" and kept:  # The fork does not run its losers again.

@@ -160,6 +160,26 @@ def test_it_warns_of_the_at_most_once_calls_that_it_makes_again_in_children_too(
         assert fail_then_retry(sim, billing, "b") == ["a1", "b2"]
 
 
+@pytest.mark.parametrize("child_is", ["failed", "waiting"])
+def test_it_warns_of_a_child_that_it_spawns_anew_however_the_old_one_fares(sim, child_is):
+    @actor
+    async def refund(ctx: Context) -> None:
+        await ctx.call(charge, "refund")
+        await ctx.receive(timeout=1 if child_is == "failed" else None)
+
+    @actor
+    async def order(ctx: Context) -> None:
+        try:
+            await ctx.call(fetch, "a")
+        finally:
+            await ctx.spawn(refund)
+            await ctx.sleep(60)
+
+    with pytest.warns(UserWarning, match=r"charge \(step 1 of run 'r/2'\)"):
+        fail_then_retry(sim, order, "a")
+    assert tries["refund"] == 2
+
+
 def test_a_call_whose_outcome_was_unknown_stays_in_doubt(sim):
     @tool
     def send() -> str:
