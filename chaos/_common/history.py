@@ -101,6 +101,7 @@ class Expected(msgspec.Struct, frozen=True):
     field: str | None = None  # The part of the result that can be predicted, if not all of it.
     children: dict[str, Expected] = {}  # By the key of their spawn.
     client_letters: int = 0  # How many the run needs from the client.
+    awaits_children_mail: bool = False  # Its client is then not told of a child that parks.
     diverges_at: str = ""  # The tool that the run's edit to its own code replaces.
 
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _MAX_PARKS_A_RUN = 200
 _MAX_PAUSE_S = 0.1
+_LOOK_AT_CHILDREN_S = 2.0
 
 
 class Driver:
@@ -108,12 +109,21 @@ class Driver:
     def _play(self, job: TrialJob, run: TrialRun) -> Any:
         target = job.target or catalog.target(job, self._witness)
         input = catalog.input_for(job, self._witness)
-        if not run.expected.client_letters:
+        if not (run.expected.client_letters or run.expected.awaits_children_mail):
             return self._finish(run, target, input)
         self._client.start(target, input, id=run.id)
         finished = in_thread(lambda: self._finish(run, target, input))
         self._write_to(run)
+        if run.expected.awaits_children_mail:
+            while wait([finished], _LOOK_AT_CHILDREN_S).not_done and not self.stop.is_set():
+                self._resume_children(run)
         return finished.result()
+
+    def _resume_children(self, run: TrialRun) -> None:
+        for child in self._read(lambda client: client.list(parent=run.id, status="parked")):
+            if child["reason"] == "crash_loop":
+                run.crash_loops += 1
+                self._client.resume(child["id"], wait=False)
 
     def _play_generated(self, job: TrialJob, run: TrialRun) -> None:
         family = generated.FamilyClient(job.id, lambda: self._client, self._read, self._doubts)

@@ -1,6 +1,7 @@
 """The workloads that are made of several runs, each with a function that predicts its outcome.
 
-Senders and askers use no tool that can park, since a run that waits for mail is not told of that.
+Senders and askers use no tool that can be in doubt, since a run that waits for mail is not told
+that its child has parked. The driver looks only for a child that has died too often.
 """
 
 from __future__ import annotations
@@ -99,7 +100,8 @@ async def desk(ctx: Context, witness: str, n: int) -> list[int]:
 def expect_desk(n: int) -> Expected:
     results = [after(_QUESTIONS, n + i) for i in range(_ASKERS)]
     children = {f"asker{i}": Expected([result], []) for i, result in enumerate(results)}
-    return Expected([results], keys(_ASKERS * _QUESTIONS, "answer"), children=children)
+    effects = keys(_ASKERS * _QUESTIONS, "answer")
+    return Expected([results], effects, children=children, awaits_children_mail=True)
 
 
 @actor

@@ -121,6 +121,7 @@ def explanation(
         daemon=daemon,
         awaited=store.watched_by(run.number) if waiting else [],
         blocker=blocker(store, run),
+        silent=_parked_descendant(store, run) if waiting and run.wants_mail else None,
         unserved=bool(name) and not (daemon and offers.hosts_for(offers.live(store), name)),
         detail=_open_questions(store, run),
         lines=tuple(sorted({x.queue for x in in_line if x.state == places.State.WAITING})),
@@ -137,6 +138,10 @@ def explanation(
         "crashes": [_crash(crash) for crash in found],
         "crashes_since": since,
     }
+
+
+def _parked_descendant(store: Store, run: Run) -> Run | None:
+    return next((each for each in store.descendants(run) if each.status == "parked"), None)
 
 
 def _open_questions(store: Store, run: Run) -> str:
@@ -180,6 +185,8 @@ def _choices(now: Situation, successor: Run | None, address: Address) -> list[tu
     if run.ended:
         return _after_the_end(run, successor, address)
     choices = []
+    if now.silent:
+        choices.append(("to see what is parked:", command("show", now.silent, address)))
     if run.status == "waiting" and run.wants_mail:
         choices.append(("to send it a message:", command("send", run, address, "MESSAGE_JSON")))
     if now.unserved:

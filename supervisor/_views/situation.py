@@ -20,6 +20,7 @@ class Situation(NamedTuple):
     daemon: bool  # Whether one serves the store.
     awaited: list[Run]  # The runs whose end or reply it waits for.
     blocker: Run | None  # A parked run that it cannot go on without.
+    silent: Run | None = None  # A parked descendant, from which the mail that it wants might come.
     unserved: bool = False  # It needs a daemon that serves its actor, and none is up.
     detail: str = ""  # Why it is parked, if that is no longer what was recorded.
     lines: tuple[str, ...] = ()  # The queues in which its calls wait for a place.
@@ -107,7 +108,10 @@ def _waiting(now: Situation) -> str:
     alone = "" if now.daemon else "; no daemon is up, so it wakes only while a client waits for it"
     if now.unserved:
         alone = f"; then it needs a daemon that serves the actor {run.code.name!r}"
-    return f"It waits, with no process, for {' or '.join(causes) or 'another run'}{alone}."
+    waits = f"It waits, with no process, for {' or '.join(causes) or 'another run'}{alone}."
+    if now.silent:
+        return f"{waits} Its descendant {now.silent.id!r} is parked ({now.silent.reason})."
+    return waits
 
 
 def _place(now: Situation) -> str:

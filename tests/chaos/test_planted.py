@@ -77,3 +77,9 @@ def test_the_same_faults_pass_without_a_bug(name, tmp_path):
     history = run_scenario(SCENARIOS[name], None, tmp_path)
     assert promises.check(history) == []
     assert promises.verdict(history, []) == "pass"
+
+
+def test_the_driver_resumes_a_parked_child_that_no_client_is_told_of(tmp_path):
+    history = run_scenario(scenarios.crash_loop_an_asker, None, tmp_path)
+    assert promises.check(history) == []
+    assert history.runs[0].crash_loops == 1

@@ -41,6 +41,16 @@ async def long(ctx: Context, steps: int) -> None:
 async def listener(ctx: Context) -> None:
     await ctx.call(pause, "gate")
     await ctx.receive(timeout=3600)
+
+@actor
+async def writer(ctx: Context, to: str) -> None:
+    await ctx.send(to, await ctx.step("draft", lambda: "hello", approval=True))
+
+@actor
+async def reader(ctx: Context) -> str:
+    await ctx.spawn(writer, {"to": ctx.id}, id="writer")
+    note("spawned")
+    return await ctx.receive()
 """
 
 
@@ -80,6 +90,16 @@ def test_each_unfinished_status_has_a_reason_and_a_next_command(project):
     assert run.end() == "cancelled"
     assert run.show()["why"].startswith("It was cancelled")
     assert run.show()["crashes"] == []
+
+
+def test_a_run_that_waits_for_mail_names_a_parked_descendant_and_its_client_waits_on(project):
+    run = project.begin("reader")
+    project.noted("spawned")
+    until(lambda: "Its descendant 'writer' is parked (approval)" in run.show()["why"])
+    assert run.show()["blocked_by"] is None
+    assert run.show()["next"][0]["command"].startswith("perdure show writer")
+    project.api.approve("writer")
+    assert run.result() == "hello"
 
 
 def test_a_call_counts_as_repeated_only_if_it_began_again(project):

@@ -8,6 +8,7 @@ import random
 import threading
 from pathlib import Path
 
+from actors._common import limits
 from chaos._common import witness
 from chaos._common.history import Expected
 from chaos._common.plan import TrialJob
@@ -29,6 +30,7 @@ ERRAND = _job("errand", after(3, N), 3)
 MEMO = _job("memo", N, 0)
 BUILDER = _job("builder", after(1, N), 1)
 AGENT = TrialJob("agent", "agent", N)
+DESK = TrialJob("desk", "desk", N)
 
 
 class Setup:
@@ -162,3 +164,18 @@ def delay_a_dead_actors_write(setup):
         second.released.set()
 
     return ERRAND, fault_phase
+
+
+def crash_loop_an_asker(setup):
+    """Each of its attempts dies before it begins, while its parent waits only for mail."""
+    child = f"{DESK.id}/1"
+    traps = [setup.trap("supervisor.after_claim", run=child) for _ in range(limits.DEATHS)]
+
+    def fault_phase(trial):
+        for trap in traps:
+            trap.wait()
+            pid = trial.client.show(child)["pid"]  # The roster would ask the supervisor, held now.
+            assert trial.kill([{"role": "actor", "pid": pid, "run": child}])
+            trap.released.set()
+
+    return DESK, fault_phase
