@@ -36,12 +36,15 @@ def main() -> NoReturn:
     commands = parser.build()
     if "_ARGCOMPLETE" in os.environ:
         _load("completion").complete(commands)
-    arguments = commands.parse_args()
-    module, _, function = arguments.handler.partition(":")
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
+        try:
+            arguments = commands.parse_args()
+        finally:
+            print(end="", flush=True)  # It may have printed the help, for a reader that has gone.
+        module, _, function = arguments.handler.partition(":")
         code = getattr(_load(module), function)(arguments)
         sys.stdout.flush()
     except PerdureError as error:

@@ -9,6 +9,8 @@ import shlex
 import signal
 import sqlite3
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -387,3 +389,18 @@ def test_a_terminal_shows_a_bar_for_a_batch(project):
     until(lambda: "2/3 done" in terminal.text())
     project.open("gate")
     assert "━" in terminal.finish()
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_help_for_a_reader_that_has_gone_ends_quietly(unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed:
+        done = subprocess.run(
+            [sys.executable, "-m", "supervisor", "research", "--help"],
+            stdout=closed,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+            check=False,
+        )
+    assert (done.returncode, done.stderr) == (0, b"")
