@@ -70,7 +70,7 @@ class Address(NamedTuple):
 
     def close_borrowed(self) -> None:
         if pool := sys.modules.get("actors._journal.stores.postgres_pool"):
-            pool.close_all()
+            pool.close(self.path)
 
     def try_lock(self, role: str) -> int | None:
         """The descriptor that holds the role's lock, or None if another process has it."""

@@ -15,57 +15,64 @@ KEPT_S = 10.0  # Then all are closed, so a quiet client holds no place on the se
 
 
 class _Pool:
+    """Those of one store."""
+
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.kept: dict[str, list[PostgresStore]] = {}
-        self.timer: threading.Timer | None = None
+        self._lock = threading.Lock()
+        self._kept: list[PostgresStore] = []
+        self._timer: threading.Timer | None = None
+
+    def take(self) -> PostgresStore | None:
+        while True:
+            with self._lock:
+                if not self._kept:
+                    return None
+                store = self._kept.pop()
+            if store.is_as_opened():
+                return store
+            store.close()
+
+    def keep(self, store: PostgresStore) -> None:
+        with self._lock:
+            if len(self._kept) >= MOST_KEPT:
+                store.close()
+                return
+            self._kept.append(store)
+            if self._timer is None:
+                self._timer = threading.Timer(KEPT_S, self.close)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def close(self) -> None:
+        with self._lock:
+            for store in self._kept:
+                store.close()
+            if self._timer:
+                self._timer.cancel()
+            self._kept, self._timer = [], None
 
 
-_pools: dict[int, _Pool] = {}  # By process id, since a fork must leave its parent's alone.
-
-
-def _pool() -> _Pool:
-    return _pools.setdefault(os.getpid(), _Pool())
+# By process id and store, since a fork must leave its parent's alone.
+_pools: dict[tuple[int, str], _Pool] = {}
 
 
 @contextlib.contextmanager
 def reading(url: str, path: str) -> Iterator[PostgresStore]:
-    store = _take(path) or PostgresStore(url, path, write=False)
+    key = (os.getpid(), path)
+    pool = _pools.get(key) or _pools.setdefault(key, _Pool())
+    store = pool.take() or PostgresStore(url, path, write=False)
     try:
         yield store
     finally:
-        _keep(path, store)
+        pool.keep(store)
 
 
-def _take(path: str) -> PostgresStore | None:
-    pool = _pool()
-    while True:
-        with pool.lock:
-            if not pool.kept.get(path):
-                return None
-            store = pool.kept[path].pop()
-        if store.is_as_opened():
-            return store
-        store.close()
-
-
-def _keep(path: str, store: PostgresStore) -> None:
-    with (pool := _pool()).lock:
-        if len(kept := pool.kept.setdefault(path, [])) >= MOST_KEPT:
-            store.close()
-            return
-        kept.append(store)
-        if pool.timer is None:
-            pool.timer = threading.Timer(KEPT_S, close_all)
-            pool.timer.daemon = True
-            pool.timer.start()
+def close(path: str) -> None:
+    if pool := _pools.get((os.getpid(), path)):
+        pool.close()
 
 
 @atexit.register
-def close_all() -> None:
-    with (pool := _pool()).lock:
-        for store in (store for kept in pool.kept.values() for store in kept):
-            store.close()
-        if pool.timer:
-            pool.timer.cancel()
-        pool.kept, pool.timer = {}, None
+def _close_all() -> None:
+    for _, path in list(_pools):
+        close(path)

@@ -155,6 +155,7 @@ def test_reads_share_a_connection_until_it_breaks_idles_or_the_client_closes(
             kept = pids()
             with pytest.raises(UsageError, match="no run"):
                 client.show("r")
+            connect("memory").close()  # The client of another store leaves it alone.
             assert (client.list(), pids()) == ([], kept)
 
             admin.execute(f"SELECT pg_terminate_backend(pid, 60000) {sessions}")
@@ -168,7 +169,6 @@ def test_reads_share_a_connection_until_it_breaks_idles_or_the_client_closes(
 
 
 def test_a_follower_keeps_one_connection_and_rides_out_an_outage(journal_of, database, postgres):
-    postgres_pool.close_all()  # So that an earlier test's timer does not close this one's.
     journal = journal_of("a")
     run = journal.claim(journal.submit("r").number)
     name = database.rpartition("/")[2]
