@@ -53,7 +53,7 @@ def tag_address() -> int:
         return 0
     import ctypes
 
-    getenv = ctypes.CDLL(None).getenv
+    getenv = _c_library().getenv
     getenv.restype = ctypes.c_void_p
     return int(getenv(TAG.encode()))
 

@@ -27,7 +27,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType, FunctionType
 from typing import Any
 
-from actors._common import linux
+from actors._common import limits, linux
 from actors._journal.core.events import App
 from actors._spawner import exit_hooks, sources
 
@@ -82,7 +82,7 @@ class Watch:
         self._app = app
         self._calls: list[str] = []
         self._active = False
-        self._setting = _setting()
+        self._setting = setting()
         self._descriptors = descriptors()
         self._threads = _threads()
         self._python_threads = len(sys._current_frames())
@@ -110,7 +110,7 @@ class Watch:
     def find_spec(self, name: str, *_: object) -> None:
         if name not in self.imports:
             self.imports[name] = _running_module(sys._getframe(1))[0]
-            if _setting() != self._setting:
+            if setting() != self._setting:
                 self.late.add(name)
 
     @contextlib.contextmanager
@@ -203,7 +203,7 @@ class Watch:
             return self._calls[0]
         if random.getstate() != self._random or _numpy_was_used():
             return "a global random generator that was seeded or used"
-        if any(signal.getitimer(timer)[0] for timer in TIMERS):
+        if has_alarm():
             return "a timer"
         if self._has_threads():
             return "a thread"
@@ -213,7 +213,7 @@ class Watch:
                 return "an open file or connection"
         if _shared_memory() - self._memory:
             return "shared memory"
-        if _has_children() or exit_hooks.started_by(os.getpid(), self.tag):
+        if has_children() or exit_hooks.started_by(os.getpid(), self.tag):
             return "a process"
         return ""
 
@@ -276,9 +276,11 @@ def _running_module(frame: FrameType | None) -> tuple[str, str]:
     return "", ""
 
 
-def _setting() -> object:
+def setting() -> dict[str, object]:
     """What a library may read as it is imported, and an app may change beforehand."""
-    return dict(os.environ._data), os.stat(".").st_ino  # type: ignore[attr-defined]
+    variables = os.environ._data.copy()  # type: ignore[attr-defined]  # Reading them all is slow.
+    variables.pop(limits.TAG.encode(), None)
+    return {"environment variables": variables, "working directory": os.stat(".").st_ino}
 
 
 def _threads() -> int:
@@ -298,7 +300,11 @@ def _shared_memory() -> set[bytes]:
         return {line for line in maps if line.split(maxsplit=2)[1][1::2] == b"ws"}
 
 
-def _has_children() -> bool:
+def has_alarm() -> bool:
+    return any(signal.getitimer(timer)[0] for timer in TIMERS)
+
+
+def has_children() -> bool:
     if not hasattr(os, "waitid"):
         return False  # They are still found by their session or tag.
     try:

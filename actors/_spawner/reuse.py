@@ -10,18 +10,18 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import signal
 import sys
 from types import FrameType, ModuleType
 from typing import Any
 
 from actors._api import targets
-from actors._common import limits, linux
+from actors._api.actor import Actor
+from actors._common import linux
 from actors._common.errors import UsageError
 from actors._engine import invoke, leftovers, threads
 from actors._engine.engine import Engine
 from actors._journal.core.events import Event, Run
-from actors._spawner.import_watch import TIMERS
+from actors._spawner import import_watch
 from actors._spawner.sources import Sources, is_library, is_standard
 
 
@@ -32,10 +32,11 @@ class Reuse:
         self.attempts_left = 1
         self._imported, self._imported_later = imported, Sources()
         self._adopts_orphans = False
+        if not (isinstance(module, ModuleType) and _may_be_reused(module, run.code.attribute)):
+            return
         with contextlib.ExitStack() as stack, contextlib.suppress(UsageError):
             stack.enter_context(self._imported_later.watching())
-            if isinstance(module, ModuleType):
-                self.attempts_left = targets.find(module, run.code.attribute)[1]._reuse
+            self.attempts_left = targets.find(module, run.code.attribute)[1]._reuse
             if self.attempts_left > 1:
                 self._watching = stack.pop_all()  # For good, since a tool may import more.
                 self._surroundings = _surroundings()
@@ -62,7 +63,7 @@ class Reuse:
                 return f"a thread is still running, in {frame.f_code.co_filename}:{frame.f_lineno}"
         if self._has_descendants():
             return "a process that it started has not ended"
-        if any(signal.getitimer(timer)[0] for timer in TIMERS):
+        if import_watch.has_alarm():
             return "an alarm is still set"
         for what, value in _surroundings().items():
             if value != self._surroundings[what]:
@@ -75,23 +76,19 @@ class Reuse:
             self._adopts_orphans = linux.adopt_orphans()
             if leftovers.has_descendants():
                 return True
-        try:
-            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        except ChildProcessError:
-            return False
-        return True
+        return import_watch.has_children()
+
+
+def _may_be_reused(module: ModuleType, attribute: str) -> bool:
+    """A quick look, for every fork. To find an actor that is elsewhere may take an import."""
+    actor = vars(module).get(attribute)
+    return not isinstance(actor, Actor) or actor._reuse > 1
 
 
 def _surroundings() -> dict[str, object]:
-    variables = os.environ._data.copy()  # type: ignore[attr-defined]  # Reading them all is slow.
-    variables.pop(limits.TAG.encode(), None)
     os.umask(umask := os.umask(0o077))
-    return {
-        "environment variables": variables,
-        "working directory": os.stat(".").st_ino,
-        "umask": umask,
-        "sys.stdout or sys.stderr": (sys.stdout, sys.stderr),
-    }
+    streams = (sys.stdout, sys.stderr)
+    return import_watch.setting() | {"umask": umask, "sys.stdout or sys.stderr": streams}
 
 
 def _has_timer(loop: Any) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from actors._common.errors import UsageError
-from actors.agent._provider import Provider
+from actors.agent._provider import Provider, warm_up_sdk
 from actors.agent._trouble import Trouble
 
 if TYPE_CHECKING:
@@ -61,9 +61,7 @@ class _Cloud(Provider):
 
     def _warm_up(self) -> None:
         """It makes no client, since that may read credentials, which expire."""
-        from actors.agent import _model
-
-        _model.warm_up(Provider)
+        warm_up_sdk()
         for library in self._libraries:
             importlib.import_module(library)
 

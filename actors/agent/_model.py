@@ -178,8 +178,7 @@ def _secrets_of(request: httpx2.Request) -> Iterator[str]:
             yield value.removeprefix("Bearer ")
 
 
-@functools.cache
-def warm_up(plain: type[Provider]) -> None:
+def warm_up(provider: Provider) -> None:
     """Build in the spawner what each child would otherwise build for itself. This makes one call,
     which starts no thread, to a transport that never leaves the process."""
     text = {"type": "text", "text": ""}
@@ -203,6 +202,6 @@ def warm_up(plain: type[Provider]) -> None:
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, text=stream, headers=headers))
     with contextlib.suppress(Exception):  # Whatever is wrong, the first real call will report it.
         request = {"model": "none", "max_tokens": 1, "messages": []}
-        trio.run(call, plain(), request, lambda _: None, transport)
+        trio.run(call, provider, request, lambda _: None, transport)
         for module in ("anyio._backends._trio", "encodings.idna"):
             importlib.import_module(module)

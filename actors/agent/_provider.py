@@ -7,6 +7,7 @@ translates each request and each reply, so one conversation's log is the same on
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,7 @@ class Provider:
         """Do in the spawner what each attempt would otherwise do for itself."""
         from actors.agent import _model
 
-        _model.warm_up(Provider)
+        warm_up_sdk()
         with contextlib.suppress(Exception):  # The first real call will report it.
             _model.anthropic_client().messages  # noqa: B018
 
@@ -72,3 +73,11 @@ class Provider:
         from actors.agent import _model
 
         return await _model.call(self, request, on_text, transport)
+
+
+@functools.cache
+def warm_up_sdk() -> None:
+    """Once, for all the providers that use the Anthropic SDK."""
+    from actors.agent import _model
+
+    _model.warm_up(Provider())

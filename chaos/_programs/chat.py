@@ -69,7 +69,7 @@ class Chatter:
 
     def _unpark(self, sim: Simulation) -> None:
         if sim.show(_ID)["reason"] == "crash_loop":
-            sim._drive(sim._commands.unpark(_ID, None))
+            sim.resume(_ID, wait=False)
 
     def _send(self, sim: Simulation) -> None:
         self.acts.add("chat")

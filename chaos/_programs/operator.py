@@ -133,18 +133,19 @@ class Operator:
             tokens = client.show(capped)["usage"]["tokens"] + 2 * BUDGET_TOKENS
             ledger.add("raised", "", tokens)
             self.acts.add("raise budget")
-            self._unpark(id if capped in self.finished else capped, max_tokens=tokens)
+            owner = id if capped in self.finished else capped
+            self._client.resume(owner, max_tokens=tokens, wait=False)
         elif report["reason"] == "diverged":
             ledger.add("diverged", id, report["detail"])
             if "edit" in self._kinds:
                 self._deploy()
-                self._unpark(id)
+                self._client.resume(id, wait=False)
             else:
                 self._cancel(id)
         elif report["reason"] == "blocked":
             raise UsageError(f"run {id!r} is blocked: {report['detail']}")
         else:
-            self._unpark(id)
+            self._client.resume(id, wait=False)
 
     def _is_too_late(self, request: OpenCall) -> bool:
         tag = request["arguments"]["order"]["tag"]
@@ -163,10 +164,6 @@ class Operator:
         else:
             fail = tag if answer == "fail" else None
             self._client.resolve(id, retry=fail is None, fail=fail, step=step, seq=seq)
-
-    def _unpark(self, id: str, **caps: int) -> None:
-        """As ``resume``, which would also wait for the run."""
-        self._client._drive(self._client._commands.unpark(id, None, **caps))
 
     def _send(self, id: str) -> None:
         """Twice, as a client that missed the answer would."""

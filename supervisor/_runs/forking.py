@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Literal
 
 import trio
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ from supervisor._runs.journal_process import JournalProcess
 from supervisor._runs.output import Capture, OnLine
 from supervisor._runs.spawners import Spawners
 from supervisor._runs.sweeper import Sweeper
+
+_State = Literal["busy", "idle", "killed"]
 
 
 class ForkingLauncher:
@@ -96,13 +99,17 @@ class _ForkedProcess:
 
     def __init__(self, process: ActorProcess, journal: JournalProcess) -> None:
         self.id, self.version = process.id, process.version
-        self.is_idle = process.last is not None  # It has been reused, and has no attempt.
+        self._state: _State = "idle" if process.last else "busy"
         self.run: Run | None = None  # Once it is started.
         self._child = process.child
-        self._killed = False
         self._waiting = trio.CancelScope()
         self._journal = journal
         self._before_start: list[m.ToActor] | None = []
+
+    @property
+    def is_idle(self) -> bool:
+        """It has outlived an attempt, and has no other yet."""
+        return self._state == "idle"
 
     @property
     def outdated(self) -> bool:
@@ -111,7 +118,9 @@ class _ForkedProcess:
     async def serve(
         self, start: m.Start, hear: Callable[[m.FromActor], None], on_line: OnLine | None
     ) -> None:
-        self.is_idle, self.run = False, start.run
+        self.run = start.run
+        if self.is_idle:
+            self._state = "busy"
         capture = Capture(self._child.output, start.run.number, self._journal, on_line)
         try:
             async with trio.open_nursery() as nursery:
@@ -134,8 +143,8 @@ class _ForkedProcess:
         async for message in control:
             if isinstance(message, m.NeedPipe):
                 control.post(m.Pipe(), [await self._journal.open_pipe()])
-            elif isinstance(message, m.Idle) and not self._killed:
-                self.is_idle = True
+            elif isinstance(message, m.Idle) and self._state == "busy":
+                self._state = "idle"
                 self._waiting.cancel()
                 return
             else:
@@ -155,7 +164,7 @@ class _ForkedProcess:
         return await memory.wait_over_limit(run, self.id.pid)
 
     def kill(self) -> None:
-        self._killed, self.is_idle = True, False
+        self._state = "killed"
         linux.kill(self.id.pid, self.id.started)
 
     async def wait_exit(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import importlib
 import sys
 from typing import Any
@@ -29,7 +28,6 @@ def import_provider(model: object) -> None:
             importlib.import_module(f"pydantic_ai.models.{provider.partition('-')[0]}")
 
 
-@functools.cache
 def warm_up() -> object:
     JSON_CODEC.dump(ModelResponse, ModelResponse([]))
     JSON_CODEC.load(CallToolResult, {"kind": "tool_return", "result": None})
