@@ -123,10 +123,16 @@ def digest(value: object) -> int:
     return int.from_bytes(sha256(data).digest()[:8], signed=True)
 
 
+def is_flat_list(value: Any) -> bool:
+    return type(value) is list and SCALARS.issuperset(map(type, value))
+
+
 def digest_flat(items: tuple[object, ...]) -> int | None:
-    """``digest([items])`` at a third of its cost, if MessagePack holds each as it is; else None."""
-    if not SCALARS.issuperset(map(type, items)):
-        return None
+    """``digest([items])`` at a fraction of its cost, if each is a scalar or a list of scalars that
+    MessagePack holds as it is; else None."""
+    for item in items:
+        if type(item) not in SCALARS and not is_flat_list(item):
+            return None
     try:
         return _signed(sha256(pack((items,))).digest())[0]  # type: ignore[no-any-return]
     except (OverflowError, UnicodeEncodeError):

@@ -28,18 +28,19 @@ class Arguments:
         self._tool = tool
         self._args, self._kwargs = args, kwargs
         if digest is None and not kwargs and len(args) in tool._arity:
-            digest = codec.digest_flat(args)
-            if digest is not None:
-                self.digest, self._given = digest, (args, kwargs)
-                self._fill_fields()
-                return
-        canonical = tool._canonical(args, kwargs)
-        try:
-            self.digest = values.digest(canonical) if digest is None else digest
-        except UsageError as error:
-            raise UsageError(f"the arguments of {tool._settings.name}: {error}") from None
+            self.digest = codec.digest_flat(args) or self._digest(None)
+        else:
+            self.digest = self._digest(digest)
         self._given = self._args, self._kwargs = self.fresh()
         self._fill_fields()
+
+    def _digest(self, given: int | None) -> int:
+        """It also refuses arguments that do not fit the tool's parameters."""
+        canonical = self._tool._canonical(self._args, self._kwargs)
+        try:
+            return values.digest(canonical) if given is None else given
+        except UsageError as error:
+            raise UsageError(f"the arguments of {self._tool._settings.name}: {error}") from None
 
     def _fill_fields(self) -> None:
         """Python would pass a ``= Field(...)`` default as it is. No default is digested."""
@@ -121,7 +122,7 @@ class Arguments:
         args, kwargs = self._args, self._kwargs
         if not kwargs and codec.SCALARS.issuperset(map(type, args)):
             return args, kwargs
-        return tuple(map(_copy, args)), {name: _copy(arg) for name, arg in kwargs.items()}
+        return tuple(map(_copy, args)), kwargs and {k: _copy(arg) for k, arg in kwargs.items()}
 
     def encode(self) -> bytes:
         """By name, as a person who approves or resolves the call sees them."""
@@ -142,7 +143,9 @@ def _dump(named: dict[str, Any]) -> bytes:
 
 
 def _copy(value: Any) -> Any:
-    if type(value) is list and codec.SCALARS.issuperset(map(type, value)):
+    if type(value) in codec.SCALARS:
+        return value
+    if codec.is_flat_list(value):
         return value.copy()
     try:
         return copy.deepcopy(value)

@@ -183,7 +183,10 @@ class _Attempt(SupervisedAttempt):
         super().__init__(start, self._send)
         self.over = False  # Its process goes on without it.
         self._control = control
-        self._pipes, self._new_pipes = trio.open_memory_channel[Channel[FromJournal]](1)
+        self._pipes: trio.MemorySendChannel[Channel[FromJournal]]
+        self._new_pipes: trio.MemoryReceiveChannel[Channel[FromJournal]]
+        # With no subscript, which would have each fork copy 70 pages of the typing machinery.
+        self._pipes, self._new_pipes = trio.open_memory_channel(1)
         self._take_pipe()
 
     def _take_pipe(self) -> None:

@@ -134,8 +134,10 @@ def _admit(reader: ValueReader, data: bytes, declared: Any) -> tuple[Any, bool]:
 def settle(value: object, declared: Any) -> tuple[bytes, Any]:
     """The bytes to store for ``value``, and what ``load`` gives for them."""
     if declared is Any or (type(value) is declared and declared in codec.SCALARS):
-        with contextlib.suppress(UsageError):
+        try:
             return (data := codec.encode(value)), codec.decode(data)
+        except UsageError:
+            pass
     return settle_data(dump(value), declared)
 
 

@@ -35,6 +35,16 @@ def test_a_digest_ignores_the_order_of_keys_but_not_a_value(value):
     assert codec.digest(value) != codec.digest({**value, next(iter(value)): None})
 
 
+@given(st.lists(values | st.lists(st.integers() | text), max_size=3).map(tuple))
+def test_the_quick_digest_of_flat_arguments_is_the_ordinary_one(items):
+    assert codec.digest_flat(items) in (None, codec.digest([items]))
+
+
+def test_a_list_of_scalars_is_flat_and_a_list_of_dicts_is_not():
+    assert codec.digest_flat((1, ["a"])) == codec.digest([(1, ["a"])])
+    assert codec.digest_flat(([{"b": 1, "a": 2}],)) is None
+
+
 class Colour(enum.Enum):
     RED = "red"
 

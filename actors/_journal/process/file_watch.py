@@ -13,6 +13,7 @@ for that, and so cannot write before the rescue is over, even if the folder of l
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import sqlite3
 import time
@@ -25,6 +26,7 @@ from actors._journal.stores.address import Address
 from actors._journal.stores.store import Store
 
 _CHECKPOINT_TRIES = 10  # Each waits a moment for readers that are in the way.
+_FRESH_S = 0.001  # About as long as a commit, during which the files are not watched either.
 
 
 class Displaced(Exception):
@@ -104,6 +106,7 @@ class FileWatch:
         self._lock = Names([address.file("journal.lock")])
         self._data = self._supervisor_files = Names([])
         self._contents: _Contents | None = None
+        self._checked_at = -math.inf
 
     def _lock_role(self) -> bool:
         return self._address.try_lock("journal") is not None
@@ -144,6 +147,12 @@ class FileWatch:
             raise Overwritten(f"{self._address.path} was overwritten while the store was in use")
         if change := self._lock.change() or (self._supervisor_files.change() if thorough else ""):
             raise Displaced(change)
+        self._checked_at = time.monotonic()
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the look after one commit can stand for that before the next."""
+        return time.monotonic() < self._checked_at + _FRESH_S
 
     def abandon(self) -> str:
         """Part an overwritten file from the log of what it held. Returns a sentence that says so."""

@@ -232,7 +232,7 @@ class JournalServer:
 
     def _transact(self, work: Work, *, write: bool) -> None:
         """Apply the requests, and only then tell anyone."""
-        if self._watch:
+        if self._watch and not self._watch.is_fresh:
             self._watch.check()
         applied = apply_batch(self._store, [x for _, x in work], system_clock, write=write)
         if write and self._watch:  # The store may have been moved during the commit.
