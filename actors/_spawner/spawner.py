@@ -62,6 +62,7 @@ class _Spawner:
         # Whatever is made before the fork is shared by all the actors.
         for incoming in (m.ToActor, FromJournal):
             decoder(incoming)
+        gc.freeze()  # Or the warm-up's collection would search all that the import made.
         warm_up(self._names(), 1)
         exit_hooks.disown_finalizers()
         exit_hooks.flush_output()
