@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextlib
 import math
 import selectors
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
 from functools import partial
@@ -20,6 +23,12 @@ _MOST_PASSES = 1000  # In one slice, so that a task that spins starves nothing.
 _LEAST_NAP_S = 1e-6  # A virtual clock would round a shorter one to nothing.
 
 TimerHook = Callable[[float, Callable[..., object], tuple[Any, ...], Context | None], Any]
+
+
+def _reports_a_thread() -> bool:
+    """A thread's future that is done already calls back in the thread of whoever asks it to."""
+    asking = concurrent.futures.Future.add_done_callback.__code__
+    return any(frame.f_code is asking for frame, _ in traceback.walk_stack(sys._getframe()))
 
 
 class _Selector(selectors.EpollSelector):
@@ -149,6 +158,9 @@ class GuestLoop(asyncio.SelectorEventLoop):
         self, callback: Callable[..., object], *args: Any, context: Context | None = None
     ) -> asyncio.Handle:
         self._guest_selector.has_heard = True  # The callback may run before the next poll.
+        if self.in_slice() and not _reports_a_thread():
+            # The body's own call, as in LangGraph's streams, has the same turn in every replay.
+            return super().call_soon_threadsafe(callback, *args, context=context)
         own = copy_context() if context is None else context
         return super().call_soon_threadsafe(self._hear, partial(callback, *args), own, context=own)
 

@@ -562,3 +562,17 @@ def test_asyncio_in_a_trio_actor_is_told_what_to_add(sim):
         sim.run(caller)
     with pytest.raises(UsageError, match="True or False"):
         actor(plain._function, asyncio="yes")
+
+
+def test_a_threadsafe_call_from_the_body_itself_keeps_its_turn_in_a_replay(sim):
+    @actor(asyncio=True)
+    async def body(ctx):
+        heard = []
+        asyncio.get_running_loop().call_soon_threadsafe(heard.append, "chunk")
+        await asyncio.sleep(0)
+        early = list(heard)
+        await ctx.call(echo, 1)
+        await ctx.call(echo, 2)
+        return early
+
+    assert sim.run(body) == ["chunk"]
