@@ -23,7 +23,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from actors._api.current import current_context
 from actors.frameworks._shared_state import digest_of
 from actors.frameworks._turns import Turn
-from actors.frameworks.langchain import _memory
+from actors.frameworks.langchain import _memory, _tracing
 from actors.frameworks.langchain._errors import NotDurable
 
 if TYPE_CHECKING:
@@ -83,7 +83,10 @@ class _Watcher(BaseCallbackHandler):
 
     def get(self) -> _Watcher | None:
         """LangChain asks this, as it would a context variable, for a handler to add."""
-        return self if current_context() or running_tool.get() else None
+        if not (current_context() or running_tool.get()):
+            return None
+        _tracing.keep_off_threads()
+        return self
 
     def on_chain_start(
         self, *_: Any, run_id: UUID, parent_run_id: UUID | None = None, **__: Any

@@ -107,6 +107,24 @@ providers = pytest.mark.parametrize("provider", ["anthropic", "openai"])
 
 
 @providers
+def test_it_awaits_no_thread_outside_a_step_so_a_replay_keeps_the_order_of_tasks(
+    rig, provider, monkeypatch
+):
+    in_thread, outside_steps = asyncio.BaseEventLoop.run_in_executor, []
+
+    def noting(loop, executor, function, *args):
+        if current_context():
+            outside_steps.append(function)
+        return in_thread(loop, executor, function, *args)
+
+    monkeypatch.setattr(asyncio.BaseEventLoop, "run_in_executor", noting)
+    model = rig.model([tool_use("charge", cents=1), "Done."], provider)
+    agent = create_agent(model, [rig.charge], middleware=[Perdure()])
+    assert rig.run(agent)[-2:] == ["charged 1", "Done."]
+    assert outside_steps == []
+
+
+@providers
 def test_parallel_tools_run_once_and_each_reply_is_bought_once(rig, provider):
     both = asyncio.Barrier(2)
 
