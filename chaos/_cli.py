@@ -69,7 +69,8 @@ def _simulate(options: argparse.Namespace) -> int:
         kills = _flags.SIMULATED_KILLS
     print(f"simulating from seed {seed}", file=sys.stderr)
     with open_progress(sys.stderr, kills, duration_s) as progress:
-        summary = simulated.summarize(campaign.run(seed, kills, duration_s, progress), seed)
+        done = campaign.run(seed, kills, duration_s, progress, bool(options.frameworks))
+    summary = simulated.summarize(done, seed)
     print(json.dumps(summary) if options.json else simulated.render(summary))
     return _EXIT_CODES[summary["verdict"]]
 

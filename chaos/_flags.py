@@ -41,6 +41,8 @@ def parse() -> argparse.Namespace:
         if options.target or options.sweep:
             parser.error("--simulate runs generated programs; leave out TARGET and --sweep")
         refuse((*_BUILT_IN_ONLY, "store"), "does not go with --simulate")
+    else:
+        refuse(("frameworks",), "needs --simulate")
     if options.target:
         refuse(_BUILT_IN_ONLY, "is for the built-in workloads; leave out TARGET")
     else:
@@ -140,6 +142,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--duration", type=_seconds, metavar="TIME", help="deal faults this long: 90, 10m, 1h30m")
     add(
         "--simulate", action="store_true", help="run generated programs in process, on virtual time"
+    )
+    add(
+        "--frameworks",
+        action="store_true",
+        default=None,
+        help="with --simulate, generate the agents of Pydantic AI, LangChain and OpenAI too",
     )
     add("--sweep", action="store_true", help="kill at every crash point of every step in turn")
     add(

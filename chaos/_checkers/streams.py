@@ -41,4 +41,6 @@ def _said_in(event: Json) -> tuple[str, Any] | None:
         value = "".join(block.get("text", "") for block in value["content"])
     elif (kind, name) != ("step_completed", "ctx.model_call"):
         return None
+    elif not isinstance(value, str):  # A framework's own form of a reply.
+        value = event["info"].get("shown", {}).get("text")
     return ("reply", value) if value else None

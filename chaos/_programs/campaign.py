@@ -19,8 +19,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from multiprocessing.pool import AsyncResult, Pool
 
+from actors import UsageError
 from chaos._programs import case, generate, nemesis, operator
 from chaos._programs.case import Played, play
+from chaos._programs.nodes import FRAMEWORKS
 from chaos._programs.oracle import Finding
 from chaos._programs.shrink import as_script, shrink
 
@@ -28,19 +30,14 @@ _BATCH = 16
 _BATCH_S = 300.0
 _CASES_A_SEED = 10**9
 _STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
-FEATURES = sorted(generate.FEATURES | nemesis.FEATURES | operator.FEATURES | case.FEATURES)
-PAIRS = {
-    pair
-    for pair in itertools.combinations(FEATURES, 2)
-    if "fork" not in pair or operator.NEVER_FORKED.isdisjoint(pair)
-    if "retry" not in pair or operator.NEVER_RETRIED.isdisjoint(pair)
-}
+_FEATURES = generate.FEATURES | nemesis.FEATURES | operator.FEATURES | case.FEATURES
 
 
 class Campaign:
     """The sum of the cases so far. Only the last can have findings."""
 
-    def __init__(self) -> None:
+    def __init__(self, frameworks: bool) -> None:
+        self.frameworks = frameworks
         self.workers = len(os.sched_getaffinity(0))
         self.programs = 0
         self.duration_s = 0.0
@@ -56,6 +53,19 @@ class Campaign:
     def kills(self) -> int:
         return nemesis.kills_in(self.faults)
 
+    @property
+    def possible_features(self) -> list[str]:
+        return sorted(_FEATURES.difference(() if self.frameworks else FRAMEWORKS))
+
+    @property
+    def possible_pairs(self) -> set[tuple[str, str]]:
+        return {
+            pair
+            for pair in itertools.combinations(self.possible_features, 2)
+            if "fork" not in pair or operator.NEVER_FORKED.isdisjoint(pair)
+            if "retry" not in pair or operator.NEVER_RETRIED.isdisjoint(pair)
+        }
+
     def add(self, played: Played) -> None:
         self.programs += 1
         self.faults += played.faults
@@ -67,27 +77,42 @@ class Campaign:
 
 
 def run(
-    seed: int, kills: int | None, duration_s: float | None, progress: Callable[[int, int], None]
+    seed: int,
+    kills: int | None,
+    duration_s: float | None,
+    progress: Callable[[int, int], None],
+    frameworks: bool,
 ) -> Campaign:
     """It stops at the first case that fails, or when either limit is reached."""
-    began, campaign = time.monotonic(), Campaign()
+    began, campaign = time.monotonic(), Campaign(frameworks)
+    if frameworks:
+        _import_frameworks()
     importlib.import_module("chaos._programs.agents").warm_up()  # Once, for all the workers.
     with (
         tempfile.TemporaryDirectory(prefix="perdure-chaos-") as folder,
         _open_pool(campaign.workers, folder) as pool,
     ):
-        for case_seed, played in _cases(pool, campaign.workers, seed * _CASES_A_SEED):
+        for case_seed, played in _cases(pool, campaign, seed * _CASES_A_SEED):
             campaign.add(played)
             campaign.duration_s = time.monotonic() - began
             progress(campaign.kills, campaign.counts["completed"])
             if played.findings:
                 pool.terminate()
-                small = shrink(generate.generate(case_seed), case_seed, played.findings[0][0])
+                program = generate.generate(case_seed, frameworks=frameworks)
+                small = shrink(program, case_seed, played.findings[0][0])
                 campaign.script = as_script(*small)
             late = duration_s is not None and campaign.duration_s >= duration_s
             if played.findings or late or (kills is not None and campaign.kills >= kills):
                 break
     return campaign
+
+
+def _import_frameworks() -> None:
+    try:
+        importlib.import_module("chaos._programs.framework_agents")
+    except ImportError as error:
+        extras = "perdure[pydantic-ai,langchain,openai-agents]"
+        raise UsageError(f"--frameworks needs {extras} ({error})") from None
 
 
 def _open_pool(workers: int, folder: str) -> Pool:
@@ -104,12 +129,12 @@ def _open_pool(workers: int, folder: str) -> Pool:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _cases(pool: Pool, workers: int, first: int) -> Iterator[tuple[int, Played]]:
+def _cases(pool: Pool, campaign: Campaign, first: int) -> Iterator[tuple[int, Played]]:
     firsts = itertools.count(first, _BATCH)
     pending: deque[AsyncResult[list[tuple[int, Played]]]] = deque()
     while True:
-        while len(pending) < 2 * workers:
-            pending.append(pool.apply_async(_play_batch, [next(firsts)]))
+        while len(pending) < 2 * campaign.workers:
+            pending.append(pool.apply_async(_play_batch, [next(firsts), campaign.frameworks]))
         yield from pending.popleft().get(_BATCH_S)
 
 
@@ -121,5 +146,6 @@ def _begin_worker(folder: str) -> None:
     gc.disable()  # Most of what a batch makes is never freed, and searching it is slow.
 
 
-def _play_batch(first: int) -> list[tuple[int, Played]]:
-    return [(seed, play(generate.generate(seed), seed)) for seed in range(first, first + _BATCH)]
+def _play_batch(first: int, frameworks: bool) -> list[tuple[int, Played]]:
+    seeds = range(first, first + _BATCH)
+    return [(x, play(generate.generate(x, frameworks=frameworks), x)) for x in seeds]

@@ -9,9 +9,9 @@ import random
 import sys
 import traceback
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chaos._checkers import streams
 from chaos._programs import agents, alerts, kit, oracle, retry_oracle
@@ -177,7 +177,7 @@ class _Case:
         self.features |= operator.acts
         for fact in (fact for fact in facts if fact.kind == "began"):
             self.features |= self._nodes[number_of(fact.tag)].features()
-        events = [(e["time"], e["kind"], e["step"], e["value"]) for run in runs for e in run.log]
+        events = [_steady_part(event) for run in runs for event in run.log]
         self.history.update(repr((events, facts)).encode())
         return operator
 
@@ -214,6 +214,12 @@ class _Case:
             ("faithful_stream", x) for x in streams.problems(items, self._sim.log(id))
         ]
         self.features.add("stream")
+
+
+def _steady_part(event: Mapping[str, Any]) -> tuple[object, ...]:
+    """What a seed fixes. A framework's reply holds the real time, or a random id."""
+    value = event["info"].get("shown", event["value"])
+    return event["time"], event["kind"], event["step"], value
 
 
 def _counts(nodes: dict[int, Node], facts: list[Fact], runs: list[FinishedRun]) -> Counter[str]:

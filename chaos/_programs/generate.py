@@ -8,7 +8,16 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from chaos._programs.nodes import PARENTS, Guarantee, Kind, Node, Style, Trouble, Variant
+from chaos._programs.nodes import (
+    FRAMEWORKS,
+    PARENTS,
+    Guarantee,
+    Kind,
+    Node,
+    Style,
+    Trouble,
+    Variant,
+)
 
 _WEIGHTS: dict[Kind, float] = {
     "call": 10, "map": 2, "sleep": 3, "now": 1, "chance": 1, "log": 1, "raise": 0.4,
@@ -29,15 +38,18 @@ FEATURES = {
 } - {""}  # fmt: skip
 
 
-def generate(seed: int, *, real: bool = False) -> Node:
-    """A program for ``real`` processes has short waits and asyncio tools, and no agent."""
-    generator = _Generator(random.Random(f"program {seed}"), real)
+def generate(seed: int, *, real: bool = False, frameworks: bool = False) -> Node:
+    """A program for ``real`` processes has short waits and asyncio tools, and no agent.
+
+    With ``frameworks``, the agents of an asyncio body are more common, and most are a framework's.
+    """
+    generator = _Generator(random.Random(f"program {seed}"), real, frameworks)
     program = generator.block(0, may_receive=True)
     return replace(program, variant="asyncio body") if generator.on_asyncio else program
 
 
 class _Generator:
-    def __init__(self, chance: random.Random, real: bool) -> None:
+    def __init__(self, chance: random.Random, real: bool, frameworks: bool) -> None:
         self._chance, self._real = chance, real
         self._numbers = itertools.count()
         self._size = chance.choice((6, 12, 20, 30))
@@ -48,6 +60,9 @@ class _Generator:
         self.on_asyncio = self._is(0.4)
         if not self.on_asyncio:
             self._weights = {k: w for k, w in self._weights.items() if k not in ("nap", "limit")}
+        self._agents = ("", "budget", *FRAMEWORKS * (frameworks and self.on_asyncio))
+        if frameworks and self.on_asyncio and "agent" in self._weights:
+            self._weights["agent"] *= len(self._agents)
         self._shares, self._approvals = self._is(0.6), chance.choice((0, 0.1, 0.4))
         self._patched, self._queued = self._is(0.6), chance.choice((0, 0.2, 0.8))
 
@@ -102,7 +117,7 @@ class _Generator:
                 variant = "patched" if self._patched else ""
                 return self._call() | {"variant": variant, "trouble": "", "shares": False}
             case "agent":
-                return {"count": chance.randint(1, 3), "variant": chance.choice(("", "budget"))}
+                return {"count": chance.randint(1, 3), "variant": chance.choice(self._agents)}
             case "sleep":
                 return {"seconds": self._span_s()}
             case "receive" if self._is(0.6):

@@ -32,8 +32,10 @@ Variant = Literal[
     "lenient",  # A map or a batch with `return_exceptions`.
     "tasks",  # A gather that is asyncio's own, in a scope.
     "asyncio body",  # Of the outermost block.
+    "pydantic_ai", "langchain", "openai_agents",  # Of an agent that is not Perdure's own.
 ]  # fmt: skip
 
+FRAMEWORKS = ("pydantic_ai", "langchain", "openai_agents")
 PARENTS = ("child", "batch")
 CALLERS = ("call", "map", "edit", "agent")
 
@@ -85,7 +87,7 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def needs_asyncio(self) -> bool:
         return any(
-            x.kind in ("nap", "limit") or x.variant in ("tasks", "asyncio body")
+            x.kind in ("nap", "limit") or x.variant in ("tasks", "asyncio body", *FRAMEWORKS)
             for x in self.walk()
         )
 

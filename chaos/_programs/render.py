@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from chaos._programs.nodes import PARENTS, Node
+from chaos._programs.nodes import FRAMEWORKS, PARENTS, Node
 
 Lines = list[str]
 
@@ -23,6 +23,8 @@ def render(program: Node) -> str:
     header = "import asyncio\n\n" * program.needs_asyncio + _HEADER
     if any(node.kind == "agent" for node in nodes):
         header += "from chaos._programs.agents import frugal, lavish\n"
+    if any(node.variant in FRAMEWORKS for node in nodes):
+        header += "from chaos._programs import framework_agents\n"
     return "\n\n".join([header, *actors, _actor(mark(program), "main", program)])
 
 
@@ -94,6 +96,8 @@ def _lines(node: Node) -> Lines:
             return ["try:", f"    {wait}", "except TimeoutError:", "    " + got("'timeout'")]
         case "talk":
             return [got(f"await talk(ctx, {tag}, {node.count})")]
+        case "agent" if node.variant in FRAMEWORKS:
+            return [got(f'await framework_agents.on_{node.variant}(f"{{{tag}}} {node.count}")')]
         case "agent":
             agent = "frugal" if node.variant == "budget" else "lavish"
             converse = f'said = await {agent}.converse(ctx, f"{{{tag}}} {node.count}")'

@@ -8,7 +8,7 @@ from typing import Any
 
 from chaos._common.history import TrialHistory
 from chaos._common.plan import ROLES
-from chaos._programs.campaign import FEATURES, PAIRS, Campaign
+from chaos._programs.campaign import Campaign
 from chaos._programs.oracle import CHECKS
 from chaos._report import summary as usual
 
@@ -19,6 +19,7 @@ def summarize(campaign: Campaign, seed: int) -> dict[str, Any]:
     """A trial's report, in which what a simulation does not do is zero, and some more fields."""
     failed = Counter(check for check, _ in campaign.findings)
     faults, where = campaign.faults, f"program {campaign.programs}"
+    pairs, flags = campaign.possible_pairs, "--simulate" + " --frameworks" * campaign.frameworks
     return {
         **usual.summarize(TrialHistory(seed, 0, [], [], [])),
         **campaign.counts,
@@ -31,13 +32,13 @@ def summarize(campaign: Campaign, seed: int) -> dict[str, Any]:
             {"promise": promise or None, "check": check, "violations": failed[check]}
             for check, promise in CHECKS.items()
         ],
-        "command": f"python -m chaos --simulate --seed {seed} --kills {max(campaign.kills, 1)}",
+        "command": f"python -m chaos {flags} --seed {seed} --kills {max(campaign.kills, 1)}",
         "kept": None,
         "programs": campaign.programs,
         "history_digest": campaign.history.hexdigest(),
         "workers": campaign.workers,
-        "features": {feature: campaign.features[feature] for feature in FEATURES},
-        "pairs": {"possible": len(PAIRS), "missed": sorted(PAIRS - campaign.pairs)},
+        "features": {feature: campaign.features[feature] for feature in campaign.possible_features},
+        "pairs": {"possible": len(pairs), "missed": sorted(pairs - campaign.pairs)},
         "program": campaign.script,
     }
 

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from chaos._programs.generate import generate
-from chaos._programs.nodes import Node
+from chaos._programs.nodes import FRAMEWORKS, Node
 from chaos._programs.shrink import as_script
 from tests.chaos.planted import bugs
 
@@ -32,6 +32,12 @@ def test_a_slice_passes_and_its_seed_gives_one_history_on_any_number_of_cores(sa
     assert again["workers"] == 1
     for field in ("history_digest", "programs", "kills"):
         assert again[field] == report[field]
+
+
+def test_each_frameworks_agent_passes_in_generated_programs(sandbox):
+    report = simulate(sandbox, "--frameworks", "--seed", 114, "--kills", 700)
+    assert (report["verdict"], report["violations"]) == ("pass", [])
+    assert all(report["features"][name] for name in FRAMEWORKS)
 
 
 def test_a_planted_bug_is_found_and_printed_as_a_program_that_shows_it(sandbox):
