@@ -119,8 +119,10 @@ _langchain_agent = create_agent(
 
 
 async def on_langchain(prompt: str) -> str:
-    state = await _langchain_agent.ainvoke({"messages": [{"role": "user", "content": prompt}]})
-    return str(state["messages"][-1].text)
+    """It takes its answer from the graph's stream, which every replay must repeat."""
+    state: Any = {"messages": [{"role": "user", "content": prompt}]}
+    said: list[Any] = [x async for x in _langchain_agent.astream(state, stream_mode="messages")]
+    return "".join(message.text for message, _ in said if isinstance(message, AIMessage))
 
 
 # The OpenAI Agents SDK.

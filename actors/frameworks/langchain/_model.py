@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, Callbacks
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import tool_call_chunk
@@ -27,7 +27,7 @@ from actors._billing.amounts import Price
 from actors._billing.prices import Prices
 from actors._common.errors import UsageError
 from actors._engine.model_call import ModelCall, report_text
-from actors.frameworks.langchain import _chat, _errors, _watch
+from actors.frameworks.langchain import _chat, _errors, _streams, _watch
 
 if TYPE_CHECKING:
     from actors._context import Context
@@ -115,13 +115,17 @@ async def _call(
     wanted = known or _ASSUMED_LIMIT
     agent = config.get("metadata", {}).get("lc_agent_name", "")
     line, is_live = ctx._line, False
+    others, feeders = _streams.split(config.get("callbacks"))
+    config = config | {"callbacks": others}
 
     async def ask(granted: int) -> dict[str, Any]:
         nonlocal is_live
         is_live, is_shrunk = True, granted < wanted
         needs_limit = is_shrunk or (not known and line.may_be_capped)
         sent = _chat.limited(model, options, granted) if needs_limit else options
-        watched = merge_configs(config, {"callbacks": [_TextReporter()]})
+        watched = merge_configs(
+            config, {"callbacks": [_Streamer() if feeders else _TextReporter()]}
+        )
         reply = await model.ainvoke(messages, watched, **sent)
         is_cut = needs_limit and _chat.was_cut_short(reply)
         message = reply.model_dump(mode="json", exclude={"type"})
@@ -147,10 +151,19 @@ async def _call(
             f"the reply was cut off at {_ASSUMED_LIMIT} tokens, the limit under a budget when none "
             "is known; give the model max_tokens"
         )
+
+    async def echo(own_callbacks: Callbacks, heard_by: RunnableConfig) -> None:
+        shared = {x: getattr(model, x) for x in ("tags", "metadata", "disable_streaming")}
+        await _Echo(
+            reply=_reply_in(result), about=about, name=model.get_name(), cache=False,
+            callbacks=own_callbacks, **shared,
+        ).ainvoke(messages, heard_by)  # fmt: skip
+
     if not is_live:
-        shared = ("callbacks", "tags", "metadata", "disable_streaming")
-        echo = _Echo(reply=_reply_in(result), cache=False, **{x: getattr(model, x) for x in shared})
-        await echo.ainvoke(messages, merge_configs(config, {"metadata": {_watch.REPLAYED: True}}))
+        metadata = config.get("metadata", {}) | {_watch.REPLAYED: True}
+        await echo(model.callbacks, config | {"metadata": metadata})
+    if feeders:
+        await _streams.for_feeders_alone(lambda: echo(None, config | {"callbacks": feeders}))
     return _reply_in(result)
 
 
@@ -175,10 +188,23 @@ class _TextReporter(BaseCallbackHandler):
             report_text(str(chunk.text))
 
 
+class _Streamer(_TextReporter):
+    """With these two methods it makes the model stream, as the feeders that it stands for would."""
+
+    def tap_output_aiter(self, run_id: object, output: Any) -> Any:
+        return output
+
+    tap_output_iter = tap_output_aiter
+
+
 class _Echo(BaseChatModel):
-    """Says a recorded reply again, so that streams and callbacks hear of it in a replay too."""
+    """Says a recorded reply again: for a graph's streams, and in a replay for other callbacks."""
 
     reply: AIMessage
+    about: Any  # What LangChain tells callbacks of the real model.
+
+    def _get_ls_params(self, *_: Any, **__: Any) -> Any:
+        return self.about
 
     @property
     def _llm_type(self) -> str:

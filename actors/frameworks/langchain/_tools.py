@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from langchain_core.callbacks import Callbacks
 from langchain_core.messages import ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.errors import GraphInterrupt, ParentCommand
@@ -25,7 +26,7 @@ from actors._common.errors import OutcomeUnknown, ToolError, UsageError
 from actors._common.text import check_name
 from actors._engine import named_step
 from actors.frameworks._shared_state import unchanged
-from actors.frameworks.langchain import _errors, _memory, _outcome, _watch
+from actors.frameworks.langchain import _errors, _memory, _outcome, _streams, _watch
 from actors.frameworks.langchain._errors import NotDurable
 from actors.frameworks.langchain._outcome import Outcome
 
@@ -44,8 +45,16 @@ class ToolStep:
         self._call, self._name = request.tool_call, request.tool_call["name"]
         self._history = request.state["messages"]
         self._ran = False
+        self._callbacks, self._feeders = _streams.split(request.runtime.config.get("callbacks"))
 
     async def take(self, key: str, options: Options) -> Any:
+        if self._feeders is None:
+            return await self._take(key, options)
+        return await _streams.around_tool(
+            self._feeders, self._call, lambda: self._take(key, options)
+        )
+
+    async def _take(self, key: str, options: Options) -> Any:
         try:
             step = named_step.closure(self._run, self._name, Any, options, self._schema)
             key = check_name("a step's key", key)
@@ -103,7 +112,7 @@ class ToolStep:
     async def _invoke(self, args: dict[str, Any], outcome: Outcome) -> Exception | None:
         token = _watch.running_tool.set(self._name)
         try:
-            with _tapped(self._request.runtime, outcome.streamed) as runtime:
+            with _tapped(self._request.runtime, outcome.streamed, self._callbacks) as runtime:
                 call: Any = {**self._call, "args": args}
                 request = dataclasses.replace(self._request, tool_call=call, runtime=runtime)
                 outcome.result = await self._handler(request)
@@ -128,9 +137,9 @@ class ToolStep:
             _memory.check_made_here(runtime.store)
         task = runtime.config["metadata"]["langgraph_checkpoint_ns"]
         counts = _interrupts.setdefault(self._ctx._line._state, Counter())
+        for chunk in outcome.streamed:
+            runtime.stream_writer(chunk)
         if not self._ran:
-            for chunk in outcome.streamed:
-                runtime.stream_writer(chunk)
             if outcome.stored:
                 await runtime.store.abatch([PutOp(tuple(x), k, v) for x, k, v in outcome.stored])
             with contextlib.suppress(GraphInterrupt):
@@ -158,19 +167,20 @@ def _contents(store: BaseStore | None) -> dict[tuple[tuple[str, ...], str], Any]
 
 
 @contextlib.contextmanager
-def _tapped(runtime: Any, chunks: list[Any]) -> Iterator[Any]:
-    """Collects what goes to ``runtime.stream_writer`` and to ``get_stream_writer()``."""
+def _tapped(runtime: Any, chunks: list[Any], callbacks: Callbacks) -> Iterator[Any]:
+    """Keeps the tool from the graph's streams. What it gives to ``runtime.stream_writer`` or to
+    ``get_stream_writer()`` goes to ``chunks``."""
 
     def write(chunk: Any) -> None:
         chunks.append(chunk)
-        runtime.stream_writer(chunk)
 
-    original = runtime.config["configurable"]
+    original = dict(runtime.config)
+    runtime.config["callbacks"] = callbacks
     runtime.config["configurable"] = {
         name: each.override(stream_writer=write) if isinstance(each, Runtime) else each
-        for name, each in original.items()
+        for name, each in original["configurable"].items()
     }
     try:
         yield dataclasses.replace(runtime, stream_writer=write)
     finally:
-        runtime.config["configurable"] = original
+        runtime.config.update(original)

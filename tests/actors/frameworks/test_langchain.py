@@ -17,6 +17,7 @@ from langchain.agents import middleware as mw
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_anthropic import ChatAnthropic
+from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_core.documents import Document
 from langchain_core.exceptions import ModelRateLimitError
 from langchain_core.messages import AIMessageChunk, ToolMessage
@@ -317,9 +318,91 @@ def test_every_stream_mode_says_the_same_live_and_replayed(rig, provider):
     assert gist(live) == gist(replayed)
     assert all(gist(live).values())
     assert live["custom"] == ["half", {"done": 1}]
-    assert pieces(replayed) == ["On it.", answer]
-    assert len(pieces(live)) > 2
+    assert pieces(live) == pieces(replayed) == ["On it.", answer]
+    assert all(request.body["stream"] for request in rig.mock.requests)
     assert rig.sim.show("run")["usage"]["tokens"] == sum(x.tokens for x in rig.mock.requests[2:])
+
+
+@tool
+async def stages(name: str, seconds: float) -> str:
+    """Work in stages."""
+    get_stream_writer()(f"begun {name}")
+    await asyncio.sleep(seconds)
+    get_stream_writer()(f"ended {name}")
+    return name
+
+
+async def all_chunks(ctx, agent, seen):
+    seen += [chunk async for chunk in agent.astream(ask(), stream_mode="custom")]
+
+
+async def a_step_for_each_chunk(ctx, agent, seen):
+    async for chunk in agent.astream(ask(), stream_mode="custom"):
+        seen.append(await ctx.step("notify", lambda text: text, args={"text": chunk}))
+
+
+async def chunks_until_a_timeout(ctx, agent, seen):
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(50):
+            async for chunk in agent.astream(ask(), stream_mode="custom"):
+                seen.append(chunk)
+
+
+async def a_step_at_the_first_text(ctx, agent, seen):
+    async for chunk, _ in agent.astream(ask(), stream_mode="messages"):
+        if chunk.text and not seen:
+            seen.append(await ctx.step("typing", lambda text: text, args={"text": str(chunk.text)}))
+
+
+async def events(ctx, agent, seen):
+    async for event in agent.astream_events(ask()):
+        if event["event"] in ("on_chat_model_end", "on_tool_end"):
+            seen.append(f"{event['name']}: {event['data']['output'].text}")
+
+
+async def tool_events(ctx, agent, seen):
+    seen += [each["event"] async for each in agent.astream(ask(), stream_mode="tools")]
+
+
+OPENING = "I will do both of these at once, and then tell you how they went."
+CHUNKS = ["begun fast", "ended fast", "begun slow", "ended slow"]
+READERS = {
+    all_chunks: CHUNKS,
+    a_step_for_each_chunk: CHUNKS,
+    chunks_until_a_timeout: CHUNKS[:2],
+    a_step_at_the_first_text: [OPENING],
+    events: [f"ChatAnthropic: {OPENING}", "stages: fast", "stages: slow", "ChatAnthropic: Done."],
+    tool_events: ["tool-started", "tool-started", "tool-finished", "tool-finished"],
+}
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_whatever_a_body_makes_of_a_stream_it_makes_again_in_a_replay(rig, read):
+    calls = [tool_use("stages", name=x, seconds=s) for x, s in (("slow", 100), ("fast", 1))]
+    agent = create_agent(rig.model([[OPENING, *calls], "Done."]), [stages], middleware=[Perdure()])
+    plays = []
+
+    async def body(ctx):
+        await read(ctx, agent, seen := [])
+        plays.append(seen)
+        await ctx.sleep(3600)
+
+    with Simulation() as sim:
+        sim.run(actor(body, asyncio=True))
+    assert plays == [READERS[read]] * 2
+
+
+def test_other_callbacks_hear_a_streamed_reply_once(rig):
+    agent = create_agent(rig.model(["Done."]), middleware=[Perdure()])
+
+    async def body(ctx):
+        with get_usage_metadata_callback() as counter:
+            async for _ in agent.astream(ask(), stream_mode="messages"):
+                pass
+        return sum(usage["total_tokens"] for usage in counter.usage_metadata.values())
+
+    with Simulation() as sim:
+        assert sim.run(actor(body, asyncio=True)) == rig.mock.requests[0].tokens
 
 
 # Tools.
