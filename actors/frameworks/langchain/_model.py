@@ -152,9 +152,9 @@ async def _call(
             "is known; give the model max_tokens"
         )
 
-    async def echo(own_callbacks: Callbacks, heard_by: RunnableConfig) -> None:
+    async def echo(own_callbacks: Callbacks, heard_by: RunnableConfig) -> AIMessage:
         shared = {x: getattr(model, x) for x in ("tags", "metadata", "disable_streaming")}
-        await _Echo(
+        return await _Echo(
             reply=_reply_in(result), about=about, name=model.get_name(), cache=False,
             callbacks=own_callbacks, **shared,
         ).ainvoke(messages, heard_by)  # fmt: skip
@@ -162,9 +162,11 @@ async def _call(
     if not is_live:
         metadata = config.get("metadata", {}) | {_watch.REPLAYED: True}
         await echo(model.callbacks, config | {"metadata": metadata})
+    reply = _reply_in(result)
     if feeders:
-        await _streams.for_feeders_alone(lambda: echo(None, config | {"callbacks": feeders}))
-    return _reply_in(result)
+        fed = await _streams.for_feeders_alone(lambda: echo(None, config | {"callbacks": feeders}))
+        reply.id = fed.id  # Under another id, the stream would give the node's output again.
+    return reply
 
 
 def _reply_in(result: dict[str, Any]) -> AIMessage:

@@ -360,6 +360,13 @@ async def events(ctx, agent, seen):
             seen.append(f"{event['name']}: {event['data']['output'].text}")
 
 
+async def whole_messages(ctx, agent, seen):
+    with warnings.catch_warnings(action="ignore"):  # That version is in beta.
+        run = await agent.astream_events(ask(), version="v3")
+    async for message in run.messages:
+        seen.append("".join([text async for text in message.text]))
+
+
 async def tool_events(ctx, agent, seen):
     seen += [each["event"] async for each in agent.astream(ask(), stream_mode="tools")]
 
@@ -372,6 +379,7 @@ READERS = {
     chunks_until_a_timeout: CHUNKS[:2],
     a_step_at_the_first_text: [OPENING],
     events: [f"ChatAnthropic: {OPENING}", "stages: fast", "stages: slow", "ChatAnthropic: Done."],
+    whole_messages: [OPENING, "Done."],
     tool_events: ["tool-started", "tool-started", "tool-finished", "tool-finished"],
 }
 
