@@ -81,7 +81,9 @@ _pydantic_ai_agent.instrument = False
 
 
 async def on_pydantic_ai(prompt: str) -> str:
-    return (await _pydantic_ai_agent.run(prompt)).output
+    """Pydantic AI will not run in a task that has been cancelled, as in a loser's ``finally``."""
+    run, task = _pydantic_ai_agent.run(prompt), asyncio.current_task()
+    return (await (asyncio.create_task(run) if task and task.cancelling() else run)).output
 
 
 # LangChain.
